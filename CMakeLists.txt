@@ -1,0 +1,73 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(optape VERSION ${version} LANGUAGES C CXX)
+
+option(OPTAPE_BUILD_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  # Relative paths let a second checkout share the cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
+
+add_library(optape_settings INTERFACE)
+target_include_directories(optape_settings INTERFACE src include)
+target_compile_options(optape_settings INTERFACE -Wall -Wextra -Wshadow
+                       -fno-math-errno -fno-trapping-math)
+# GCC 12 sees overlapping copies in std::string's operator+ that are not there.
+target_compile_options(optape_settings INTERFACE
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+list(FILTER sources EXCLUDE REGEX "/src/cli/launcher\\.cc$")
+file(GLOB assets CONFIGURE_DEPENDS src/report/assets/*)
+optape_embed(${PROJECT_BINARY_DIR}/assets.cc ${assets})
+
+add_library(optape_objects OBJECT ${sources} ${PROJECT_BINARY_DIR}/assets.cc)
+target_link_libraries(optape_objects PUBLIC optape_settings optape_dependencies
+                                            ${CMAKE_DL_LIBS})
+set_source_files_properties(src/cli/main.cc src/capi/boundary.cc PROPERTIES
+    COMPILE_DEFINITIONS OPTAPE_VERSION="${PROJECT_VERSION}")
+# Parsing flags and writing pages is not worth the compiler's time.
+set_source_files_properties(src/cli/main.cc src/report/html.cc PROPERTIES
+    COMPILE_OPTIONS -O1)
+
+add_library(optape SHARED)
+target_link_libraries(optape PRIVATE optape_objects)
+# The library is loaded into users' programs: it exports the C API alone.
+target_link_options(optape PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+    LINKER:--no-undefined)
+
+add_executable(optape_launcher src/cli/launcher.cc)
+target_link_libraries(optape_launcher PRIVATE optape_settings ${CMAKE_DL_LIBS})
+set_target_properties(optape_launcher PROPERTIES OUTPUT_NAME optape)
+
+# The prefix is a folder on Python's path, and receives the package.
+install(TARGETS optape optape_launcher DESTINATION optape COMPONENT optape)
+install(DIRECTORY include DESTINATION optape COMPONENT optape)
+if(SKBUILD)
+  install(TARGETS optape_launcher DESTINATION ${SKBUILD_SCRIPTS_DIR}
+          COMPONENT optape)
+else()
+  install(DIRECTORY python/optape DESTINATION . COMPONENT optape
+          PATTERN __pycache__ EXCLUDE)
+endif()
+
+if(OPTAPE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV := .venv/bin
+
+.PHONY: setup test lint format demo bench check-models check-operators wheel clean
+
+# Installs missing system packages, builds, and fills .venv.
+setup:
+	@scripts/install_system_packages.sh
+	@$(PYTHON) scripts/make_venv.py
+	@[ -f build/release/build.ninja ] || cmake --preset release
+	@cmake --build --preset release
+	@$(VENV)/python scripts/make_venv.py --install build/release
+
+test: setup
+	ctest --preset release
+	$(VENV)/python -m pytest -n auto --dist loadfile
+
+lint: setup
+	$(VENV)/python scripts/lint.py
+
+format: setup
+	$(VENV)/python scripts/lint.py --fix
+
+# The planted bug makes optape exit 1, which here is the success.
+demo: setup
+	@$(VENV)/optape run -o build/demo --overwrite -- $(VENV)/python examples/planted_bug.py; \
+	  [ $$? -eq 1 ] && [ -f build/demo/index.html ]
+
+bench: setup
+	$(VENV)/python benchmarks/recording_cost.py
+
+# Trained models in f32 and bf16. Downloads about 1 GB of weights.
+check-models: setup
+	$(VENV)/python benchmarks/check_models.py
+
+# Every sample of PyTorch's own operator tests, for false alarms and changed results.
+check-operators: setup
+	$(VENV)/python benchmarks/check_operators.py
+
+wheel: setup
+	$(VENV)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir dist .
+
+clean:
+	rm -rf build dist .venv

@@ -1,0 +1,96 @@
+# Each library comes from the system at Debian 12's version or newer. Where it
+# is missing, a pinned release is fetched and linked statically.
+include(CheckCXXSourceCompiles)
+include(FetchContent)
+
+set(BUILD_SHARED_LIBS OFF)
+# Some of the pinned releases predate CMake 4.
+set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
+
+# Sets NAME_SOURCE_DIR. `SOURCE_SUBDIR none` fetches without building.
+macro(optape_fetch name repository tag)
+  message(STATUS "${name} is not installed; fetching ${repository} ${tag}")
+  FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository}
+                       GIT_TAG ${tag} GIT_SHALLOW ON SYSTEM ${ARGN})
+  FetchContent_MakeAvailable(${name})
+endmacro()
+
+add_library(optape_dependencies INTERFACE)
+
+find_package(fmt 9.1 QUIET)
+if(NOT fmt_FOUND)
+  optape_fetch(fmt fmtlib/fmt 9.1.0)
+endif()
+
+find_package(nlohmann_json 3.11.2 QUIET)
+if(NOT nlohmann_json_FOUND)
+  optape_fetch(json nlohmann/json v3.11.2)
+endif()
+
+find_package(CLI11 2.1.2 QUIET)
+if(NOT CLI11_FOUND)
+  optape_fetch(cli11 CLIUtils/CLI11 v2.1.2)
+endif()
+
+find_package(TBB 2021.8 QUIET)
+if(NOT TBB_FOUND)
+  foreach(option TBB_TEST TBB_STRICT TBBMALLOC_BUILD)
+    set(${option} OFF CACHE BOOL "")
+  endforeach()
+  optape_fetch(tbb uxlfoundation/oneTBB v2021.8.0)
+endif()
+
+find_package(hwy 1.0.3 QUIET)
+if(NOT hwy_FOUND)
+  foreach(option TESTS EXAMPLES CONTRIB INSTALL)
+    set(HWY_ENABLE_${option} OFF CACHE BOOL "")
+  endforeach()
+  optape_fetch(highway google/highway 1.0.3)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+
+target_link_libraries(optape_dependencies INTERFACE fmt::fmt
+    nlohmann_json::nlohmann_json CLI11::CLI11 TBB::tbb hwy::hwy)
+
+find_path(MUSTACHE_INCLUDE_DIR mustache.hpp PATH_SUFFIXES kainjow)
+if(NOT MUSTACHE_INCLUDE_DIR)
+  optape_fetch(mustache kainjow/Mustache v4.1 SOURCE_SUBDIR none)
+  set(MUSTACHE_INCLUDE_DIR ${mustache_SOURCE_DIR})
+endif()
+target_include_directories(optape_dependencies SYSTEM
+                           INTERFACE ${MUSTACHE_INCLUDE_DIR})
+
+# xxHash is more than twice as fast through its x86 dispatcher, which not every
+# distribution builds.
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash>=0.8.1)
+endif()
+if(xxhash_FOUND)
+  target_link_libraries(optape_dependencies INTERFACE PkgConfig::xxhash)
+  block()
+    set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
+    check_cxx_source_compiles("#include <xxh_x86dispatch.h>
+        int main() { return XXH3_128bits(nullptr, 0).low64 == 0; }"
+        XXHASH_DISPATCHES)
+  endblock()
+else()
+  optape_fetch(xxhash Cyan4973/xxHash v0.8.1 SOURCE_SUBDIR none)
+  add_library(xxhash STATIC ${xxhash_SOURCE_DIR}/xxhash.c)
+  target_include_directories(xxhash SYSTEM PUBLIC ${xxhash_SOURCE_DIR})
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_sources(xxhash PRIVATE ${xxhash_SOURCE_DIR}/xxh_x86dispatch.c)
+    set(XXHASH_DISPATCHES ON)
+  endif()
+  target_link_libraries(optape_dependencies INTERFACE xxhash)
+endif()
+if(XXHASH_DISPATCHES)
+  target_compile_definitions(optape_dependencies INTERFACE OPTAPE_XXHASH_DISPATCH)
+endif()
+
+if(OPTAPE_BUILD_TESTS)
+  find_package(GTest 1.12 QUIET)
+  if(NOT GTest_FOUND)
+    optape_fetch(googletest google/googletest release-1.12.1)
+  endif()
+endif()

@@ -1,0 +1,116 @@
+/* The C API of optape: record calls, read them back, and judge an output.
+ *
+ * Calls are described in JSON, as docs/c-api.md sets out. Their elements travel
+ * apart, in an array of pointers: one for each tensor that is not "absent", in
+ * the order in which the tensors appear in the description.
+ *
+ * A function that fails returns NULL or OPTAPE_ERROR, and optape_last_error
+ * says why. All functions are thread-safe. */
+
+#ifndef OPTAPE_OPTAPE_H_
+#define OPTAPE_OPTAPE_H_
+
+#include <stdint.h> /* NOLINT(modernize-deprecated-headers): this is C. */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OPTAPE_API __attribute__((visibility("default")))
+
+enum {
+  OPTAPE_OK = 0,
+  OPTAPE_NOT_RECORDED = -1, /* A token of a recorder that has stopped. */
+  OPTAPE_ERROR = -2
+};
+
+OPTAPE_API const char* optape_version(void);
+
+/* The cause of this thread's last failure. */
+OPTAPE_API const char* optape_last_error(void);
+
+/* Recording. */
+
+struct optape_recorder;
+
+/* Makes a tape in a folder that holds none. */
+OPTAPE_API int optape_tape_create(const char* path);
+
+/* Records this process to an existing tape. A forked child may go on using the
+ * recorder, and gets a stream of its own. A limit of 0 means its default. */
+OPTAPE_API struct optape_recorder* optape_recorder_open(const char* tape,
+                                                        int64_t max_size,
+                                                        int64_t max_tensor_size,
+                                                        int64_t keep_last);
+
+/* Call before the kernel starts. Returns, once the inputs are on file, a token
+ * for optape_end_call or optape_fail_call. `site` may be NULL. A full disk is
+ * no failure: recording stops, and the loss is written to the tape. */
+OPTAPE_API int64_t optape_begin_call(struct optape_recorder* recorder,
+                                     const char* call, const char* site,
+                                     int64_t step, const void* const* buffers);
+
+OPTAPE_API int optape_end_call(struct optape_recorder* recorder, int64_t token,
+                               const char* outcome, const void* const* buffers,
+                               int64_t duration_ns);
+
+/* Ends a call that threw. */
+OPTAPE_API int optape_fail_call(struct optape_recorder* recorder, int64_t token,
+                                const char* exception, int64_t duration_ns);
+
+/* Gives every call of this process a rank. */
+OPTAPE_API int optape_set_rank(struct optape_recorder* recorder, int64_t rank);
+
+/* Tells readers of something that is not on the tape, and of the remedy. */
+OPTAPE_API int optape_note(struct optape_recorder* recorder, const char* text);
+
+/* Says that this process is shutting down a background process of its own, so
+ * that a call cut short there is not taken for a crash. */
+OPTAPE_API int optape_note_termination(struct optape_recorder* recorder,
+                                       int64_t process);
+
+/* Names an interpreter with PyTorch, which `optape run` uses for its worker. */
+OPTAPE_API int optape_note_python(struct optape_recorder* recorder,
+                                  const char* executable);
+
+/* Marks the stream as complete. Later calls are ignored. */
+OPTAPE_API int optape_recorder_close(struct optape_recorder* recorder);
+
+/* Closes and frees a recorder that no thread uses any more. */
+OPTAPE_API void optape_recorder_free(struct optape_recorder* recorder);
+
+/* Reading. */
+
+struct optape_source;
+struct optape_call;
+
+OPTAPE_API struct optape_source* optape_source_open(const char* path);
+OPTAPE_API int64_t optape_source_size(const struct optape_source* source);
+/* The index of the call with this id, or OPTAPE_ERROR. */
+OPTAPE_API int64_t optape_source_find(const struct optape_source* source,
+                                      const char* id);
+OPTAPE_API void optape_source_free(struct optape_source* source);
+
+/* A call, which stays valid after its source is freed. */
+OPTAPE_API struct optape_call* optape_source_call(
+    const struct optape_source* source, int64_t index);
+/* Its description, valid as long as the call. */
+OPTAPE_API const char* optape_call_describe(const struct optape_call* call);
+/* Copies the elements of a buffer, in row-major order, to `size` bytes at
+ * `target`. Arguments are counted first, then results, then writes. */
+OPTAPE_API int optape_call_read(const struct optape_call* call, int64_t buffer,
+                                void* target, int64_t size);
+OPTAPE_API void optape_call_free(struct optape_call* call);
+
+/* Judging. */
+
+/* Judges an outcome by the oracle. `buffers` holds the call's and then the
+ * outcome's. Returns JSON that is valid until this thread judges again. */
+OPTAPE_API const char* optape_judge(const char* call, const char* outcome,
+                                    const void* const* buffers);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* OPTAPE_OPTAPE_H_ */

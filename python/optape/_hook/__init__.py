@@ -1,0 +1,1 @@
+"""Records PyTorch operators through a dispatch mode that stays on."""

@@ -1,0 +1,125 @@
+"""Runs an operator from within the mode as it would have run without one.
+
+A mode's handler runs with most dispatch keys switched off, which changes what some kernels do.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+
+from optape._hook.operators import Operator
+
+_LAZY_VIEW_KEYS = (DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor)
+_BACKENDS = ("CPU", "CUDA", "XPU", "MPS", "PrivateUse1")
+_AUTOCAST_KEYS = [getattr(DispatchKey, f"Autocast{backend}") for backend in _BACKENDS]
+_OWN_KERNEL_KEYS = (
+    *_BACKENDS,
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+)
+# Under inference_mode composites arrive whole. These are judged best that way, or would take
+# another path if they saw a mode.
+_KEPT_WHOLE = frozenset(
+    "matmul linear scaled_dot_product_attention layer_norm rms_norm "
+    "linalg_svdvals linalg_eigvalsh linalg_eigvals".split()
+)
+
+
+def _has_kernel(function: Any, key: str) -> bool:
+    name = function.name()
+    return bool(
+        torch._C._dispatch_has_kernel(name)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
+
+
+def _has_autocast_rule(function: Any) -> bool:
+    return any(_has_kernel(function, key.name) for key in _AUTOCAST_KEYS)
+
+
+@contextlib.contextmanager
+def _including(keys: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for key in keys:
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        yield
+
+
+def honouring_lazy_views() -> contextlib.AbstractContextManager[None]:
+    """Without this, a conjugate view made inside a kernel is read as its base."""
+    return _including(_LAZY_VIEW_KEYS)
+
+
+def _callers_autocast_keys() -> list[DispatchKey]:
+    with torch._C._RestorePythonTLSSnapshot():
+        excluded = torch._C._dispatch_tls_local_exclude_set()
+    return [key for key in _AUTOCAST_KEYS if not excluded.has(key)]
+
+
+def is_split(function: Any, operator: Operator) -> bool:
+    """Whether to record the operators inside a composite, as happens outside inference_mode."""
+    return (
+        operator.is_built_in
+        and operator.base_name not in _KEPT_WHOLE
+        and _has_kernel(function, "CompositeImplicitAutograd")
+        and not any(_has_kernel(function, key) for key in _OWN_KERNEL_KEYS)
+    )
+
+
+def splitter_for(function: Any) -> Callable[..., Any]:
+    """Runs a composite's body, with the mode back on the stack."""
+    has_autocast_rule = _has_autocast_rule(function)
+
+    def run(mode: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch._C._RestorePythonTLSSnapshot())
+            if has_autocast_rule:
+                stack.enter_context(torch._C._DisableAutocast())
+            torch._C._push_on_torch_dispatch_stack(mode)
+            stack.callback(torch._C._pop_torch_dispatch_stack, None)
+            return function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+    return run
+
+
+def runner_for(function: Any, operator: Operator) -> Callable[..., Any]:
+    """How to run an operator on real tensors."""
+    run: Callable[..., Any] = function._op
+    name = operator.base_name
+    if not operator.is_built_in and operator.is_listed:
+        return _with_callers_keys(run, restores_autocast=not _has_autocast_rule(function))
+    if name.startswith("_foreach_") and name.endswith("_"):
+        return run if _has_kernel(function, "ADInplaceOrView") else _with_version_counts(run)
+    if "linalg" in name or "fft" in name:
+        return _with_callers_keys(run, restores_autocast=False)
+    return run
+
+
+def on_complex(run: Callable[..., Any]) -> Callable[..., Any]:
+    return _with_callers_keys(run, restores_autocast=False)
+
+
+def _with_callers_keys(run: Callable[..., Any], restores_autocast: bool) -> Callable[..., Any]:
+    def run_with_keys(*args: Any, **kwargs: Any) -> Any:
+        autocast_keys = _callers_autocast_keys() if restores_autocast else []
+        with _including([*_LAZY_VIEW_KEYS, *autocast_keys]):
+            return run(*args, **kwargs)
+
+    return run_with_keys
+
+
+def _with_version_counts(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Autograd would otherwise miss that an optimizer step changed a saved tensor."""
+
+    def run_and_count(tensors: list[torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+        versions = [(tensor, tensor._version) for tensor in tensors if not tensor.is_inference()]
+        result = run(tensors, *args, **kwargs)
+        torch.autograd.graph.increment_version([t for t, old in versions if t._version == old])
+        return result
+
+    return run_and_count

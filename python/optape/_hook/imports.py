@@ -1,0 +1,63 @@
+"""Runs code around the import of a module, without importing it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.watched: dict[str, tuple[Callable[[], None] | None, Callable[[Any], None]]] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.watched:
+            return None
+        for finder in sys.meta_path:
+            if finder is not self and hasattr(finder, "find_spec"):
+                spec = finder.find_spec(name, path, target)
+                if spec is not None:
+                    self._wrap_loader(name, spec.loader)
+                    return spec
+        return None
+
+    def _wrap_loader(self, name: str, loader: Any) -> None:
+        execute = getattr(loader, "exec_module", None)
+        if execute is None:
+            return
+
+        def exec_module(module: ModuleType) -> None:
+            # Some loaders serve many modules.
+            if module.__name__ != name or name not in self.watched:
+                execute(module)
+                return
+            before, after = self.watched[name]
+            if before is not None:
+                before()
+            execute(module)
+            del self.watched[name]
+            after(module)
+
+        loader.exec_module = exec_module
+
+
+_finder = _Finder()
+
+
+def when_imported(
+    name: str, after: Callable[[Any], None], before: Callable[[], None] | None = None
+) -> None:
+    """Calls `after` with the module: at once if it is there, else when it has been imported."""
+    if name in sys.modules:
+        if before is not None:
+            before()
+        after(sys.modules[name])
+        return
+    _finder.watched[name] = before, after
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)

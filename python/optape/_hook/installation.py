@@ -1,0 +1,140 @@
+"""Prepares an imported PyTorch for recording, once for each process."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing.process
+import multiprocessing.util
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from optape._hook import composites, imports, mode, state
+from optape._hook.operators import Operator
+
+# Launches that bypass the dispatcher: module, class, method, name on the tape, and the remedy.
+_UNSEEN_LAUNCHES = (
+    (
+        "torch.cuda.graphs",
+        "CUDAGraph",
+        "replay",
+        "cuda_graph.replay",
+        "the kernels of a CUDA graph replay are not seen; run without CUDA graphs to check them",
+    ),
+    (
+        "torch._inductor.output_code",
+        "CompiledFxGraph",
+        "__call__",
+        "inductor.graph",
+        "kernels that Inductor generates are not seen; set TORCHDYNAMO_DISABLE=1, or compile "
+        "with backend='aot_eager', to check the operators that they replace",
+    ),
+    (
+        "triton.runtime.jit",
+        "JITFunction",
+        "run",
+        "triton.launch",
+        "Triton kernels are not seen; wrap one in torch.library.custom_op and use --bind",
+    ),
+)
+
+
+def install() -> None:
+    if state.mode is not None:
+        _adopt_rank()
+        return
+    if not hasattr(mode.TorchDispatchMode, "ignore_compile_internals"):
+        raise RuntimeError(f"PyTorch {torch.__version__} is older than 2.8")
+    _hide_from_dynamo(mode.RecordingMode.__torch_dispatch__)
+    composites.install(_hide_from_dynamo)
+    for module, *launch in _UNSEEN_LAUNCHES:
+        imports.when_imported(module, functools.partial(_list_launches, *launch))
+    imports.when_imported("torch.distributed.distributed_c10d", _follow_rank)
+    _count_optimizer_steps()
+    _follow_worker_processes()
+    state.mode = mode.RecordingMode()
+
+
+def _hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Between graph breaks Dynamo would try to compile the hook itself."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def _list_launches(owner: str, method: str, name: str, remedy: str, module: object) -> None:
+    """Lists each launch as an unchecked call, so that coverage counts it."""
+    launcher = getattr(module, owner, None)
+    launch = getattr(launcher, method, None)
+    if launch is None:
+        return
+    operator = Operator(name, "opaque", remedy)
+
+    @functools.wraps(launch)
+    def listed(*args: Any, **kwargs: Any) -> Any:
+        if state.session is None or not mode.is_on_stack():
+            return launch(*args, **kwargs)
+        state.session.note(remedy)
+        results: list[Any] = []
+        mode.run_and_record(operator, lambda: results.append(launch(*args, **kwargs)), (), {})
+        return results[0]
+
+    _hide_from_dynamo(listed)
+    setattr(launcher, method, listed)
+
+
+def _adopt_rank() -> None:
+    distributed = torch.distributed
+    if state.session is not None and distributed.is_available() and distributed.is_initialized():
+        state.session.set_rank(distributed.get_rank())
+
+
+def _follow_rank(c10d: Any) -> None:
+    """Launchers other than torchrun give a process its rank only in init_process_group."""
+    update = c10d._update_default_pg
+
+    @functools.wraps(update)
+    def update_and_adopt(group: object) -> None:
+        update(group)
+        _adopt_rank()
+
+    c10d._update_default_pg = update_and_adopt
+    _adopt_rank()
+
+
+def _count_optimizer_steps() -> None:
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    def count(*_: object) -> None:
+        if state.session is not None:
+            state.session.count_step(is_marked=False)
+
+    register_optimizer_step_post_hook(count)
+
+
+def _close_session() -> None:
+    if state.session is not None:
+        state.session.close()
+
+
+def _close_when_worker_ends(_: object = None) -> None:
+    # A forked worker ends in os._exit, which skips atexit.
+    multiprocessing.util.Finalize(None, _close_session, exitpriority=-1000)
+
+
+def _follow_worker_processes() -> None:
+    multiprocessing.util.register_after_fork(_close_session, _close_when_worker_ends)
+    if multiprocessing.parent_process() is not None:
+        _close_when_worker_ends()
+    process_class: Any = multiprocessing.process.BaseProcess
+    terminate = process_class.terminate
+
+    @functools.wraps(terminate)
+    def note_and_terminate(process: Any) -> None:
+        # DataLoader and Pool end their workers this way, perhaps in the middle of a call.
+        if state.session is not None and process.daemon and process.is_alive():
+            state.session.note_termination(process.pid)
+        terminate(process)
+
+    process_class.terminate = note_and_terminate

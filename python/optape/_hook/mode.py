@@ -1,0 +1,127 @@
+"""The dispatch mode: decides what becomes of each operator call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from optape._hook import calls, faithful, operators, sites, state
+from optape._hook.operators import Operator
+from optape._hook.session import Session
+from optape._hook.tensors import has_own_dispatch, why_unreadable
+
+_Tensor = torch.Tensor
+_COMPLEX = frozenset((torch.complex32, torch.complex64, torch.complex128))
+
+
+class _Entry(NamedTuple):
+    operator: Operator
+    run: Callable[..., Any]
+    split: Callable[..., Any] | None
+    function: object  # Kept so that its id stays its own.
+
+
+_entries: dict[int, _Entry] = {}
+
+
+def _make_entry(function: Any) -> _Entry:
+    if isinstance(function, torch._ops.HigherOrderOperator):
+        remark = "the operators within it are not seen; to check them, call its body directly"
+        operator = Operator(f"higher_order.{function.name()}", "opaque", remark)
+        entry = _Entry(operator, function, None, function)
+    else:
+        operator = operators.from_schema(function)
+        split = faithful.splitter_for(function) if faithful.is_split(function, operator) else None
+        entry = _Entry(operator, faithful.runner_for(function, operator), split, function)
+    _entries[id(function)] = entry
+    return entry
+
+
+def _is_wrapper(kind: type) -> bool:
+    """Whether a subclass, like DTensor, turns the call into calls on the tensors within it."""
+    return has_own_dispatch(kind) and not issubclass(kind, (FakeTensor, FunctionalTensor))
+
+
+def _add_shapes(values: Any, key: list[object]) -> None:
+    for value in values:
+        if isinstance(value, _Tensor):
+            key += (value.dtype, None if value.is_nested else value.shape)
+        elif type(value) is list and value and isinstance(value[-1], _Tensor):
+            _add_shapes(value, key)
+
+
+def _is_sampled(session: Session, operator: Operator, args: tuple[Any, ...]) -> bool:
+    key: list[object] = [operator]
+    _add_shapes(args, key)
+    if len(key) == 1 and args and type(args[0]) is list:
+        key += args[0]  # The size that a factory is asked for.
+    signature = tuple(key)
+    try:
+        count = session.sample_counts.get(signature, 0)
+    except TypeError:
+        return False  # Symbolic sizes: the program is being traced.
+    if count >= session.sample:
+        return False
+    session.sample_counts[signature] = count + 1
+    return True
+
+
+def run_and_record(
+    operator: Operator, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Runs a call, and records it if the session wants it."""
+    session = state.session
+    if session is None or not (session.is_in_scope and session.switch[0] and operator.is_listed):
+        return run(*args, **kwargs)
+    site = None
+    if session.has_globs:
+        site = sites.locate()
+        if not session.selects(operator.name, site.module):
+            return run(*args, **kwargs)
+    if session.sample and not _is_sampled(session, operator, args):
+        return run(*args, **kwargs)
+    return calls.record(session, operator, args, kwargs, (site or sites.locate()).text, run)
+
+
+class RecordingMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # PyTorch's own wrapper would import Dynamo at the first operator.
+        return False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        # Otherwise torch.compile silently stops compiling.
+        return True
+
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: tuple[type, ...],
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        operator, run, split, _ = _entries.get(id(func)) or _make_entry(func)
+        if types and operator.role != "opaque" and any(map(_is_wrapper, types)):
+            return NotImplemented
+        if split is not None and not any(
+            isinstance(value, _Tensor) and why_unreadable(value) for value in args
+        ):
+            return split(self, args, kwargs or {})
+        for value in args:
+            if isinstance(value, _Tensor) and value.dtype in _COMPLEX:
+                run = faithful.on_complex(run)
+                break
+        return run_and_record(operator, run, args, kwargs or {})
+
+
+def is_on_stack() -> bool:
+    depth = torch._C._len_torch_dispatch_stack()
+    return any(torch._C._get_dispatch_stack_at(i) is state.mode for i in range(depth))

@@ -1,0 +1,122 @@
+"""What the hook needs to know about an operator, worked out once from its schema."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+
+_ALLOCATIONS = frozenset(
+    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided empty_quantized "
+    "_empty_affine_quantized _efficientzerotensor resize_ resize_as_ _resize_output_".split()
+)
+# Their schemas do not say that they alias.
+_UNDECLARED_VIEWS = frozenset(
+    "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk set_ record_stream".split()
+)
+# They compute although they return no tensor.
+_NUMBER_RESULTS = frozenset("_local_scalar_dense equal allclose is_nonzero".split())
+_RANDOM_FILL = re.compile(
+    r"(rand|randn|randint|randperm)(_like)?|"
+    r"(uniform|normal|bernoulli|random|exponential|geometric|cauchy|log_normal)_"
+)
+_COLLECTIVE_NAMESPACES = frozenset(
+    "c10d _c10d_functional _c10d_functional_autograd c10d_functional _dtensor symm_mem".split()
+)
+_SHAPE_ONLY_SELF = re.compile(r"(copy|fill|zero)_|(zeros|ones|full)_like|new_(zeros|ones|full)")
+# They update running statistics without saying so.
+_HIDDEN_WRITERS = re.compile(
+    r"(native_|cudnn_|miopen_)?(batch|instance)_norm|_batch_norm_impl_index|"
+    r"batch_norm_(update_stats|gather_stats|gather_stats_with_counts)"
+)
+_FAMILIES = (
+    ("attention", re.compile(r".*attention.*")),
+    ("conv", re.compile(r".*conv(olution|_|\d).*")),
+    ("rnn", re.compile(r".*(rnn|lstm|gru).*")),
+    ("matmul", re.compile(r".*(mm|matmul|linear|mv|dot|_activation|_layer_fwd)(_|_backward)?")),
+)
+
+
+class Operator:
+    """`role` is as on the tape. `family` names the numerics switches that apply, if any."""
+
+    def __init__(self, name: str, role: str = "compute", remark: str = "") -> None:
+        self.name = name
+        self.base_name = ""
+        self.role = role
+        self.remark = remark
+        self.family = ""
+        self.is_listed = True
+        self.is_built_in = False
+        self.names: list[str] = []
+        self.defaults: dict[str, Any] = {}
+        self.written: list[str] = []
+        self.unneeded: frozenset[str] = frozenset()
+        self.returns_tuple = False
+        self.has_dropout = False
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every argument by its name, in the schema's order."""
+        if not self.names:
+            return {**{str(i): value for i, value in enumerate(args)}, **kwargs}
+        return {**self.defaults, **dict(zip(self.names, args)), **kwargs}
+
+    def role_for(self, arguments: dict[str, Any]) -> str:
+        if self.has_dropout:
+            rate = arguments.get("dropout_p", arguments.get("dropout", 0))
+            if isinstance(rate, float) and rate > 0 and arguments.get("train", True):
+                return "random"
+        return self.role
+
+
+def from_schema(function: Any) -> Operator:
+    schema = function._schema
+    namespace, base_name = schema.name.split("::")
+    operator = Operator(str(function))
+    operator.is_built_in = namespace == "aten"
+    operator.base_name = base_name if operator.is_built_in else ""
+    operator.is_listed = namespace not in ("profiler", "prim")
+    operator.names = [argument.name for argument in schema.arguments]
+    operator.defaults = {argument.name: argument.default_value for argument in schema.arguments}
+    operator.returns_tuple = len(schema.returns) != 1
+    operator.has_dropout = operator.is_built_in and bool(
+        {"dropout_p", "dropout"} & set(operator.names)
+    )
+    operator.written = [
+        argument.name
+        for argument in schema.arguments
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+    operator.role = _role_of(function, namespace, operator)
+    if not operator.is_built_in:
+        operator.family = "custom"
+        return operator
+    operator.family = next((name for name, names in _FAMILIES if names.fullmatch(base_name)), "")
+    if _HIDDEN_WRITERS.fullmatch(base_name):
+        operator.written = ["running_mean", "running_var", *operator.written]
+    unneeded = {argument.name for argument in schema.arguments if argument.is_out}
+    if _SHAPE_ONLY_SELF.fullmatch(base_name):
+        unneeded.add("self")
+    operator.unneeded = frozenset(unneeded)
+    return operator
+
+
+def _role_of(function: Any, namespace: str, operator: Operator) -> str:
+    name, returns = operator.base_name, function._schema.returns
+    if namespace in _COLLECTIVE_NAMESPACES:
+        return "collective"
+    if name in _ALLOCATIONS:
+        return "allocation"
+    if torch.Tag.nondeterministic_seeded in function.tags and not operator.has_dropout:
+        has_tensor = any("Tensor" in str(a.type) for a in function._schema.arguments)
+        return "random_fill" if _RANDOM_FILL.fullmatch(name) or not has_tensor else "random"
+    if not operator.is_built_in:
+        return "compute"
+    if name in _UNDECLARED_VIEWS or torch.Tag.inplace_view in function.tags:
+        return "view"
+    if operator.written or name in _NUMBER_RESULTS:
+        return "compute"
+    # Views, and questions about a tensor's metadata.
+    is_new = [result.alias_info is None and "Tensor" in str(result.type) for result in returns]
+    return "compute" if any(is_new) else "view"

@@ -1,0 +1,102 @@
+"""One process's recording: its recorder, and which calls it wants."""
+
+from __future__ import annotations
+
+import fnmatch
+import mmap
+import os
+import sys
+from collections.abc import Sequence
+
+from optape._hook.settings import Settings
+from optape._library import checked, library
+
+_DEFAULT_MAX_TENSOR_SIZE = 2 << 30
+
+
+def _read_switch(tape: str) -> mmap.mmap | bytes:
+    """The byte that `optape run` flips for --start-after and --toggle-signal."""
+    try:
+        with open(os.path.join(tape, "switch"), "rb") as file:
+            return mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ)
+    except FileNotFoundError:
+        return b"\1"
+
+
+def _names_of(op: str, module: str) -> list[str]:
+    """All that a glob may match: the operator, short or long, the module, and those around it."""
+    parts, path = op.split("."), module.split(".")
+    enclosing = [".".join(path[:end]) for end in range(1, len(path) + 1)] if module else []
+    return [op, ".".join(parts[:2]), *parts[1:2], *enclosing]
+
+
+def _matches(globs: Sequence[str], names: Sequence[str]) -> bool:
+    return any(
+        fnmatch.fnmatchcase(name, glob.replace("::", ".")) for glob in globs for name in names
+    )
+
+
+class Session:
+    def __init__(self, tape: str, settings: Settings) -> None:
+        self.settings = settings
+        self.max_tensor_size = settings.max_tensor_size or _DEFAULT_MAX_TENSOR_SIZE
+        # Never freed: another thread may be inside a call when the recording ends.
+        self.recorder: int = checked(
+            library.optape_recorder_open(
+                os.fsencode(tape), settings.max_size, self.max_tensor_size, settings.keep_last
+            )
+        )
+        self.switch = _read_switch(tape)
+        self.has_globs = bool(settings.include or settings.exclude)
+        self.sample = settings.sample
+        self.sample_counts: dict[tuple[object, ...], int] = {}
+        self.step = 0
+        self.is_in_scope = True
+        self._rank = 0
+        self._marked_steps = 0
+        self._selections: dict[tuple[str, str], bool] = {}
+        self._notes: set[str] = set()
+        self._update_scope()
+        if os.environ.get("RANK", "").isdigit():
+            self.set_rank(int(os.environ["RANK"]))
+
+    def selects(self, op: str, module: str) -> bool:
+        selected = self._selections.get((op, module))
+        if selected is None:
+            names, settings = _names_of(op, module), self.settings
+            included = not settings.include or _matches(settings.include, names)
+            selected = included and not _matches(settings.exclude, names)
+            self._selections[op, module] = selected
+        return selected
+
+    def set_rank(self, rank: int) -> None:
+        self._rank = rank
+        library.optape_set_rank(self.recorder, rank)
+        self._update_scope()
+
+    def count_step(self, is_marked: bool) -> None:
+        self._marked_steps += is_marked
+        self.step = self._marked_steps or self.step + 1
+        self._update_scope()
+
+    def _update_scope(self) -> None:
+        settings = self.settings
+        self.is_in_scope = (
+            self.step >= settings.first_step
+            and (settings.end_step is None or self.step < settings.end_step)
+            and (not settings.ranks or self._rank in settings.ranks)
+        )
+
+    def note(self, text: str) -> None:
+        if text not in self._notes:
+            self._notes.add(text)
+            library.optape_note(self.recorder, text.encode(errors="replace"))
+
+    def note_python(self) -> None:
+        library.optape_note_python(self.recorder, os.fsencode(sys.executable))
+
+    def note_termination(self, process: int) -> None:
+        library.optape_note_termination(self.recorder, process)
+
+    def close(self) -> None:
+        library.optape_recorder_close(self.recorder)

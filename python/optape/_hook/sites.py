@@ -1,0 +1,124 @@
+"""Where in the program a call is made.
+
+Module hooks and function modes would turn PyTorch's fast paths off, so this reads the stack.
+"""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import weakref
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+import torch
+
+from optape import _wire
+
+_MOST_KEPT = 65536
+_LIBRARY_FOLDERS = (
+    os.path.dirname(torch.__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+)
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_current_node = torch._C._current_autograd_node
+_next_node_number = torch.autograd._get_sequence_nr
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+    module: str
+    text: bytes  # As the recorder takes it.
+
+
+_is_library: dict[str, bool] = {}
+_sites: dict[tuple[object, ...], Site] = {}
+_kept_code: list[CodeType] = []  # So that the ids in the keys of _sites stay unique.
+_module_paths: dict[int, tuple[weakref.ref[torch.nn.Module], str]] = {}
+_forward_sites: dict[int, Site] = {}
+
+
+def _make_site(file: str, line: int, module: str, backward: str = "") -> Site:
+    code = linecache.getline(file, line).strip()[:200]
+    fields = {"file": file, "line": line, "code": code, "module": module, "backward": backward}
+    return Site(file, line, module, _wire.dump(fields))
+
+
+def _name_modules(innermost: FrameType) -> None:
+    """Names each running module by its path in the outermost one that holds it."""
+    running: list[torch.nn.Module] = []
+    frame: FrameType | None = innermost
+    while frame is not None:
+        if frame.f_code is _MODULE_CALL:
+            running.append(frame.f_locals["self"])
+        frame = frame.f_back
+    named: set[int] = set()
+    for root in reversed(running):
+        if id(root) in named:
+            continue
+        for path, module in root.named_modules():
+            if id(module) not in named:
+                named.add(id(module))
+                _module_paths[id(module)] = weakref.ref(module), path or type(root).__name__
+
+
+def _module_path(frame: FrameType) -> str:
+    module = frame.f_locals["self"]
+    entry = _module_paths.get(id(module))
+    if entry is None or entry[0]() is not module:
+        if len(_module_paths) > 16 * _MOST_KEPT:
+            _module_paths.clear()
+        _name_modules(frame)
+        entry = _module_paths[id(module)]
+    return entry[1]
+
+
+def _from_stack() -> Site:
+    frame: FrameType | None = sys._getframe(2)
+    user, module = None, ""
+    while frame is not None and (user is None or not module):
+        code = frame.f_code
+        if code is _MODULE_CALL:
+            module = module or _module_path(frame)
+        elif user is None:
+            is_library = _is_library.get(code.co_filename)
+            if is_library is None:
+                is_library = code.co_filename.startswith(_LIBRARY_FOLDERS)
+                _is_library[code.co_filename] = is_library
+            if not is_library:
+                user = frame
+        frame = frame.f_back
+    if user is None:
+        return _make_site("", 0, module)
+    key = id(user.f_code), user.f_lasti, module
+    site = _sites.get(key)
+    if site is None:
+        if len(_sites) >= _MOST_KEPT:
+            _sites.clear()
+            _kept_code.clear()
+        _kept_code.append(user.f_code)
+        site = _sites[key] = _make_site(user.f_code.co_filename, user.f_lineno or 0, module)
+    return site
+
+
+def locate() -> Site:
+    """A call of the backward pass is placed at the forward call that it belongs to."""
+    node = _current_node()
+    if node is None:
+        site = _from_stack()
+        # Autograd numbers a node just before its operator runs.
+        number = _next_node_number() - 1
+        if number not in _forward_sites:
+            _forward_sites[number] = site
+            if len(_forward_sites) > 4 * _MOST_KEPT:
+                for old in list(_forward_sites)[: 2 * _MOST_KEPT]:
+                    _forward_sites.pop(old, None)
+        return site
+    forward = _forward_sites.get(node._sequence_nr()) or _from_stack()
+    key = forward.text, node.name()
+    backward = _sites.get(key)
+    if backward is None:
+        backward = _sites[key] = _make_site(forward.file, forward.line, forward.module, key[1])
+    return backward

@@ -1,0 +1,125 @@
+"""Describes any value that an operator takes or returns, and reads tensors through PyTorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from optape import _wire
+from optape._hook.faithful import honouring_lazy_views
+from optape._hook.regions import Region
+from optape._wire import Json
+
+_SYMBOL_KINDS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format"}
+
+
+def _name_of(symbol: object) -> str:
+    return str(symbol).removeprefix("torch.")
+
+
+def has_own_dispatch(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
+
+
+def why_unreadable(tensor: torch.Tensor) -> str:
+    if has_own_dispatch(type(tensor)):
+        return f"it is a {type(tensor).__name__}"
+    if tensor.is_meta:
+        return "it is on the meta device"
+    if tensor.is_nested:
+        return "it is a nested tensor"
+    if tensor.layout != torch.strided:
+        return f"its layout is {_name_of(tensor.layout)}"
+    if _name_of(tensor.dtype) not in _wire.DTYPES:
+        return f"its dtype is {_name_of(tensor.dtype)}"
+    if torch._is_functional_tensor(tensor) or not torch._C._has_storage(tensor):
+        return "it has no memory of its own"
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        return "a CUDA graph was being captured"
+    return ""
+
+
+def _layout_of(tensor: torch.Tensor) -> Json:
+    layout: Json = {"dtype": _name_of(tensor.dtype), "shape": [], "device": str(tensor.device)}
+    # Asking a symbolic size for its value would add a guard to the program being traced.
+    if not tensor.is_nested and all(type(size) is int for size in tensor.shape):
+        layout["shape"] = list(tensor.shape)
+        if tensor.layout == torch.strided and not has_own_dispatch(type(tensor)):
+            layout["strides"] = list(tensor.stride())
+            layout["offset"] = tensor.storage_offset()
+    return layout
+
+
+class Description:
+    """Encodes values, and gathers the pointers to their elements."""
+
+    def __init__(self, max_tensor_size: int, region: Region | None) -> None:
+        self.pointers: list[int] = []
+        # For each pointer, which of the tensors met it belongs to.
+        self.tensor_numbers: list[int] = []
+        # The pointers lead into these, so the description has to outlive its use.
+        self.copies: list[torch.Tensor] = []
+        self._tensor_count = 0
+        self._max_tensor_size = max_tensor_size
+        self._region = region
+
+    def encode(self, value: object, absent: str = "", in_region: bool = False) -> Json:
+        """With `absent` its tensors are listed without data, for that reason."""
+
+        def encode_other(other: Any) -> Json:
+            if isinstance(other, torch.Tensor):
+                self._tensor_count += 1
+                return {"tensor": self._describe(other, absent, in_region)}
+            if isinstance(other, torch.device):
+                return {"device": str(other)}
+            kind = _SYMBOL_KINDS.get(type(other))
+            return {kind: _name_of(other)} if kind else {"object": type(other).__name__}
+
+        return _wire.encode(value, encode_other)
+
+    def _describe(self, tensor: torch.Tensor, absent: str, in_region: bool) -> Json:
+        description = _layout_of(tensor)
+        absent = why_unreadable(tensor) or absent
+        if absent:
+            return {**description, "absent": absent}
+        region = self._region if in_region and self._region else None
+        if region is not None and region.tensor is not tensor:
+            region = None
+        is_lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+        if tensor.is_cpu and not is_lazy and region is None:
+            self._add(tensor)
+            return description
+        try:
+            copy = self._copy(tensor, region)
+        except (RuntimeError, MemoryError) as error:
+            return {**description, "absent": str(error).partition("\n")[0] or "out of memory"}
+        self.copies.append(copy)
+        self._add(copy)
+        description["data_strides"] = list(copy.stride())
+        # A conjugate and its base share memory but not values, so it is given its own.
+        description["storage"] = copy.data_ptr() if is_lazy else _base_address(tensor)
+        if region is not None:
+            description["region"] = region.describe()
+        return description
+
+    def _add(self, tensor: torch.Tensor) -> None:
+        self.pointers.append(tensor.data_ptr())
+        self.tensor_numbers.append(self._tensor_count - 1)
+
+    def _copy(self, tensor: torch.Tensor, region: Region | None) -> torch.Tensor:
+        if tensor._is_zerotensor():
+            return torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
+        if tensor.numel() and not _base_address(tensor):
+            raise RuntimeError("the tensor has no memory")
+        distinct = [n if stride else min(n, 1) for n, stride in zip(tensor.shape, tensor.stride())]
+        with honouring_lazy_views():
+            part = region.extract() if region else tensor.as_strided(distinct, tensor.stride())
+            if part.nbytes > self._max_tensor_size:
+                raise RuntimeError("it exceeds --max-tensor-size")
+            host = part.resolve_conj().resolve_neg().cpu()
+        return host if region else host.expand(tensor.shape)
+
+
+def _base_address(tensor: torch.Tensor) -> int:
+    return max(0, tensor.data_ptr() - int(tensor.storage_offset()) * tensor.element_size())

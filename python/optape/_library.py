@@ -1,0 +1,56 @@
+"""The C API of include/optape/optape.h."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from ctypes import c_char_p, c_int, c_int64, c_void_p
+from typing import Any, TypeVar
+
+ERROR = -2
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "optape_version": (c_char_p,),
+    "optape_last_error": (c_char_p,),
+    "optape_tape_create": (c_int, c_char_p),
+    "optape_recorder_open": (c_void_p, c_char_p, c_int64, c_int64, c_int64),
+    "optape_begin_call": (c_int64, c_void_p, c_char_p, c_char_p, c_int64, c_char_p),
+    "optape_end_call": (c_int, c_void_p, c_int64, c_char_p, c_char_p, c_int64),
+    "optape_fail_call": (c_int, c_void_p, c_int64, c_char_p, c_int64),
+    "optape_set_rank": (c_int, c_void_p, c_int64),
+    "optape_note": (c_int, c_void_p, c_char_p),
+    "optape_note_termination": (c_int, c_void_p, c_int64),
+    "optape_note_python": (c_int, c_void_p, c_char_p),
+    "optape_recorder_close": (c_int, c_void_p),
+    "optape_source_open": (c_void_p, c_char_p),
+    "optape_source_size": (c_int64, c_void_p),
+    "optape_source_find": (c_int64, c_void_p, c_char_p),
+    "optape_source_free": (None, c_void_p),
+    "optape_source_call": (c_void_p, c_void_p, c_int64),
+    "optape_call_describe": (c_char_p, c_void_p),
+    "optape_call_read": (c_int, c_void_p, c_int64, c_void_p, c_int64),
+    "optape_call_free": (None, c_void_p),
+    "optape_judge": (c_char_p, c_char_p, c_char_p, c_char_p),
+}
+
+library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "liboptape.so"))
+for _name, (_result, *_parameters) in _SIGNATURES.items():
+    getattr(library, _name).restype = _result
+    getattr(library, _name).argtypes = _parameters
+
+_Result = TypeVar("_Result")
+
+
+class OptapeError(ValueError):
+    """A tape cannot be read or written, or a call is not valid."""
+
+
+def last_error() -> str:
+    return str(library.optape_last_error().decode(errors="replace"))
+
+
+def checked(result: _Result | None) -> _Result:
+    """Passes on the result of a C function, or raises its failure."""
+    if result is None or result == ERROR:
+        raise OptapeError(last_error())
+    return result

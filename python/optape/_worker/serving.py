@@ -1,0 +1,94 @@
+"""Answers the messages of src/worker/worker.h until the other side closes."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import json
+import os
+import socket
+import struct
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from optape._wire import Json
+
+
+class Refusal(Exception):
+    """Ends a request with a status other than "error"."""
+
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Channel:
+    def __init__(self) -> None:
+        self._socket = socket.socket(fileno=3)
+        self._socket.set_inheritable(False)
+        self._reader: io.BufferedReader = self._socket.makefile("rb")
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        if self._reader.readinto(data) != size:
+            sys.exit(0)
+        return data
+
+    def receive(self) -> tuple[Json, list[bytearray]]:
+        (count,) = struct.unpack("<Q", self._read(8))
+        text, *buffers = map(self._read, struct.unpack(f"<{count}Q", self._read(8 * count)))
+        return json.loads(text), buffers
+
+    def send(self, reply: Json, buffers: Sequence[Any] = ()) -> None:
+        text = json.dumps(reply).encode()
+        sizes = [len(part) for part in (text, *buffers)]
+        self._socket.sendall(struct.pack(f"<{len(sizes) + 1}Q", len(sizes), *sizes) + text)
+        for buffer in buffers:
+            self._socket.sendall(buffer)
+
+    def send_failure(self, error: Exception, status: str) -> None:
+        first_line = str(error).strip().partition("\n")[0][:300]
+        if isinstance(error, Refusal):
+            self.send({"status": error.status, "message": first_line})
+        else:
+            self.send({"status": status, "message": f"{type(error).__name__}: {first_line}"})
+
+
+def import_for_user(name: str) -> Any:
+    """Imports a module that the user named on the command line, from the current folder too."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise Refusal("unavailable", f"cannot import {name}: {error!r}") from error
+
+
+def serve() -> None:
+    warnings.simplefilter("ignore")
+    channel = _Channel()
+    hello, _ = channel.receive()
+    try:
+        try:
+            from optape._worker.torch_calls import Runner
+        except ImportError as error:
+            remedy = "set OPTAPE_PYTHON to a Python that has it"
+            message = f"{sys.executable} cannot import PyTorch ({error}); {remedy}"
+            raise Refusal("unavailable", message) from error
+        runner = Runner(hello["imports"])
+    except Exception as error:
+        channel.send_failure(error, "unavailable")
+        return
+    channel.send({"status": "ok"})
+    while True:
+        request, buffers = channel.receive()
+        try:
+            reply = runner.run(request, buffers)
+        except NotImplementedError as error:
+            channel.send_failure(error, "unsupported")
+        except Exception as error:
+            channel.send_failure(error, "error" if request["device"] == "cpu" else "fault")
+        else:
+            channel.send(*reply)

@@ -1,0 +1,101 @@
+"""Runs one described call. A tape names the operator, so only tensor operators are allowed."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from optape import _switches
+from optape._wire import Json
+from optape._worker.serving import Refusal, import_for_user
+from optape._worker.torch_values import Exporter, Rebuilder
+
+_BUILT_IN_NAMESPACES = ("aten", "prims")
+# Registered with the dispatcher, but they reach files, the terminal or raw memory.
+_FORBIDDEN = frozenset(
+    "from_file save _print set_ _cufft_clear_plan_cache _cufft_set_plan_cache_max_size "
+    "_reshape_alias _reshape_alias_copy".split()
+)
+
+
+def _registered_operators() -> set[str]:
+    return set(torch._C._dispatch_get_all_op_names())
+
+
+class Runner:
+    def __init__(self, imports: Sequence[str]) -> None:
+        before = _registered_operators()
+        for name in imports:
+            import_for_user(name)
+        self._allowed = {name for name in before if name.split("::")[0] in _BUILT_IN_NAMESPACES}
+        self._allowed |= _registered_operators() - before
+        torch.set_grad_enabled(False)
+
+    def run(self, request: Json, buffers: list[bytearray]) -> tuple[Json, list[Any]]:
+        call = request["call"]
+        device = _device(request["device"])
+        function = _function(request["function"]) if request["function"] else None
+        operator = None if function else self._operator(call["op"])
+        torch.set_default_dtype(getattr(torch, request["default_dtype"]))
+        rebuilder = Rebuilder(device, buffers)
+        arguments = rebuilder.rebuild(call["arguments"])
+        with _switches.applied(call["numerics"]):
+            if function:
+                attributes = rebuilder.rebuild(request["attributes"])
+                result = _call_reference(function, arguments, attributes)
+            else:
+                assert operator is not None
+                if "device" in arguments:
+                    arguments["device"] = device
+                if "pin_memory" in arguments:
+                    arguments["pin_memory"] = None
+                result = operator(**arguments)
+        results = [] if result is None else list(result) if isinstance(result, tuple) else [result]
+        # A reference may return what the kernel writes in place.
+        written = [] if function and results else call["written"]
+        exporter = Exporter()
+        reply = {
+            "results": exporter.export(results),
+            "writes": {name: exporter.export(arguments[name]) for name in written},
+        }
+        return reply, exporter.buffers
+
+    def _operator(self, op: str) -> Any:
+        namespace, name, overload = [*op.split(".", 2), "", ""][:3]
+        qualified = f"{namespace}::{name}" + ("" if overload == "default" else f".{overload}")
+        if qualified not in self._allowed or name in _FORBIDDEN:
+            is_built_in = namespace in _BUILT_IN_NAMESPACES
+            remedy = "" if is_built_in else "; name the module that registers it in --allow-import"
+            raise Refusal("unsupported", f"{op} is not a registered tensor operator{remedy}")
+        return getattr(getattr(getattr(torch.ops, namespace), name), overload)
+
+
+def _device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        if device.type == "meta":
+            raise ValueError("it holds no data")
+        torch.empty(0, device=device)
+    except Exception as error:
+        raise Refusal("unavailable", f"PyTorch cannot use the device '{name}': {error}") from error
+    return device
+
+
+def _function(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    function = getattr(import_for_user(module), name, None)
+    if not callable(function):
+        raise Refusal("unavailable", f"{module} has no function {name}")
+    return function
+
+
+def _call_reference(function: Any, arguments: dict[str, Any], attributes: dict[str, Any]) -> Any:
+    """Passes the arguments by name where the function knows them all, and else in order."""
+    try:
+        inspect.signature(function).bind(**arguments, **attributes)
+    except (TypeError, ValueError):
+        return function(*arguments.values(), **attributes)
+    return function(**arguments, **attributes)

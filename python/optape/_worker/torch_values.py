@@ -1,0 +1,111 @@
+"""Described values to torch's, and back."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import torch
+
+from optape import _wire
+from optape._wire import Json
+from optape._worker.serving import Refusal
+
+_SYMBOL_TYPES = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": torch.memory_format}
+# Kernels choose their path by the alignment of an address, up to this many elements.
+_ALIGNMENT = 256
+
+
+def _end_of(tensor: Json) -> int:
+    reach = sum((n - 1) * stride for n, stride in zip(tensor["shape"], tensor["strides"]))
+    return int(tensor["offset"] + reach + 1)
+
+
+class Rebuilder:
+    """Makes tensors with their recorded strides, alignment and aliasing."""
+
+    def __init__(self, device: torch.device, buffers: list[bytearray]) -> None:
+        self._device = device
+        self._buffers = iter(buffers)
+        self._extents: dict[object, tuple[int, int]] = {}
+        self._storages: dict[object, torch.Tensor] = {}
+        self._has_device_tensor = False
+
+    def rebuild(self, values: dict[str, Json]) -> dict[str, Any]:
+        _wire.decode(list(values.values()), self._measure)
+        return {name: _wire.decode(value, self._build) for name, value in values.items()}
+
+    @staticmethod
+    def _storage_key(tensor: Json) -> object:
+        return (tensor["storage"], tensor["dtype"]) if tensor["storage"] else id(tensor)
+
+    def _measure(self, kind: str, tensor: Json) -> None:
+        if kind != "tensor":
+            return
+        self._has_device_tensor |= tensor["device"] != "cpu"
+        if 0 not in tensor["shape"]:
+            key, start = self._storage_key(tensor), tensor["offset"] // _ALIGNMENT * _ALIGNMENT
+            first, end = self._extents.get(key, (start, 0))
+            self._extents[key] = min(first, start), max(end, _end_of(tensor))
+
+    def _build(self, kind: str, content: Json) -> Any:
+        if kind == "tensor":
+            return self._build_tensor(content)
+        if kind == "device":
+            return self._device
+        value = vars(torch).get(content)
+        if not isinstance(value, _SYMBOL_TYPES.get(kind, ())):
+            raise Refusal("unsupported", f"an argument is the {kind} '{content}'")
+        return value
+
+    def _build_tensor(self, tensor: Json) -> torch.Tensor:
+        dtype, shape = self._build("dtype", tensor["dtype"]), tensor["shape"]
+        # Device kernels take scalars and lengths on the host.
+        stays_on_host = self._has_device_tensor and tensor["device"] == "cpu"
+        device = torch.device("cpu") if stays_on_host else self._device
+        buffer = None if "absent" in tensor else next(self._buffers)
+        if 0 in shape:
+            return torch.empty(shape, dtype=dtype, device=device)
+        key = self._storage_key(tensor)
+        first, end = self._extents[key]
+        if key not in self._storages:
+            self._storages[key] = torch.empty(end - first, dtype=dtype, device=device)
+        result = self._storages[key].as_strided(shape, tensor["strides"], tensor["offset"] - first)
+        distinct = [n if stride else 1 for n, stride in zip(shape, tensor["strides"])]
+        target = result.as_strided(distinct, tensor["strides"])
+        if buffer is not None:
+            stored = torch.frombuffer(buffer, dtype=dtype)
+            target.copy_(stored.as_strided(distinct, tensor["data_strides"]))
+        elif dtype.is_floating_point:
+            # An element that the kernel leaves unwritten then shows.
+            target.fill_(torch.nan)
+        else:
+            target.fill_(111)
+        return result
+
+
+class Exporter:
+    """Describes values, and collects the row-major bytes of their tensors."""
+
+    def __init__(self) -> None:
+        self.buffers: list[bytearray] = []
+
+    def export(self, value: object) -> Json:
+        return _wire.encode(value, self._export_other)
+
+    def _export_other(self, value: object) -> Json:
+        if not isinstance(value, torch.Tensor):
+            raise Refusal("unsupported", f"it returns a {type(value).__name__}")
+        dtype = str(value.dtype).removeprefix("torch.")
+        if value.layout != torch.strided or value.is_nested or dtype not in _wire.DTYPES:
+            raise Refusal("unsupported", "it returns a sparse, nested or quantised tensor")
+        host = value.resolve_conj().resolve_neg().cpu().contiguous()
+        if host._is_zerotensor():
+            host = torch.zeros(host.shape, dtype=host.dtype)
+        memory = bytearray(host.nbytes)
+        if memory:
+            start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+            ctypes.memmove(start, host.data_ptr(), host.nbytes)
+        self.buffers.append(memory)
+        # The identity tells which results are the written arguments.
+        return {"tensor": {"dtype": dtype, "shape": list(value.shape), "storage": id(value)}}

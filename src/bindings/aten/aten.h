@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "bindings/lowering.h"
+
+// PyTorch's built-in operators, named as "aten.add_.Tensor". Arguments carry
+// their schema's names, with defaults filled in.
+
+namespace optape {
+
+inline bool is_aten(std::string_view op) { return op.starts_with("aten."); }
+
+// "add" for "aten.add_.Tensor": one binding serves every overload, and the
+// in-place and out= forms.
+std::string aten_base_name(std::string_view op);
+
+Estimates lower_aten(const Call& call, const Evaluator& evaluator,
+                     const Arguments& judged);
+
+// The families.
+void add_aten_attention(BindingTable& table);
+void add_aten_creation(BindingTable& table);
+void add_aten_elementwise(BindingTable& table);
+void add_aten_matmul(BindingTable& table);
+void add_aten_movement(BindingTable& table);
+void add_aten_norms(BindingTable& table);
+void add_aten_reductions(BindingTable& table);
+
+}  // namespace optape

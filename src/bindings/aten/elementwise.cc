@@ -1,0 +1,251 @@
+#include "ops/elementwise.h"
+
+#include <cmath>
+
+#include "bindings/aten/aten.h"
+#include "bindings/aten/promotion.h"
+#include "core/error.h"
+
+namespace optape {
+namespace {
+
+using Names = std::vector<std::string_view>;
+
+// The steps of one operator, all in the arithmetic of its result type.
+class Steps {
+ public:
+  enum class Result : uint8_t { kCommonType, kFloat };
+
+  Steps(const Lowering& call, const Names& operands,
+        Result result = Result::kCommonType)
+      : call_(call), dtype_(common_type(call, operands)) {
+    if (result == Result::kFloat && !is_float(dtype_)) {
+      dtype_ = default_float(call);
+    }
+  }
+
+  DType dtype() const { return dtype_; }
+
+  Estimate operand(std::string_view name) const {
+    return promoted(call_, name, dtype_);
+  }
+  // A Python number that kernels keep in their arithmetic's precision.
+  Estimate factor(std::string_view name) const {
+    const bool is_number = call_.value(name).get_if<TensorValue>() == nullptr;
+    return promoted(call_, name,
+                    is_number ? arithmetic_type_for(dtype_) : dtype_);
+  }
+  Estimate operator()(std::string_view function,
+                      const Estimates& inputs) const {
+    return elementwise(call_.evaluator(), function, inputs, dtype_);
+  }
+  // PyTorch's CPU kernels do some steps in the 16-bit type itself.
+  Estimate stored(const Estimate& intermediate) const {
+    return is_narrow_float(dtype_) ? may_round(intermediate, dtype_)
+                                   : intermediate;
+  }
+
+ private:
+  const Lowering& call_;
+  DType dtype_;
+};
+
+Binding plain(std::string_view function, const Names& names,
+              Steps::Result result) {
+  return [=](const Lowering& call) -> Estimates {
+    const Steps step(call, names, result);
+    Estimates inputs;
+    for (const std::string_view name : names) {
+      inputs.push_back(step.operand(name));
+    }
+    return {step(function, inputs)};
+  };
+}
+
+// first + alpha * second, or first - alpha * second.
+Binding scaled_sum(std::string_view function, std::string_view first,
+                   std::string_view second) {
+  return [=](const Lowering& call) -> Estimates {
+    const Steps step(call, {first, second});
+    Estimate term = step.operand(second);
+    if (call.real("alpha", 1) != 1) {
+      term = step.stored(step("mul", {step.operand("alpha"), term}));
+    }
+    return {step(function, {step.operand(first), term})};
+  };
+}
+
+Estimates lower_mul(const Lowering& call) {
+  const Steps step(call, {"self", "other"});
+  return {step("mul", {step.operand("self"), step.factor("other")})};
+}
+
+Estimates lower_div(const Lowering& call) {
+  const std::string mode = call.text("rounding_mode", "");
+  if (!mode.empty()) {
+    return plain(mode == "floor" ? "floor_divide" : "trunc_divide",
+                 {"self", "other"}, Steps::Result::kCommonType)(call);
+  }
+  const Steps step(call, {"self", "other"}, Steps::Result::kFloat);
+  return {step("div", {step.operand("self"), step.factor("other")})};
+}
+
+Estimates lower_pow(const Lowering& call) {
+  const Steps step(call, {"self", "exponent"});
+  const Estimate base = step.operand("self");
+  const bool is_number =
+      call.value("exponent").get_if<TensorValue>() == nullptr;
+  const double exponent = is_number ? call.real("exponent") : 0;
+  // These exponents have kernels of their own.
+  if (exponent == 2) return {step("square", {base})};
+  if (exponent == 3) {
+    return {step("mul", {step.stored(step("square", {base})), base})};
+  }
+  if (exponent == -2 && is_float(step.dtype())) {
+    return {step("reciprocal", {step.stored(step("square", {base}))})};
+  }
+  if (exponent == 0.5) return {step("sqrt", {base})};
+  if (exponent == -0.5) {
+    return {step("reciprocal", {step.stored(step("sqrt", {base}))})};
+  }
+  return {step("pow", {base, step.operand("exponent")})};
+}
+
+// self + value * (tensor1 * tensor2), or with a quotient.
+Binding accumulated(std::string_view function) {
+  return [=](const Lowering& call) -> Estimates {
+    const Steps step(call, {"self", "tensor1", "tensor2"});
+    const Estimate scaled =
+        step("mul", {step.factor("value"), step.operand("tensor1")});
+    return {step("add", {step.operand("self"),
+                         step(function, {scaled, step.operand("tensor2")})})};
+  };
+}
+
+Estimates lower_lerp(const Lowering& call) {
+  const Steps step(call, {"self", "end", "weight"});
+  const Estimate start = step.operand("self");
+  const Estimate difference = step("sub", {step.operand("end"), start});
+  // From a weight of one half on, kernels step back from the end instead.
+  const Estimate weight = step.factor("weight");
+  const Estimate one = Estimate::exact(Tensor::scalar(1));
+  const Estimate is_near =
+      elementwise(call.evaluator(), "lt",
+                  {Estimate::exact(step("abs", {weight}).value),
+                   Estimate::exact(Tensor::scalar(0.5))},
+                  DType::kBool);
+  const Estimate base = step("where", {is_near, start, step.operand("end")});
+  const Estimate share =
+      step("where", {is_near, weight, step("sub", {weight, one})});
+  return {step("add", {base, step("mul", {share, difference})})};
+}
+
+Estimates lower_clamp(const Lowering& call, std::string_view low,
+                      std::string_view high) {
+  const Steps step(call, {"self", low, high});
+  Estimate result = step.operand("self");
+  if (call.has(low)) result = step("maximum", {result, step.operand(low)});
+  if (call.has(high)) result = step("minimum", {result, step.operand(high)});
+  return {result};
+}
+
+Estimates lower_where(const Lowering& call) {
+  const Steps step(call, {"self", "other"});
+  return {step("where", {Estimate::exact(call.tensor("condition")),
+                         step.operand("self"), step.operand("other")})};
+}
+
+Estimates lower_masked_fill(const Lowering& call) {
+  const Steps step(call, {"self"});
+  const Tensor fill = converted(call.tensor("value"), step.dtype());
+  return {step("where", {Estimate::exact(call.tensor("mask")),
+                         Estimate::exact(fill), step.operand("self")})};
+}
+
+Estimates lower_gelu(const Lowering& call) {
+  const bool is_tanh = call.text("approximate", "none") == "tanh";
+  return plain(is_tanh ? "gelu_tanh" : "gelu", {"self"},
+               Steps::Result::kFloat)(call);
+}
+
+Estimates lower_bitwise_not(const Lowering& call) {
+  const bool is_bool = call.layout("self").dtype == DType::kBool;
+  return plain(is_bool ? "logical_not" : "bitwise_not", {"self"},
+               Steps::Result::kCommonType)(call);
+}
+
+Binding whole_number(std::string_view function) {
+  return [=](const Lowering& call) -> Estimates {
+    const Tensor self = call.tensor("self");
+    if (is_integral(self.dtype())) return {Estimate::exact(self)};
+    return plain(function, {"self"}, Steps::Result::kCommonType)(call);
+  };
+}
+
+// Comparisons convert both sides for certain: bf16(0.1) == 0.1 is true.
+Binding predicate(std::string_view function, const Names& names) {
+  return [=](const Lowering& call) -> Estimates {
+    const DType dtype = common_type(call, names);
+    Estimates inputs;
+    for (const std::string_view name : names) {
+      inputs.push_back(Estimate::exact(converted(call.tensor(name), dtype)));
+    }
+    return {elementwise(call.evaluator(), function, inputs, DType::kBool)};
+  };
+}
+
+void add_function_rows(BindingTable& table) {
+  using enum Steps::Result;
+  const Names one = {"self"};
+  const Names two = {"self", "other"};
+  for (const char* name :
+       {"acos",    "asin", "atan",  "cos",   "erf",  "exp",        "exp2",
+        "expm1",   "log",  "log10", "log1p", "log2", "reciprocal", "rsqrt",
+        "sigmoid", "silu", "sin",   "sqrt",  "tan",  "tanh"}) {
+    table[name] = plain(name, one, kFloat);
+  }
+  for (const char* name : {"abs", "neg", "relu", "sign"}) {
+    table[name] = plain(name, one, kCommonType);
+  }
+  for (const char* name : {"bitwise_and", "bitwise_or", "bitwise_xor",
+                           "floor_divide", "maximum", "minimum", "remainder"}) {
+    table[name] = plain(name, two, kCommonType);
+  }
+  table["atan2"] = plain("atan2", two, kFloat);
+  for (const char* name : {"ceil", "floor", "round", "trunc"}) {
+    table[name] = whole_number(name);
+  }
+  for (const char* name : {"isinf", "isnan", "logical_not"}) {
+    table[name] = predicate(name, one);
+  }
+  for (const char* name : {"eq", "ge", "gt", "le", "lt", "ne", "logical_and",
+                           "logical_or", "logical_xor"}) {
+    table[name] = predicate(name, two);
+  }
+}
+
+}  // namespace
+
+void add_aten_elementwise(BindingTable& table) {
+  add_function_rows(table);
+  table["add"] = scaled_sum("add", "self", "other");
+  table["sub"] = scaled_sum("sub", "self", "other");
+  table["rsub"] = scaled_sum("sub", "other", "self");
+  table["mul"] = lower_mul;
+  table["div"] = lower_div;
+  table["pow"] = lower_pow;
+  table["addcmul"] = accumulated("mul");
+  table["addcdiv"] = accumulated("div");
+  table["lerp"] = lower_lerp;
+  table["where"] = lower_where;
+  table["masked_fill"] = lower_masked_fill;
+  table["gelu"] = lower_gelu;
+  table["bitwise_not"] = lower_bitwise_not;
+  for (const char* name : {"clamp", "clamp_min", "clamp_max"}) {
+    table[name] = [](const Lowering& call) {
+      return lower_clamp(call, "min", "max");
+    };
+  }
+}
+
+}  // namespace optape

@@ -1,0 +1,313 @@
+#include "bindings/core/core_ops.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "ops/attention.h"
+#include "ops/convolution.h"
+#include "ops/elementwise.h"
+#include "ops/functions.h"
+#include "ops/matmul.h"
+#include "ops/norm.h"
+#include "ops/reduce.h"
+#include "ops/softmax.h"
+
+namespace optape {
+namespace {
+
+using Names = std::vector<std::string>;
+
+struct CoreOp {
+  Names inputs;
+  size_t required_inputs;
+  Names attributes;
+  Binding binding;
+};
+
+// A core op has no type rules of its own: it stores what the kernel stored.
+DType result_type(const Lowering& call, std::string_view input) {
+  return call.recorded_dtype().value_or(call.layout(input).dtype);
+}
+
+// The arithmetic follows the inputs, even where the result is stored wider.
+DType arithmetic_type(const Lowering& call, std::string_view input) {
+  const DType dtype = call.layout(input).dtype;
+  const DType result = result_type(call, input);
+  return is_float(dtype) && result == DType::kF64 ? dtype : result;
+}
+
+double required_eps(const Lowering& call) {
+  if (!call.has("eps")) {
+    throw InvalidCall(
+        "{}: eps is part of the call and is never guessed; give it",
+        call.call().op);
+  }
+  return call.real("eps");
+}
+
+Estimates lower_matmul(const Lowering& call) {
+  Evaluator evaluator = call.evaluator();
+  const Tensor a = call.tensor("a");
+  if (const std::optional<DType> accumulator = call.dtype("accumulator")) {
+    if (*accumulator == a.dtype() && size_of(a.dtype()) == 2) {
+      evaluator.numerics = evaluator.numerics.with(Setting::kAccumulate16);
+    } else if (size_of(*accumulator) <
+               std::max<int64_t>(4, size_of(a.dtype()))) {
+      throw Unsupported("summing {} in {}", name_of(a.dtype()),
+                        name_of(*accumulator));
+    }
+  }
+  const auto operand = [&](const std::string& name) {
+    const Tensor tensor = call.tensor(name);
+    return call.flag("transpose_" + name) ? tensor.move_axis(-2, -1) : tensor;
+  };
+  return {matmul(evaluator, operand("a"), operand("b"), result_type(call, "a"),
+                 {call.real("alpha", 1), call.optional_tensor("addend"),
+                  call.real("beta", 1)})};
+}
+
+Causal causal_of(const Lowering& call) {
+  if (call.value("causal").get_if<std::string>() == nullptr) {
+    return call.flag("causal") ? Causal::kTopLeft : Causal::kNone;
+  }
+  const std::string corner = call.text("causal", "");
+  if (corner == "top_left") return Causal::kTopLeft;
+  if (corner == "bottom_right") return Causal::kBottomRight;
+  throw InvalidCall(
+      "attention: causal is '{}'; it may be true, false, 'top_left' or "
+      "'bottom_right'",
+      corner);
+}
+
+Estimates lower_attention(const Lowering& call) {
+  const Attended result = attention(
+      call.evaluator(), call.tensor("q"), call.tensor("k"), call.tensor("v"),
+      {call.optional_real("scale"), causal_of(call),
+       call.optional_tensor("mask")});
+  return {result.output, result.log_sum_exp};
+}
+
+Estimates lower_convolution(const Lowering& call) {
+  return {convolution(
+      call.evaluator(), call.tensor("x"), call.tensor("weight"),
+      call.optional_tensor("bias"),
+      {call.integers("stride", {1}), call.integers("padding", {0}),
+       call.integers("dilation", {1}), call.flag("transposed"),
+       call.integers("output_padding", {0}), call.integer("groups", 1)})};
+}
+
+Estimates lower_rms_norm(const Lowering& call) {
+  const Normalized result =
+      rms_norm(call.evaluator(), call.tensor("x"), 1,
+               call.optional_tensor("weight"), required_eps(call));
+  return {result.output};
+}
+
+Estimates lower_layer_norm(const Lowering& call) {
+  const Normalized result = layer_norm(
+      call.evaluator(), call.tensor("x"), 1, call.optional_tensor("weight"),
+      call.optional_tensor("bias"), required_eps(call));
+  return {result.output};
+}
+
+Estimates lower_gelu(const Lowering& call) {
+  const std::string form = call.text("approximate", "none");
+  if (form != "none" && form != "tanh") {
+    throw InvalidCall("gelu: approximate is '{}'; it may be 'none' or 'tanh'",
+                      form);
+  }
+  return {elementwise(call.evaluator(), form == "tanh" ? "gelu_tanh" : "gelu",
+                      {Estimate::exact(call.tensor("x"))},
+                      arithmetic_type(call, "x"))};
+}
+
+Estimates lower_copy(const Lowering& call) {
+  return {cast(Estimate::exact(call.tensor("x")), result_type(call, "x"))};
+}
+
+Binding along_axis(decltype(softmax)* op) {
+  return [op](const Lowering& call) -> Estimates {
+    return {op(call.evaluator(), call.tensor("x"), call.integer("axis", -1),
+               arithmetic_type(call, "x"))};
+  };
+}
+
+Binding reduction(decltype(sum_rows)* op) {
+  return [op](const Lowering& call) -> Estimates {
+    const Rows rows(call.tensor("x"), call.integers("axis"));
+    return {op(call.evaluator(), Estimate::exact(rows.matrix()),
+               arithmetic_type(call, "x"))
+                .reshape(rows.reduced_shape(call.flag("keepdims")))};
+  };
+}
+
+const std::map<std::string, CoreOp, std::less<>>& named_ops() {
+  static const std::map<std::string, CoreOp, std::less<>> ops = {
+      {"matmul",
+       {{"a", "b", "addend"},
+        2,
+        {"alpha", "beta", "transpose_a", "transpose_b", "accumulator"},
+        lower_matmul}},
+      {"attention",
+       {{"q", "k", "v", "mask"}, 3, {"causal", "scale"}, lower_attention}},
+      {"convolution",
+       {{"x", "weight", "bias"},
+        2,
+        {"stride", "padding", "dilation", "transposed", "output_padding",
+         "groups"},
+        lower_convolution}},
+      {"softmax", {{"x"}, 1, {"axis"}, along_axis(softmax)}},
+      {"log_softmax", {{"x"}, 1, {"axis"}, along_axis(log_softmax)}},
+      {"rms_norm", {{"x", "weight"}, 1, {"eps"}, lower_rms_norm}},
+      {"layer_norm", {{"x", "weight", "bias"}, 1, {"eps"}, lower_layer_norm}},
+      {"sum", {{"x"}, 1, {"axis", "keepdims"}, reduction(sum_rows)}},
+      {"mean", {{"x"}, 1, {"axis", "keepdims"}, reduction(mean_rows)}},
+      {"gelu", {{"x"}, 1, {"approximate"}, lower_gelu}},
+      {"copy", {{"x"}, 1, {}, lower_copy}},
+  };
+  return ops;
+}
+
+CoreOp function_op(std::string_view name, int arity) {
+  Names inputs = {"x", "y", "z"};
+  inputs.resize(arity);
+  const auto binding =
+      [inputs, name = std::string(name)](const Lowering& call) -> Estimates {
+    Estimates operands;
+    for (const std::string& input : inputs) {
+      operands.push_back(Estimate::exact(call.tensor(input)));
+    }
+    return {elementwise(call.evaluator(), name, operands,
+                        arithmetic_type(call, "x"))};
+  };
+  return {inputs, inputs.size(), {}, binding};
+}
+
+CoreOp core_op(std::string_view name) {
+  if (const auto found = named_ops().find(name); found != named_ops().end()) {
+    return found->second;
+  }
+  if (const Function* function = find_function(name)) {
+    return function_op(name, function->arity);
+  }
+  Names names;
+  for (const auto& entry : named_ops()) names.push_back(entry.first);
+  throw InvalidCall(
+      "'{}' is not a core op; choose from {}, or an elementwise function such "
+      "as add, exp or silu",
+      name, join(names, ", "));
+}
+
+bool contains(const Names& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// Other libraries' names for the same attributes.
+std::string canonical_name(const std::string& name) {
+  static const std::map<std::string, std::string> aliases = {
+      {"dim", "axis"},       {"keepdim", "keepdims"},
+      {"epsilon", "eps"},    {"is_causal", "causal"},
+      {"sm_scale", "scale"}, {"softmax_scale", "scale"},
+      {"attn_mask", "mask"}};
+  const auto found = aliases.find(name);
+  return found == aliases.end() ? name : found->second;
+}
+
+// Runs `op` on `inputs` in order and `named` by name. The estimates line up
+// with the call's outputs.
+Estimates evaluate(const Call& original, std::string_view name,
+                   const CoreOp& op, const List& inputs, const Arguments& named,
+                   const Evaluator& evaluator) {
+  Call call;
+  call.op = name;
+  call.outcome = original.outcome;
+  for (size_t i = 0; i < std::min(inputs.size(), op.inputs.size()); ++i) {
+    call.arguments.push_back({op.inputs[i], inputs[i]});
+  }
+  for (const Argument& argument : named) {
+    call.arguments.push_back({canonical_name(argument.name), argument.value});
+  }
+  const Arguments no_choice;
+  const Lowering lowering(call, evaluator, no_choice);
+  if (inputs.size() > op.inputs.size() ||
+      !std::all_of(op.inputs.begin(),
+                   op.inputs.begin() + static_cast<int64_t>(op.required_inputs),
+                   [&](const auto& input) { return lowering.has(input); })) {
+    throw InvalidCall("{} takes {} to {} ({}), not {}", name,
+                      op.required_inputs,
+                      counted(std::ssize(op.inputs), "tensor"),
+                      join(op.inputs, ", "), inputs.size());
+  }
+  Estimates estimates = op.binding(lowering);
+  const Arguments outputs = original.outcome.outputs();
+  // Later outputs, such as attention's log-sum-exp, are optional.
+  estimates.resize(std::clamp<size_t>(outputs.size(), 1, estimates.size()));
+  for (size_t i = 0; i < std::min(outputs.size(), estimates.size()); ++i) {
+    const auto* output = outputs[i].value.get_if<TensorValue>();
+    if (output != nullptr && is_float(output->dtype) &&
+        is_float(estimates[i].dtype)) {
+      estimates[i].dtype = output->dtype;
+    }
+  }
+  return estimates;
+}
+
+}  // namespace
+
+void require_core_op(std::string_view name, const Arguments& attributes) {
+  const CoreOp op = core_op(name);
+  for (const Argument& attribute : attributes) {
+    const std::string known = canonical_name(attribute.name);
+    if (!contains(op.attributes, known) && !contains(op.inputs, known)) {
+      throw InvalidCall(
+          "{} has no attribute '{}'; it has {}", name, attribute.name,
+          op.attributes.empty() ? "none" : join(op.attributes, ", "));
+    }
+  }
+}
+
+Estimates lower_core_op(const Call& call, const Evaluator& evaluator) {
+  List inputs;
+  Arguments named;
+  for (const Argument& argument : call.arguments) {
+    if (parse_integer(argument.name)) {
+      inputs.push_back(argument.value);
+    } else {
+      named.push_back(argument);
+    }
+  }
+  require_core_op(call.op, named);
+  return evaluate(call, call.op, core_op(call.op), inputs, named, evaluator);
+}
+
+Estimates lower_as_core_op(const Call& call, std::string_view name,
+                           const Arguments& attributes,
+                           const Evaluator& evaluator) {
+  const CoreOp op = core_op(name);
+  List inputs;
+  List unwritten_inputs;
+  // The first of a name is the one that is read.
+  Arguments named = attributes;
+  for (const Argument& argument : call.arguments) {
+    if (argument.value.get_if<TensorValue>() != nullptr) {
+      inputs.push_back(argument.value);
+      if (!call.writes_to(argument.name)) {
+        unwritten_inputs.push_back(argument.value);
+      }
+    } else if (contains(op.attributes, canonical_name(argument.name))) {
+      named.push_back(argument);
+    }
+  }
+  // A written tensor is an `out` buffer, unless the op would lack an input
+  // without it or it is named as one.
+  const bool in_place =
+      unwritten_inputs.size() < op.required_inputs ||
+      std::ranges::any_of(call.written, [](const std::string& written) {
+        return written == "x" || written == "input" || written == "self";
+      });
+  return evaluate(call, name, op, in_place ? inputs : unwritten_inputs, named,
+                  evaluator);
+}
+
+}  // namespace optape

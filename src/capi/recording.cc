@@ -1,0 +1,199 @@
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <string_view>
+#include <unordered_map>
+
+#include "capi/boundary.h"
+#include "core/call_json.h"
+#include "optape/optape.h"
+#include "tape/folder.h"
+#include "tape/hash.h"
+#include "tape/recorder.h"
+
+namespace optape {
+namespace {
+
+std::atomic<int> forks = 0;
+
+int64_t thread_id() {
+  thread_local int64_t id = 0;
+  thread_local int forks_seen = -1;
+  if (forks_seen != forks) {
+    forks_seen = forks;
+    id = gettid();
+  }
+  return id;
+}
+
+// A program repeats a few descriptions endlessly, so each thread keeps them
+// parsed.
+template <typename Parsed>
+Parsed& parsed(std::string_view text) {
+  constexpr size_t kMostKept = 4096;
+  thread_local std::unordered_map<ContentHash, Parsed, ContentHash::Hasher>
+      kept;
+  if (kept.size() >= kMostKept) kept.clear();
+  return kept.try_emplace(content_hash(bytes_of(text)), text).first->second;
+}
+
+struct ParsedCall {
+  explicit ParsedCall(std::string_view text)
+      : call(parse_call(text)), tensors(buffered_tensors(call.arguments)) {}
+  Call call;
+  std::vector<TensorValue*> tensors;
+};
+
+struct ParsedOutcome {
+  explicit ParsedOutcome(std::string_view text)
+      : outcome(parse_outcome(text)), tensors(buffered_tensors(outcome)) {}
+  Outcome outcome;
+  std::vector<TensorValue*> tensors;
+};
+
+struct ParsedSite {
+  explicit ParsedSite(std::string_view text) : site(parse_site(text)) {}
+  Site site;
+};
+
+void mark_if_unbacked(TensorValue& tensor) {
+  if (tensor.absent.empty() && !tensor.is_copy && tensor.storage == 0 &&
+      tensor.data.numel() != 0) {
+    tensor.absent = "the tensor has no memory";
+  }
+}
+
+}  // namespace
+}  // namespace optape
+
+using namespace optape;
+
+struct optape_recorder {
+  // The recorder of this process.
+  Recorder& own() {
+    Generation* latest = current;
+    if (latest->forks == forks) return *latest->recorder;
+    // The parent's is left alone: it may hold the lock of a vanished thread.
+    auto next = std::make_unique<Generation>();
+    *next = {latest->recorder->successor(), forks};
+    if (current.compare_exchange_strong(latest, next.get())) {
+      latest = next.release();
+    }
+    return *latest->recorder;
+  }
+
+  struct Generation {
+    std::unique_ptr<Recorder> recorder;
+    int forks = 0;
+  };
+  std::atomic<Generation*> current;
+};
+
+namespace {
+
+template <typename Action>
+int with_recorder(optape_recorder* recorder, Action action) {
+  return guarded<int>(OPTAPE_ERROR, [&] {
+    action(recorder->own());
+    return OPTAPE_OK;
+  });
+}
+
+int add_note(optape_recorder* recorder, Event event, int64_t number,
+             const char* text) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    own.note({event, number, 0, text});
+  });
+}
+
+}  // namespace
+
+int optape_tape_create(const char* path) {
+  return guarded<int>(OPTAPE_ERROR, [&] {
+    create_tape(path);
+    return OPTAPE_OK;
+  });
+}
+
+optape_recorder* optape_recorder_open(const char* tape, int64_t max_size,
+                                      int64_t max_tensor_size,
+                                      int64_t keep_last) {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return guarded<optape_recorder*>(nullptr, [&] {
+    RecorderLimits limits;
+    if (max_size > 0) limits.max_size = max_size;
+    if (max_tensor_size > 0) limits.max_tensor_size = max_tensor_size;
+    if (keep_last > 0) limits.keep_last = keep_last;
+    auto recorder =
+        std::make_unique<Recorder>(std::filesystem::absolute(tape), limits);
+    return new optape_recorder{
+        new optape_recorder::Generation{std::move(recorder), forks}};
+  });
+}
+
+int64_t optape_begin_call(optape_recorder* recorder, const char* call,
+                          const char* site, int64_t step,
+                          const void* const* buffers) {
+  return guarded<int64_t>(OPTAPE_ERROR, [&] {
+    auto& known = parsed<ParsedCall>(call);
+    Origin& origin = known.call.origin;
+    origin.site = parsed<ParsedSite>(site != nullptr ? site : "{}").site;
+    origin.thread = thread_id();
+    origin.step = step;
+    if (attach_buffers(known.tensors, buffers)) {
+      return recorder->own().begin(known.call);
+    }
+    Call partial = known.call;
+    for_each_tensor(partial.arguments, mark_if_unbacked);
+    return recorder->own().begin(partial);
+  });
+}
+
+int optape_end_call(optape_recorder* recorder, int64_t token,
+                    const char* outcome, const void* const* buffers,
+                    int64_t duration_ns) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    auto& known = parsed<ParsedOutcome>(outcome);
+    if (attach_buffers(known.tensors, buffers)) {
+      return own.end(token, known.outcome, duration_ns);
+    }
+    Outcome partial = known.outcome;
+    for_each_outcome_tensor(partial, mark_if_unbacked);
+    own.end(token, partial, duration_ns);
+  });
+}
+
+int optape_fail_call(optape_recorder* recorder, int64_t token,
+                     const char* exception, int64_t duration_ns) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    own.end(token, {}, duration_ns, exception);
+  });
+}
+
+int optape_set_rank(optape_recorder* recorder, int64_t rank) {
+  return with_recorder(recorder, [&](Recorder& own) { own.set_rank(rank); });
+}
+
+int optape_note(optape_recorder* recorder, const char* text) {
+  return add_note(recorder, Event::kNote, 0, text);
+}
+
+int optape_note_termination(optape_recorder* recorder, int64_t process) {
+  return add_note(recorder, Event::kTerminated, process, "");
+}
+
+int optape_note_python(optape_recorder* recorder, const char* executable) {
+  return add_note(recorder, Event::kPython, 0, executable);
+}
+
+int optape_recorder_close(optape_recorder* recorder) {
+  return with_recorder(recorder, [](Recorder& own) { own.close(); });
+}
+
+void optape_recorder_free(optape_recorder* recorder) {
+  if (recorder == nullptr) return;
+  if (recorder->current.load()->forks == forks) delete recorder->current.load();
+  delete recorder;
+}

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+
+namespace optape {
+
+// Where a command declares its flags. It keeps the parser's heavy header out of
+// every command's file. `names` is like "-o,--output"; a name without dashes is
+// a required positional argument.
+class Flags {
+ public:
+  virtual ~Flags() = default;
+
+  virtual void add_switch(const std::string& names, bool& target,
+                          const std::string& help) = 0;
+  virtual void add(const std::string& names, const std::string& placeholder,
+                   std::string& target, const std::string& help) = 0;
+  // Numbers are refused where negative.
+  virtual void add(const std::string& names, const std::string& placeholder,
+                   int64_t& target, const std::string& help) = 0;
+  virtual void add(const std::string& names, const std::string& placeholder,
+                   double& target, const std::string& help) = 0;
+  // May be given many times.
+  virtual void add(const std::string& names, const std::string& placeholder,
+                   std::vector<std::string>& target,
+                   const std::string& help) = 0;
+  // Likewise, and each value is split at commas.
+  virtual void add_list(const std::string& names,
+                        const std::string& placeholder,
+                        std::vector<std::string>& target,
+                        const std::string& help) = 0;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual void declare(Flags& flags) = 0;
+  // Receives the words after "--".
+  virtual void take_program(const std::vector<std::string>& /*words*/) {
+    throw UsageError("this command takes nothing after --");
+  }
+  // Returns the exit status.
+  virtual int run() = 0;
+};
+
+std::unique_ptr<Command> make_list_command();
+std::unique_ptr<Command> make_replay_command();
+std::unique_ptr<Command> make_report_command();
+std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_show_command();
+std::unique_ptr<Command> make_verify_command();
+
+}  // namespace optape

@@ -1,0 +1,113 @@
+#include "cli/job_flags.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "core/text.h"
+#include "kernels/parallel.h"
+#include "report/json.h"
+#include "report/junit.h"
+#include "report/text.h"
+
+namespace optape {
+namespace {
+
+double parse_share(const std::string& text) {
+  const bool has_sign = text.ends_with('%');
+  double share =
+      parse_real(text.substr(0, text.size() - (has_sign ? 1 : 0))).value_or(-1);
+  if (has_sign || share > 1) share /= 100;
+  if (!(share >= 0 && share <= 1)) {
+    throw UsageError("--min-coverage {}: write a share such as 0.95 or 95%",
+                     text);
+  }
+  return share;
+}
+
+bool uses_color() {
+  const char* refusal = std::getenv("NO_COLOR");
+  return isatty(STDOUT_FILENO) != 0 && (refusal == nullptr || *refusal == '\0');
+}
+
+}  // namespace
+
+void declare_source(Flags& flags, std::string& source) {
+  flags.add("SOURCE", "PATH", source,
+            "A tape, or an output folder of `optape run`");
+}
+
+void declare_selection(Flags& flags, CallSelection& selection) {
+  flags.add("--op", "GLOB", selection.operators, "Only these operators");
+  flags.add_list("--call", "ID", selection.ids, "Only these calls");
+  flags.add("--shard", "I/N", selection.shard,
+            "Only part I of N, counted from 0");
+}
+
+void JobFlags::declare(Flags& flags) {
+  declare_selection(flags, selection);
+  flags.add_switch("--json", prints_json_,
+                   "Print the results as one JSON object");
+  flags.add("--junit", "FILE", junit_path_, "Also write JUnit XML");
+  flags.add("--threads", "N", threads_, "Use at most N threads");
+  flags.add_list("--fail-on", "VERDICTS", fail_on_,
+                 "Also exit 1 on suspect, unchecked or both");
+  flags.add("--min-coverage", "SHARE", min_coverage_,
+            "Exit 1 unless this share of calls is checked, as 0.95 or 95%");
+  flags.add("--bind", "OPERATOR=REFERENCE", judging.bindings,
+            "Judge a custom operator as a core op or by package.function; "
+            "attributes may follow as ,NAME=VALUE");
+  flags.add_list("--numerics", "SETTINGS", judging.numerics,
+                 "Allow for " + join(Numerics{~0U}.names(), ", "));
+  flags.add("--allow-import", "MODULE", judging.worker.allowed_imports,
+            "Import a module in the PyTorch worker, to replay its operators");
+  flags.add("--timeout", "SECONDS", judging.worker.timeout_seconds,
+            "How long a worker may take over one call (default 300)");
+}
+
+void JobFlags::start() {
+  for (const std::string& verdict : fail_on_) {
+    if (verdict != "suspect" && verdict != "unchecked") {
+      throw UsageError("--fail-on {}: choose suspect, unchecked or both",
+                       verdict);
+    }
+    (verdict == "suspect" ? gate_.fail_on_suspect : gate_.fail_on_unchecked) =
+        true;
+  }
+  if (!min_coverage_.empty()) gate_.min_coverage = parse_share(min_coverage_);
+  // `run` has to refuse these before the program starts, not after.
+  const Verifier checks_the_judging_flags(judging);
+  selection.validate();
+  set_thread_count(static_cast<int>(std::min<int64_t>(threads_, 4096)));
+}
+
+Progress JobFlags::progress() {
+  if (isatty(STDERR_FILENO) == 0) return {};
+  return [shown = int64_t{-1}](int64_t done, int64_t total) mutable {
+    const int64_t percent = 100 * done / std::max<int64_t>(total, 1);
+    if (percent == std::exchange(shown, percent)) return;
+    fmt::print(stderr, "\roptape: {}% of {}", percent, counted(total, "call"));
+  };
+}
+
+void JobFlags::complete(Results& results, const std::string& source) const {
+  if (progress()) fmt::print(stderr, "\r\x1b[K");
+  results.source = source;
+  gate_.note_coverage(results);
+}
+
+int JobFlags::deliver(const Results& results) const {
+  fmt::print("{}", prints_json_ ? results_as_json(results)
+                                : results_as_text(results, uses_color()));
+  std::fflush(stdout);
+  if (!junit_path_.empty()) {
+    std::ofstream file(junit_path_);
+    if (!(file << results_as_junit(results, gate_) << std::flush)) {
+      throw Error("cannot write {}: {}", junit_path_, system_message(errno));
+    }
+  }
+  return gate_.accepts(results) ? 0 : 1;
+}
+
+}  // namespace optape

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "jobs/selection.h"
+#include "jobs/verifier.h"
+
+namespace optape {
+
+void declare_source(Flags& flags, std::string& source);
+void declare_selection(Flags& flags, CallSelection& selection);
+
+// The flags that every judging command shares, and what they do with results.
+class JobFlags {
+ public:
+  void declare(Flags& flags);
+
+  // Applies --threads, and throws UsageError for any flag that is wrong.
+  void start();
+
+  CallSelection selection;
+  JudgingOptions judging;
+
+  // Shown on a terminal only.
+  static Progress progress();
+
+  // Adds what the gate has to say, and the source's name.
+  void complete(Results& results, const std::string& source) const;
+  // Prints completed results, and returns the exit status.
+  int deliver(const Results& results) const;
+
+ private:
+  bool prints_json_ = false;
+  std::string junit_path_;
+  int64_t threads_ = 0;
+  std::vector<std::string> fail_on_;
+  std::string min_coverage_;
+  Gate gate_;
+};
+
+}  // namespace optape

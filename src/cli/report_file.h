@@ -1,0 +1,17 @@
+#pragma once
+
+#include "core/file.h"
+#include "core/result.h"
+
+namespace optape {
+
+Path report_path(const Path& folder);
+
+// Throws UsageError if writing a report would replace someone else's file.
+void require_room_for_report(const Path& folder);
+
+// Writes the report, says where it is, and opens it if a person is there.
+void publish_report(const Results& results, const Path& folder,
+                    bool opens_browser);
+
+}  // namespace optape

@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/job_flags.h"
+#include "cli/report_file.h"
+#include "core/text.h"
+#include "jobs/record.h"
+#include "jobs/verify.h"
+#include "report/text.h"
+#include "tape/folder.h"
+
+namespace optape {
+namespace {
+
+// As a shell reports a command that it cannot start.
+constexpr int kNotStarted = 127;
+
+void parse_steps(const std::string& text, RecordOptions& options) {
+  const std::vector<std::string> bounds = split(text, ':');
+  options.first_step =
+      bounds.front().empty() ? 0 : parse_integer(bounds.front()).value_or(-1);
+  if (!bounds.back().empty()) {
+    options.end_step = parse_integer(bounds.back()).value_or(-1);
+  }
+  if (bounds.size() != 2 || options.first_step < 0 ||
+      (options.end_step && *options.end_step <= options.first_step)) {
+    throw UsageError(
+        "--steps {}: write A:B for steps A up to but not including B, counted "
+        "from 0; either may be left out",
+        text);
+  }
+}
+
+std::vector<int64_t> parse_ranks(const std::vector<std::string>& items) {
+  std::vector<int64_t> ranks;
+  for (const std::string& item : items) {
+    const std::vector<std::string> bounds = split(item, '-');
+    const int64_t first = parse_integer(bounds.front()).value_or(-1);
+    const int64_t last = parse_integer(bounds.back()).value_or(-1);
+    if (bounds.size() > 2 || first < 0 || last < first || last - first > 9999) {
+      throw UsageError("--ranks {}: write ranks such as 0,4-7", item);
+    }
+    for (int64_t rank = first; rank <= last; ++rank) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+int parse_signal(const std::string& name) {
+  if (name == "USR1" || name == "SIGUSR1") return SIGUSR1;
+  if (name == "USR2" || name == "SIGUSR2") return SIGUSR2;
+  throw UsageError("--toggle-signal {}: choose USR1 or USR2", name);
+}
+
+class RunCommand : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.add("-o,--output", "DIR", folder_,
+              "Where the tape and the report go (default optape_out)");
+    flags.add_switch("--overwrite", overwrites_,
+                     "Use an existing DIR, deleting only what optape wrote");
+    flags.add_switch("--no-verify", skips_verify_, "Only record");
+    flags.add_switch("--no-report", skips_report_, "Write no index.html");
+    flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
+    flags.add("--include", "GLOB", options_.include,
+              "Record only these operators or module paths");
+    flags.add("--exclude", "GLOB", options_.exclude,
+              "Do not record these operators or module paths");
+    flags.add("--sample", "N", options_.sample,
+              "Record the first N calls of each operator, shapes and dtypes");
+    flags.add("--steps", "A:B", steps_,
+              "Record from optimizer step A, or optape.step(), up to B");
+    flags.add_list("--ranks", "RANKS", ranks_, "Record only these, as 0,4-7");
+    flags.add("--start-after", "SECONDS", options_.start_after_seconds,
+              "Start recording this long after the program starts");
+    flags.add("--toggle-signal", "SIGNAL", signal_,
+              "USR1 or USR2, sent to optape, turns recording on and off");
+    flags.add_switch("--paused", options_.starts_paused,
+                     "Start with recording off, until --toggle-signal");
+    flags.add("--max-size", "SIZE", max_size_,
+              "Drop each process's oldest calls beyond this (default 20GiB, or "
+              "less if the disk has less)");
+    flags.add("--keep-last", "N", options_.limits.keep_last,
+              "Keep only the last N calls of each process");
+    flags.add("--max-tensor-size", "SIZE", max_tensor_size_,
+              "List a call without data if it touches more of one tensor "
+              "(default 2GiB)");
+    job_.declare(flags);
+  }
+
+  void take_program(const std::vector<std::string>& words) override {
+    options_.command = words;
+  }
+
+  int run() override {
+    job_.start();
+    read_recording_flags();
+    const Path tape = Path(folder_) / "tape";
+    const bool is_new_folder = prepare_folder(tape);
+    int program_status = 0;
+    try {
+      program_status = record_program(tape, options_);
+    } catch (const Unavailable& error) {
+      fmt::print(stderr, "optape: {}\n", printable(error.what()));
+      remove_tape(tape);
+      if (is_new_folder) std::filesystem::remove(folder_);
+      return kNotStarted;
+    }
+    if (program_status == 0) return examine(tape);
+    try {
+      examine(tape);
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "optape: {}\n", printable(error.what()));
+    }
+    return program_status;
+  }
+
+ private:
+  void read_recording_flags() {
+    if (options_.command.empty()) {
+      throw UsageError("give a program, as in `optape run -- python model.py`");
+    }
+    if (!steps_.empty()) parse_steps(steps_, options_);
+    options_.ranks = parse_ranks(ranks_);
+    if (!signal_.empty()) options_.toggle_signal = parse_signal(signal_);
+    if (options_.starts_paused && signal_.empty()) {
+      throw UsageError(
+          "--paused needs --toggle-signal, or nothing is recorded");
+    }
+    if (!max_size_.empty())
+      options_.limits.max_size = parse_byte_size(max_size_);
+    if (!max_tensor_size_.empty()) {
+      options_.limits.max_tensor_size = parse_byte_size(max_tensor_size_);
+    }
+  }
+
+  bool prepare_folder(const Path& tape) const {
+    const bool is_new = create_private_folder(folder_);
+    if (!is_new && !overwrites_) {
+      throw UsageError("{} exists; add --overwrite, or choose another with -o",
+                       folder_);
+    }
+    if (!is_new) {
+      require_room_for_report(folder_);
+      std::filesystem::remove(report_path(folder_));
+      if (is_tape(tape)) remove_tape(tape);
+    }
+    create_tape(tape);
+    return is_new;
+  }
+
+  int examine(const Path& tape) {
+    const std::unique_ptr<Source> source = open_source(tape);
+    if (skips_verify_) return summarize(*source);
+    // The program's interpreter has the PyTorch that the program ran on.
+    if (std::getenv("OPTAPE_PYTHON") == nullptr) {
+      job_.judging.worker.python = recorded_python(tape);
+    }
+    Results results =
+        verify(*source, job_.selection, job_.judging, JobFlags::progress());
+    job_.complete(results, folder_);
+    const int status = job_.deliver(results);
+    if (!skips_report_) publish_report(results, folder_, !skips_browser_);
+    return status;
+  }
+
+  int summarize(const Source& source) const {
+    Results results = survey(source, job_.selection);
+    results.source = folder_;
+    for (const CallResult& call : results.calls) {
+      if (call.judgement().verdict != Verdict::kIncomplete) continue;
+      results.notices.push_back(
+          {true, fmt::format("{} {}: {}", call.id, call.op,
+                             call.judgement().reason)});
+    }
+    fmt::print(stderr, "optape: recorded {} in {}\n{}",
+               counted(source.size(), "call"), printable(folder_),
+               notices_as_text(results.notices));
+    if (!skips_report_) publish_report(results, folder_, !skips_browser_);
+    return Gate{}.accepts(results) ? 0 : 1;
+  }
+
+  std::string folder_ = "optape_out";
+  bool overwrites_ = false;
+  bool skips_verify_ = false;
+  bool skips_report_ = false;
+  bool skips_browser_ = false;
+  std::string steps_;
+  std::vector<std::string> ranks_;
+  std::string signal_;
+  std::string max_size_;
+  std::string max_tensor_size_;
+  RecordOptions options_;
+  JobFlags job_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_run_command() {
+  return std::make_unique<RunCommand>();
+}
+
+}  // namespace optape

@@ -1,0 +1,129 @@
+#include "core/call.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/text.h"
+
+namespace optape {
+namespace {
+
+constexpr std::array<std::string_view, 7> kRoleNames = {
+    "compute", "view",       "allocation", "random_fill",
+    "random",  "collective", "opaque"};
+
+void flatten(const std::string& name, const Value& value, Arguments& leaves) {
+  const List* list = value.get_if<List>();
+  if (list == nullptr) return leaves.push_back({name, value});
+  for (size_t i = 0; i < list->size(); ++i) {
+    flatten(name + "[" + std::to_string(i) + "]", (*list)[i], leaves);
+  }
+}
+
+bool same_view(const Value& first, const Value& second) {
+  const auto* a = first.get_if<TensorValue>();
+  const auto* b = second.get_if<TensorValue>();
+  return a != nullptr && b != nullptr && a->storage != 0 &&
+         a->storage == b->storage && a->offset == b->offset &&
+         a->shape == b->shape && a->strides == b->strides;
+}
+
+void fetch_elements(TensorValue& tensor) {
+  if (tensor.fetch && !tensor.data.defined()) tensor.data = tensor.fetch();
+}
+
+}  // namespace
+
+std::string_view name_of(Role role) {
+  return kRoleNames.at(static_cast<size_t>(role));
+}
+
+std::string_view name_of(CallState state) {
+  constexpr std::array<std::string_view, 5> kNames = {
+      "returned", "threw", "unfinished", "abandoned", "damaged"};
+  return kNames.at(static_cast<size_t>(state));
+}
+
+std::optional<Role> find_role(std::string_view name) {
+  const auto* found = std::ranges::find(kRoleNames, name);
+  if (found == kRoleNames.end()) return std::nullopt;
+  return static_cast<Role>(found - kRoleNames.begin());
+}
+
+const Value* find_argument(const Arguments& arguments, std::string_view name) {
+  const auto found = std::ranges::find(arguments, name, &Argument::name);
+  return found == arguments.end() ? nullptr : &found->value;
+}
+
+Arguments leaves_of(const Argument& argument) {
+  Arguments leaves;
+  flatten(argument.name, argument.value, leaves);
+  return leaves;
+}
+
+Arguments Outcome::outputs() const {
+  Arguments leaves;
+  flatten("result", results.size() == 1 ? results[0] : Value{results}, leaves);
+  const int64_t returned = std::ssize(leaves);
+  Arguments written;
+  for (const Argument& write : writes) {
+    flatten(write.name, write.value, written);
+  }
+  for (Argument& write : written) {
+    const auto is_write = [&](const Argument& result) {
+      return same_view(result.value, write.value);
+    };
+    if (!write.value.is_none() &&
+        std::none_of(leaves.begin(), leaves.begin() + returned, is_write)) {
+      leaves.push_back(std::move(write));
+    }
+  }
+  return leaves;
+}
+
+bool Call::computes() const {
+  return role != Role::kView && role != Role::kAllocation &&
+         role != Role::kRandomFill;
+}
+
+bool Call::writes_to(std::string_view argument) const {
+  return std::ranges::find(written, argument) != written.end();
+}
+
+std::string Call::signature() const {
+  std::vector<std::string> inputs;
+  for (const Argument& argument : arguments) {
+    bool has_tensor = false;
+    for_each_leaf(argument.value, [&](const Value& leaf) {
+      has_tensor |= leaf.get_if<TensorValue>() != nullptr;
+    });
+    if (has_tensor) inputs.push_back(to_string(argument.value));
+  }
+  std::vector<std::string> outputs;
+  for (const Value& result : outcome.results) {
+    outputs.push_back(to_string(result));
+  }
+  return "(" + join(inputs, ", ") + ")" + (outputs.empty() ? "" : " -> ") +
+         join(outputs, ", ");
+}
+
+void load(Arguments& arguments) { for_each_tensor(arguments, fetch_elements); }
+
+void load(Outcome& outcome) {
+  for_each_outcome_tensor(outcome, fetch_elements);
+}
+
+bool operator_matches(std::string_view glob, const std::string& op) {
+  const std::string pattern = replace_all(glob, "::", ".");
+  const auto matches = [&](const std::string& name) {
+    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  };
+  const std::vector<std::string> parts = split(op, '.');
+  return matches(op) ||
+         (parts.size() >= 2 &&
+          (matches(parts[1]) || matches(parts[0] + "." + parts[1])));
+}
+
+}  // namespace optape

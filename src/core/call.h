@@ -1,0 +1,122 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/numerics.h"
+#include "core/value.h"
+
+namespace optape {
+
+// What kind of work a call does. The numbers are stored on tapes.
+enum class Role : uint8_t {
+  kCompute,
+  kView,
+  kAllocation,
+  kRandomFill,
+  kRandom,      // Computes from its inputs and from random numbers.
+  kCollective,  // Depends on other processes.
+  kOpaque,      // Runs kernels that the recorder cannot see.
+};
+
+enum class CallState : uint8_t {
+  kReturned,
+  kThrew,       // And the program went on.
+  kUnfinished,  // It crashed, hung, or threw what ended the program.
+  kAbandoned,   // A background thread or worker was in it at a clean exit.
+  kDamaged,
+};
+
+std::string_view name_of(Role role);
+std::string_view name_of(CallState state);
+std::optional<Role> find_role(std::string_view name);
+
+// Where in the program a call was made.
+struct Site {
+  std::string file;
+  int64_t line = 0;
+  std::string code;
+  std::string module;
+  // The autograd node, for a call of the backward pass. The other fields then
+  // describe the forward call.
+  std::string backward;
+};
+
+struct Origin {
+  Site site;
+  int64_t process = 0;
+  int64_t thread = 0;
+  std::optional<int64_t> rank;
+  int64_t step = 0;
+};
+
+struct Argument {
+  std::string name;
+  Value value;
+};
+using Arguments = std::vector<Argument>;
+
+const Value* find_argument(const Arguments& arguments, std::string_view name);
+
+// The values within nested lists, named as "tensors[0]".
+Arguments leaves_of(const Argument& argument);
+
+// What running a call produced.
+struct Outcome {
+  List results;
+  Arguments writes;  // The arguments written in place, afterwards.
+
+  // Every leaf of the results, then of the writes that were not also returned.
+  Arguments outputs() const;
+};
+
+struct Call {
+  std::string id;
+  std::string op;
+  Role role = Role::kCompute;
+  Arguments arguments;
+  std::vector<std::string> written;  // The names of the arguments it may write.
+  Numerics numerics;
+  Origin origin;
+
+  CallState state = CallState::kReturned;
+  std::string remark;  // The exception, the damage, or why it is opaque.
+  Outcome outcome;
+  int64_t duration_ns = 0;
+
+  bool computes() const;
+  bool writes_to(std::string_view argument) const;
+  // "(f32[2, 3], f32[3, 4]) -> f32[2, 4]", tensors only.
+  std::string signature() const;
+};
+
+template <typename SomeArguments, typename Visit>
+void for_each_tensor(SomeArguments& arguments, const Visit& visit) {
+  for (auto& argument : arguments) {
+    for_each_leaf(argument.value, [&](auto& leaf) {
+      if (auto* tensor = leaf.template get_if<TensorValue>()) visit(*tensor);
+    });
+  }
+}
+
+template <typename SomeOutcome, typename Visit>
+void for_each_outcome_tensor(SomeOutcome& outcome, const Visit& visit) {
+  for (auto& result : outcome.results) {
+    for_each_leaf(result, [&](auto& leaf) {
+      if (auto* tensor = leaf.template get_if<TensorValue>()) visit(*tensor);
+    });
+  }
+  for_each_tensor(outcome.writes, visit);
+}
+
+// Reads the elements that a source left unread. Throws DamagedData.
+void load(Arguments& arguments);
+void load(Outcome& outcome);
+
+// Whether a glob matches an operator as "aten.mm.default", "aten.mm",
+// "aten::mm" or "mm".
+bool operator_matches(std::string_view glob, const std::string& op);
+
+}  // namespace optape

@@ -1,0 +1,120 @@
+#include "core/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace optape {
+
+File::File(Path path, Mode mode) : path_(std::move(path)) {
+  constexpr std::array<int, 4> kFlags = {
+      O_RDONLY, O_RDWR, O_RDWR | O_CREAT | O_EXCL, O_RDWR | O_CREAT | O_TRUNC};
+  // Without O_NONBLOCK a FIFO in the file's place would hang the open.
+  descriptor_ = open(
+      path_.c_str(),
+      kFlags[static_cast<size_t>(mode)] | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK,
+      0600);
+  if (descriptor_ < 0) fail("open");
+}
+
+File::File(File&& other) noexcept { *this = std::move(other); }
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int64_t File::size() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) fail("examine");
+  if (!S_ISREG(status.st_mode)) {
+    throw Error("{} is not a regular file", path_.string());
+  }
+  return status.st_size;
+}
+
+int64_t File::read(int64_t offset, void* target, int64_t size) const {
+  int64_t done = 0;
+  while (done < size) {
+    const ssize_t count = pread(descriptor_, static_cast<char*>(target) + done,
+                                size - done, offset + done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail("read");
+    done += std::max<ssize_t>(count, 0);
+  }
+  return done;
+}
+
+std::string File::read_all() const {
+  std::string text(size(), '\0');
+  text.resize(read(0, text.data(), std::ssize(text)));
+  return text;
+}
+
+void File::write(int64_t offset, std::span<const Bytes> pieces) const {
+  std::vector<iovec> vectors;
+  vectors.reserve(pieces.size());
+  for (const Bytes piece : pieces) {
+    auto* start = const_cast<std::byte*>(piece.data());
+    if (!vectors.empty() && static_cast<std::byte*>(vectors.back().iov_base) +
+                                    vectors.back().iov_len ==
+                                start) {
+      vectors.back().iov_len += piece.size();
+    } else if (!piece.empty()) {
+      vectors.push_back({start, piece.size()});
+    }
+  }
+  for (std::span<iovec> left = vectors; !left.empty();) {
+    const int batch = static_cast<int>(std::min<size_t>(left.size(), IOV_MAX));
+    const ssize_t count = pwritev(descriptor_, left.data(), batch, offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("write");
+    offset += count;
+    auto written = static_cast<size_t>(count);
+    for (; !left.empty() && written >= left[0].iov_len;
+         left = left.subspan(1)) {
+      written -= left[0].iov_len;
+    }
+    if (written > 0) {
+      left[0] = {static_cast<char*>(left[0].iov_base) + written,
+                 left[0].iov_len - written};
+    }
+  }
+}
+
+void File::write(int64_t offset, std::string_view text) const {
+  write(offset, std::array{bytes_of(text)});
+}
+
+void File::fail(std::string_view action) const {
+  const std::string cause =
+      errno == ELOOP ? "it is a symbolic link" : system_message(errno);
+  throw Error("cannot {} {}: {}", action, path_.string(), cause);
+}
+
+bool create_private_folder(const Path& path) {
+  const Path folder = path.has_filename() ? path : path.parent_path();
+  std::error_code reported_by_mkdir;
+  create_directories(folder.parent_path(), reported_by_mkdir);
+  if (mkdir(folder.c_str(), 0700) == 0) return true;
+  if (errno == EEXIST) return false;
+  throw Error("cannot create {}: {}", path.string(), system_message(errno));
+}
+
+}  // namespace optape

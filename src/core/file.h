@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace optape {
+
+using Path = std::filesystem::path;
+using Bytes = std::span<const std::byte>;
+
+inline Bytes bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+// An open regular file. Links are not followed, so that a folder from a
+// stranger cannot lead outside itself. New files are private to their owner.
+// Failures throw an Error that names the path.
+class File {
+ public:
+  enum class Mode { kRead, kUpdate, kCreate, kReplace };
+
+  File() = default;
+  File(Path path, Mode mode);
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  int descriptor() const { return descriptor_; }
+  int64_t size() const;
+
+  // Returns the bytes read: fewer than asked for only at the end of the file.
+  int64_t read(int64_t offset, void* target, int64_t size) const;
+  std::string read_all() const;
+  void write(int64_t offset, std::span<const Bytes> pieces) const;
+  void write(int64_t offset, std::string_view text) const;
+
+ private:
+  [[noreturn]] void fail(std::string_view action) const;
+
+  Path path_;
+  int descriptor_ = -1;
+};
+
+// Makes a folder that only its owner can enter, and any missing parents.
+// Returns false if it exists.
+bool create_private_folder(const Path& path);
+
+}  // namespace optape

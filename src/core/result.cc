@@ -1,0 +1,112 @@
+#include "core/result.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+namespace optape {
+
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 6> kNames = {
+      "pass", "unchecked", "suspect", "incomplete", "error", "fail"};
+  return kNames.at(static_cast<size_t>(verdict));
+}
+
+std::string_view name_of(Method method) {
+  constexpr std::array<std::string_view, 3> kNames = {"", "oracle", "fallback"};
+  return kNames.at(static_cast<size_t>(method));
+}
+
+Judgement Judgement::without_method(Verdict verdict, std::string reason) {
+  Judgement judgement;
+  judgement.verdict = verdict;
+  judgement.reason = std::move(reason);
+  return judgement;
+}
+
+bool Judgement::checked() const {
+  return verdict == Verdict::kPass || verdict == Verdict::kSuspect ||
+         verdict == Verdict::kFail;
+}
+
+CallResult CallResult::of(const Call& call) {
+  CallResult result;
+  result.id = call.id;
+  result.op = call.op;
+  result.signature = call.signature();
+  result.origin = call.origin;
+  result.duration_ns = call.duration_ns;
+  result.numerics = call.numerics;
+  return result;
+}
+
+const Judgement& CallResult::judgement() const {
+  const bool recorded_is_worse =
+      recorded && (!replayed || recorded->verdict > replayed->verdict);
+  return recorded_is_worse ? *recorded : replayed.value();
+}
+
+std::string_view CallResult::wrong_side() const {
+  if (!replayed) return "";
+  const bool recorded_fails = recorded && recorded->verdict == Verdict::kFail;
+  if (replayed->verdict == Verdict::kFail) {
+    return recorded_fails ? "both" : "replayed";
+  }
+  return recorded_fails ? "recorded" : "";
+}
+
+int64_t Results::count(Verdict verdict) const {
+  return std::ranges::count_if(calls, [&](const CallResult& call) {
+    return call.judgement().verdict == verdict;
+  });
+}
+
+int64_t Results::checked() const {
+  return std::ranges::count_if(
+      calls, [](const CallResult& call) { return call.judgement().checked(); });
+}
+
+double Results::coverage() const {
+  if (calls.empty()) return 0;
+  return static_cast<double>(checked()) / static_cast<double>(calls.size());
+}
+
+std::vector<std::pair<std::string, int64_t>> Results::unchecked_operators()
+    const {
+  std::map<std::string, int64_t> counts;
+  for (const CallResult& call : calls) {
+    if (call.judgement().verdict == Verdict::kUnchecked) ++counts[call.op];
+  }
+  std::vector<std::pair<std::string, int64_t>> ranked(counts.begin(),
+                                                      counts.end());
+  std::ranges::stable_sort(
+      ranked, [](const auto& a, const auto& b) { return a.second > b.second; });
+  return ranked;
+}
+
+bool Gate::rejects(Verdict verdict) const {
+  if (verdict == Verdict::kSuspect) return fail_on_suspect;
+  if (verdict == Verdict::kUnchecked) return fail_on_unchecked;
+  return verdict != Verdict::kPass;
+}
+
+void Gate::note_coverage(Results& results) const {
+  if (results.checked() == 0) {
+    results.notices.push_back({true, "no call could be checked"});
+  } else if (results.coverage() < min_coverage) {
+    results.notices.push_back(
+        {true, fmt::format("{:.1f}% of the calls were checked; --min-coverage "
+                           "asks for {:g}%",
+                           100 * results.coverage(), 100 * min_coverage)});
+  }
+}
+
+bool Gate::accepts(const Results& results) const {
+  return std::ranges::none_of(results.notices, &Notice::is_failure) &&
+         std::ranges::none_of(results.calls, [&](const CallResult& call) {
+           return rejects(call.judgement().verdict);
+         });
+}
+
+}  // namespace optape

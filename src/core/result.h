@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/call.h"
+
+namespace optape {
+
+// From best to worst.
+enum class Verdict : uint8_t {
+  kPass,
+  kUnchecked,
+  kSuspect,
+  kIncomplete,
+  kError,
+  kFail,
+};
+inline constexpr std::array<Verdict, 6> kVerdicts = {
+    Verdict::kPass,      Verdict::kFail,       Verdict::kSuspect,
+    Verdict::kUnchecked, Verdict::kIncomplete, Verdict::kError};
+
+enum class Method : uint8_t { kNone, kOracle, kFallback };
+
+std::string_view name_of(Verdict verdict);
+std::string_view name_of(Method method);
+
+// Error over budget, with the last axis across and all others down. Each cell
+// holds the worst of the elements that it covers.
+struct HeatMap {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::vector<float> ratios;
+};
+
+// The elements of one output that lie outside their budget.
+struct Mismatch {
+  std::string output;
+  Shape shape;
+  int64_t outside = 0;
+  Shape first;  // The corners of the box that holds them all.
+  Shape last;
+
+  Shape index;  // The worst of them.
+  double actual = 0;
+  double expected = 0;
+  // Also as text, because a double cannot hold every 64-bit integer.
+  std::string actual_text;
+  std::string expected_text;
+  double budget = 0;
+  double ratio = 0;  // Error beyond output rounding, over the budget.
+
+  HeatMap heat_map;
+};
+
+struct Judgement {
+  Verdict verdict = Verdict::kUnchecked;
+  Method method = Method::kNone;
+  std::string reason;
+  int64_t undecided = 0;  // Elements for which no value can be ruled out.
+  std::optional<Mismatch> mismatch;
+  // Whether a failure also breaks the classical worst-case bound.
+  std::optional<bool> exceeds_hard_bound;
+  std::vector<std::string> explained_by;  // Settings under which it passes.
+
+  static Judgement without_method(Verdict verdict, std::string reason);
+  bool checked() const;
+};
+
+struct CallResult {
+  std::string id;
+  std::string op;
+  std::string signature;
+  Origin origin;
+  int64_t duration_ns = 0;
+  Numerics numerics;
+  std::optional<Judgement> recorded;
+  std::optional<Judgement> replayed;
+
+  static CallResult of(const Call& call);
+  // The judgement that decides the call's verdict: the worse of the two.
+  const Judgement& judgement() const;
+  // After a replay: "recorded", "replayed" or "both" where an output failed.
+  std::string_view wrong_side() const;
+};
+
+// Something to know about a source as a whole.
+struct Notice {
+  bool is_failure = false;
+  std::string text;
+};
+
+struct Results {
+  std::string source;
+  std::string engine;  // Empty unless the calls were run again.
+  // The flags that shaped the verdicts, which a rerun has to repeat.
+  std::vector<std::string> judging_flags;
+  std::vector<CallResult> calls;
+  int64_t skipped = 0;
+  std::vector<Notice> notices;
+
+  int64_t count(Verdict verdict) const;
+  int64_t checked() const;
+  double coverage() const;
+  // Operators by their number of unchecked calls, commonest first.
+  std::vector<std::pair<std::string, int64_t>> unchecked_operators() const;
+};
+
+// What counts against a job, beyond fail, incomplete and error.
+struct Gate {
+  bool fail_on_suspect = false;
+  bool fail_on_unchecked = false;
+  double min_coverage = 0;
+
+  bool rejects(Verdict verdict) const;
+  // Adds a failure notice for too little coverage.
+  void note_coverage(Results& results) const;
+  bool accepts(const Results& results) const;
+};
+
+}  // namespace optape

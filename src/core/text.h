@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace optape {
+
+std::string join(const std::vector<std::string>& parts,
+                 std::string_view separator);
+std::vector<std::string> split(std::string_view text, char separator);
+std::string replace_all(std::string_view text, std::string_view from,
+                        std::string_view to);
+
+// The whole text as a number, or nothing.
+std::optional<int64_t> parse_integer(std::string_view text);
+std::optional<double> parse_real(std::string_view text);
+
+// "500MB", "1.5 GiB" or "4096". K, M, G and T alone are binary. Throws
+// UsageError.
+int64_t parse_byte_size(std::string_view text);
+std::string format_byte_size(int64_t bytes);
+
+// "1 call", "2 calls"
+std::string counted(int64_t count, std::string_view noun);
+
+// Spells out control characters and broken UTF-8, so that text from a tape
+// cannot drive a terminal or break an XML file.
+std::string printable(std::string_view text);
+
+// One word of a POSIX shell command.
+std::string shell_quote(std::string_view word);
+
+// The message for an errno value.
+std::string system_message(int error_number);
+
+}  // namespace optape

@@ -1,0 +1,49 @@
+#include "engines/engine.h"
+
+#include "core/error.h"
+#include "engines/cpu/cpu_engine.h"
+#include "engines/torch/torch_engine.h"
+
+namespace optape {
+namespace {
+
+// The cpu engine where it has the operator, and PyTorch for the rest.
+class AutoEngine : public Engine {
+ public:
+  explicit AutoEngine(const EngineContext& context)
+      : cpu_(make_cpu_engine(context)),
+        torch_(make_torch_engine("cpu", context)) {}
+
+  Execution run(const Call& call) override {
+    try {
+      return cpu_->run(call);
+    } catch (const Unsupported& on_cpu) {
+      try {
+        return torch_->run(call);
+      } catch (const Unavailable& on_torch) {
+        throw Unsupported("{}, and {}", on_cpu.what(), on_torch.what());
+      }
+    }
+  }
+
+ private:
+  std::unique_ptr<Engine> cpu_;
+  std::unique_ptr<Engine> torch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_engine(const std::string& name,
+                                    const EngineContext& context) {
+  constexpr std::string_view kTorchOn = "torch:";
+  if (name == "auto") return std::make_unique<AutoEngine>(context);
+  if (name == "cpu") return make_cpu_engine(context);
+  if (name == "torch") return make_torch_engine("cpu", context);
+  if (name.starts_with(kTorchOn) && name != kTorchOn) {
+    return make_torch_engine(name.substr(kTorchOn.size()), context);
+  }
+  throw UsageError("'{}' is not an engine; choose auto, cpu or torch[:DEVICE]",
+                   name);
+}
+
+}  // namespace optape

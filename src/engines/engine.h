@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/call.h"
+
+namespace optape {
+
+class Bindings;
+class TorchWorker;
+
+struct Execution {
+  Outcome outcome;
+  std::string device;
+  Numerics numerics;  // The liberties that the engine took.
+};
+
+// Runs calls. Thread-safe.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  // The call is loaded and narrowed to its regions. Throws Unsupported for a
+  // call that this engine does not implement, Unavailable where the engine
+  // cannot work on this machine, and any other Error where the call failed.
+  virtual Execution run(const Call& call) = 0;
+};
+
+// What engines are built from. It outlives them.
+struct EngineContext {
+  const Bindings& bindings;
+  TorchWorker& torch_worker;
+};
+
+// `name` is what --engine takes. Throws UsageError.
+std::unique_ptr<Engine> make_engine(const std::string& name,
+                                    const EngineContext& context);
+
+}  // namespace optape

@@ -1,0 +1,45 @@
+#include "engines/torch/torch_engine.h"
+
+#include "worker/torch_worker.h"
+
+namespace optape {
+namespace {
+
+// The program's default type shows in a result that nothing else explains.
+DType default_dtype_of(const Call& call) {
+  bool has_float_input = false;
+  for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
+    has_float_input |= !is_integral(tensor.dtype);
+  });
+  DType dtype = DType::kF32;
+  for_each_outcome_tensor(call.outcome, [&](const TensorValue& tensor) {
+    if (is_float(tensor.dtype) && size_of(tensor.dtype) > 1)
+      dtype = tensor.dtype;
+  });
+  return has_float_input ? DType::kF32 : dtype;
+}
+
+class TorchEngine : public Engine {
+ public:
+  TorchEngine(std::string device, TorchWorker& worker)
+      : device_(std::move(device)), worker_(worker) {}
+
+  Execution run(const Call& call) override {
+    Outcome outcome = worker_.run(
+        call, {.device = device_, .default_dtype = default_dtype_of(call)});
+    return {std::move(outcome), device_, call.numerics};
+  }
+
+ private:
+  std::string device_;
+  TorchWorker& worker_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_torch_engine(const std::string& device,
+                                          const EngineContext& context) {
+  return std::make_unique<TorchEngine>(device, context.torch_worker);
+}
+
+}  // namespace optape

@@ -1,0 +1,174 @@
+#include "jobs/record.h"
+
+#include <sys/wait.h>
+
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/call_json.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "jobs/escapes.h"
+#include "tape/folder.h"
+#include "worker/installation.h"
+#include "worker/process.h"
+
+namespace optape {
+namespace {
+
+// What python/optape/_hook/settings.py reads.
+std::string hook_settings(const RecordOptions& options) {
+  return dump(
+      {{"max_size", options.limits.max_size},
+       {"max_tensor_size", options.limits.max_tensor_size},
+       {"keep_last", options.limits.keep_last},
+       {"include", options.include},
+       {"exclude", options.exclude},
+       {"sample", options.sample},
+       {"first_step", options.first_step},
+       {"end_step", options.end_step ? Json(*options.end_step) : Json()},
+       {"ranks", options.ranks}});
+}
+
+Launch launch_with_hook(const Path& tape, const RecordOptions& options) {
+  std::string python_path = package_folder() / "_boot";
+  const char* inherited = std::getenv("PYTHONPATH");
+  if (inherited != nullptr && *inherited != '\0') {
+    python_path += std::string(":") + inherited;
+  }
+  return {options.command,
+          {{"PYTHONPATH", python_path},
+           {"OPTAPE_RECORD", std::filesystem::absolute(tape)},
+           {"OPTAPE_RECORD_SETTINGS", hook_settings(options)}}};
+}
+
+// Holds back the signals that `run` passes on or acts upon, while it lives.
+class HeldSignals {
+ public:
+  explicit HeldSignals(int toggle) {
+    sigemptyset(&held_);
+    for (const int signal :
+         {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+      sigaddset(&held_, signal);
+    }
+    // An inherited SIG_IGN would reap the child unseen.
+    std::signal(SIGCHLD, SIG_DFL);
+    if (toggle != 0) {
+      sigaddset(&held_, toggle);
+      // Inherited, so that signalling the whole group does not end the program.
+      std::signal(toggle, SIG_IGN);
+    }
+    pthread_sigmask(SIG_BLOCK, &held_, &before_);
+  }
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals() {
+    // Those that came as the program ended were meant for it.
+    while (next(0).si_signo != 0) {
+    }
+    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+  // si_signo is 0 if none came in time.
+  siginfo_t next(double seconds) const {
+    const timespec limit{0, std::lround(seconds * 1e9)};
+    siginfo_t signal{};
+    if (sigtimedwait(&held_, &signal, &limit) < 0) signal.si_signo = 0;
+    return signal;
+  }
+
+ private:
+  sigset_t held_{};
+  sigset_t before_{};
+};
+
+class Switch {
+ public:
+  Switch(const Path& tape, bool is_on)
+      : file_(switch_path(tape), File::Mode::kCreate) {
+    set(is_on);
+  }
+  bool is_on() const { return is_on_; }
+  void set(bool is_on) {
+    is_on_ = is_on;
+    file_.write(0, std::string(1, is_on ? '\1' : '\0'));
+  }
+
+ private:
+  File file_;
+  bool is_on_ = false;
+};
+
+// The program has run: nothing that fails here may cost its report.
+void note(const Path& tape, const JournalEntry& entry) {
+  Recorder(tape, {}).note(entry);
+}
+
+int supervise(pid_t child, const Path& tape, const RecordOptions& options,
+              const HeldSignals& signals, Switch& recording) {
+  using Clock = std::chrono::steady_clock;
+  // Importing PyTorch takes longer than this, so no such process is missed.
+  constexpr double kPollSeconds = 0.2;
+  const Clock::time_point start = Clock::now();
+  bool is_waiting = options.start_after_seconds > 0;
+  EscapeWatch escapes(child);
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    const double left = options.start_after_seconds - elapsed.count();
+    if (is_waiting && left <= 0) {
+      is_waiting = false;
+      recording.set(true);
+    }
+    const siginfo_t signal =
+        signals.next(is_waiting ? std::min(left, kPollSeconds) : kPollSeconds);
+    if (signal.si_signo == 0) {
+      for (const std::string& text : escapes.poll()) {
+        note(tape, {Event::kNote, 0, 0, text});
+      }
+    } else if (signal.si_signo == options.toggle_signal) {
+      is_waiting = false;
+      recording.set(!recording.is_on());
+      fmt::print(stderr, "optape: recording is {}\n",
+                 recording.is_on() ? "on" : "off");
+    } else if (signal.si_signo != SIGCHLD && signal.si_code != SI_KERNEL) {
+      // What the terminal sends has reached the child already.
+      kill(child, signal.si_signo);
+    }
+  }
+  return status;
+}
+
+}  // namespace
+
+int record_program(const Path& tape, const RecordOptions& options) {
+  std::vector<std::string> words;
+  for (const std::string& word : options.command) {
+    words.push_back(shell_quote(word));
+  }
+  append_to_journal(tape, {Event::kStarted, 0, 0, join(words, " ")});
+  Switch recording(tape,
+                   !options.starts_paused && options.start_after_seconds <= 0);
+  const HeldSignals signals(options.toggle_signal);
+  const int status = supervise(launch(launch_with_hook(tape, options)), tape,
+                               options, signals, recording);
+  const bool exited = WIFEXITED(status);
+  const int number = exited ? WEXITSTATUS(status) : WTERMSIG(status);
+  note(tape, {exited ? Event::kExited : Event::kSignalled, number, 0, ""});
+  if (recorded_python(tape).empty()) {
+    note(tape, {Event::kNote, 0, 0,
+                "no process imported PyTorch under the hook. It reaches Python "
+                "through PYTHONPATH, which -I, -E and -S shut out: drop them, "
+                "or use `with optape.recording(path):`"});
+  }
+  return exited ? number : 128 + number;
+}
+
+std::string recorded_python(const Path& tape) {
+  const Journal journal = read_journal(tape);
+  const JournalEntry* entry = journal.find(Event::kPython);
+  return entry != nullptr ? entry->text : "";
+}
+
+}  // namespace optape

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/file.h"
+#include "tape/recorder.h"
+
+namespace optape {
+
+struct RecordOptions {
+  std::vector<std::string> command;
+  RecorderLimits limits;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  int64_t sample = 0;  // 0: every call.
+  int64_t first_step = 0;
+  std::optional<int64_t> end_step;
+  std::vector<int64_t> ranks;  // None: all.
+  double start_after_seconds = 0;
+  bool starts_paused = false;
+  int toggle_signal = 0;
+};
+
+// Runs a program with the hook in every Python process, recording to an
+// existing tape. Returns its status as a shell would give it. Throws
+// Unavailable if it cannot be started.
+int record_program(const Path& tape, const RecordOptions& options);
+
+// An interpreter in which the program imported PyTorch, or nothing. Only for a
+// tape that this process has just recorded: a stranger's names nothing to run.
+std::string recorded_python(const Path& tape);
+
+}  // namespace optape

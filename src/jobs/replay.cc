@@ -1,0 +1,46 @@
+#include "jobs/replay.h"
+
+#include "core/error.h"
+#include "engines/engine.h"
+
+namespace optape {
+namespace {
+
+Judgement run_and_judge(Engine& engine, Verifier& verifier, const Call& call) {
+  Execution execution;
+  try {
+    execution = engine.run(call);
+  } catch (const Unavailable&) {
+    throw;
+  } catch (const Unsupported& error) {
+    return Judgement::without_method(Verdict::kUnchecked, error.what());
+  } catch (const std::exception& error) {
+    return Judgement::without_method(Verdict::kError, error.what());
+  }
+  return verifier.judge_outcome(call, execution.outcome, execution.device,
+                                execution.numerics);
+}
+
+}  // namespace
+
+Results replay(const Source& source, const CallSelection& selection,
+               const JudgingOptions& options, const std::string& engine_name,
+               const Progress& progress) {
+  Verifier verifier(options);
+  const std::unique_ptr<Engine> engine =
+      make_engine(engine_name, {verifier.bindings(), verifier.torch_worker()});
+  const auto examine = [&](Call& call) {
+    CallResult result = CallResult::of(call);
+    result.recorded = result.replayed = Verifier::prepare(call);
+    if (result.recorded) return result;
+    result.recorded = verifier.judge_recorded(call);
+    result.replayed = run_and_judge(*engine, verifier, call);
+    return result;
+  };
+  Results results = examine_calls(source, selection, examine, progress);
+  results.engine = engine_name;
+  results.judging_flags = options.as_flags();
+  return results;
+}
+
+}  // namespace optape

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/result.h"
+#include "sources/source.h"
+
+namespace optape {
+
+// The calls that a job works on: --op, --call and --shard.
+struct CallSelection {
+  std::vector<std::string> operators;
+  std::vector<std::string> ids;
+  std::string shard;
+
+  // Throws UsageError for a malformed flag.
+  void validate() const;
+
+  // Visits the selected calls in order. Throws UsageError.
+  void for_each(const Source& source,
+                const std::function<void(Call&)>& visit) const;
+};
+
+// Told how many of the source's calls are behind the job, and how many it has.
+using Progress = std::function<void(int64_t, int64_t)>;
+
+// Gives each selected call that computes something to `examine`, several small
+// ones at a time, and counts the others as skipped.
+Results examine_calls(const Source& source, const CallSelection& selection,
+                      const std::function<CallResult(Call&)>& examine,
+                      const Progress& progress);
+
+}  // namespace optape

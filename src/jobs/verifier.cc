@@ -1,0 +1,170 @@
+#include "jobs/verifier.h"
+
+#include "bindings/regions.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "jobs/fallback.h"
+#include "judge/judge.h"
+#include "worker/worker.h"
+
+namespace optape {
+namespace {
+
+Judgement unchecked(std::string reason) {
+  return Judgement::without_method(Verdict::kUnchecked, std::move(reason));
+}
+
+Judgement incomplete(std::string reason) {
+  return Judgement::without_method(Verdict::kIncomplete, std::move(reason));
+}
+
+// Why some value is not on record, or nothing.
+std::string missing_data(const Arguments& arguments) {
+  std::string reason;
+  for (const Argument& argument : arguments) {
+    for_each_leaf(argument.value, [&](const Value& leaf) {
+      const auto* tensor = leaf.get_if<TensorValue>();
+      const auto* symbol = leaf.get_if<Symbol>();
+      if (!reason.empty()) return;
+      if (tensor != nullptr && !tensor->absent.empty() &&
+          tensor->absent != TensorValue::kUnneeded) {
+        reason =
+            fmt::format("`{}` has no data: {}", argument.name, tensor->absent);
+      } else if (symbol != nullptr && symbol->kind == "object") {
+        reason = fmt::format("`{}` is a {}, which is not recorded",
+                             argument.name, symbol->name);
+      }
+    });
+  }
+  return reason;
+}
+
+std::string device_of(const Outcome& outcome) {
+  std::string device = "cpu";
+  for_each_outcome_tensor(outcome, [&](const TensorValue& tensor) {
+    if (tensor.device != "cpu") device = tensor.device;
+  });
+  return device;
+}
+
+}  // namespace
+
+std::vector<std::string> JudgingOptions::as_flags() const {
+  std::vector<std::string> flags;
+  for (const std::string& binding : bindings) {
+    flags.insert(flags.end(), {"--bind", binding});
+  }
+  if (!numerics.empty()) {
+    flags.insert(flags.end(), {"--numerics", join(numerics, ",")});
+  }
+  for (const std::string& name : worker.allowed_imports) {
+    flags.insert(flags.end(), {"--allow-import", name});
+  }
+  return flags;
+}
+
+Verifier::Verifier(const JudgingOptions& options)
+    : bindings_(options.bindings),
+      declared_(Numerics::parse(options.numerics)),
+      worker_(options.worker) {}
+
+std::optional<Judgement> Verifier::prepare(Call& call) {
+  if (call.state == CallState::kDamaged) return incomplete(call.remark);
+  std::string obstacle = missing_data(call.arguments);
+  if (call.role == Role::kRandom) obstacle = "its output is random";
+  if (call.role == Role::kCollective)
+    obstacle = "it depends on other processes";
+  if (call.role == Role::kOpaque) obstacle = call.remark;
+  if (!call.computes()) obstacle = "it computes nothing";
+  if (!obstacle.empty()) {
+    return call.state == CallState::kUnfinished ? incomplete(call.remark)
+                                                : unchecked(obstacle);
+  }
+  try {
+    load(call.arguments);
+    narrow_to_regions(call.arguments);
+  } catch (const Error& error) {
+    return incomplete(error.what());
+  }
+  return std::nullopt;
+}
+
+Judgement Verifier::judge_recorded(Call& call) {
+  if (call.state == CallState::kUnfinished) return incomplete(call.remark);
+  if (call.state == CallState::kAbandoned) return unchecked(call.remark);
+  try {
+    load(call.outcome);
+  } catch (const Error& error) {
+    return incomplete(error.what());
+  }
+  narrow_to_regions(call.outcome);
+  return judge_outcome(call, call.outcome, device_of(call.outcome),
+                       call.numerics);
+}
+
+Judgement Verifier::judge_by_oracle(const Call& call, const Arguments& outputs,
+                                    Numerics numerics) const {
+  using Mode = Evaluator::Mode;
+  const auto judge_under = [&](const Evaluator& evaluator, Detail detail) {
+    return judge({Method::kOracle, bindings_.lower(call, evaluator, outputs)},
+                 outputs, detail);
+  };
+  const auto verdict_under = [&](const Evaluator& evaluator) {
+    try {
+      return judge_under(evaluator, Detail::kVerdictOnly).verdict;
+    } catch (const Unsupported&) {
+      return Verdict::kUnchecked;
+    }
+  };
+  Judgement judgement = judge_under({Mode::kOracle, numerics}, Detail::kFull);
+  if (judgement.verdict != Verdict::kFail || !judgement.mismatch) {
+    return judgement;
+  }
+  judgement.exceeds_hard_bound =
+      verdict_under({Mode::kHardBound, numerics}) == Verdict::kFail;
+  for (const auto& [setting, name] : kSettings) {
+    if (!numerics.has(setting) &&
+        verdict_under({Mode::kOracle, numerics.with(setting)}) ==
+            Verdict::kPass) {
+      judgement.explained_by.emplace_back(name);
+    }
+  }
+  return judgement;
+}
+
+Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
+                                  const std::string& device,
+                                  Numerics numerics) {
+  numerics = numerics.with(declared_);
+  const Arguments outputs = outcome.outputs();
+  if (std::string reason = missing_data(outputs); !reason.empty()) {
+    return unchecked(std::move(reason));
+  }
+  const UserBinding* binding = bindings_.user_binding(call);
+  try {
+    try {
+      return judge_by_oracle(call, outputs, numerics);
+    } catch (const Unsupported& error) {
+      if (binding != nullptr && !binding->is_function()) {
+        return unchecked(
+            fmt::format("the oracle does not model {}", error.what()));
+      }
+    }
+    return judge(
+        fallback_reference(worker_, call, binding, outputs, device, numerics),
+        outputs);
+  } catch (const Unsupported& error) {
+    return unchecked(error.what());
+  } catch (const Unavailable& error) {
+    // A reference that the user named must not drop out unnoticed.
+    return Judgement::without_method(
+        binding != nullptr ? Verdict::kError : Verdict::kUnchecked,
+        fmt::format("the fallback cannot run: {}", error.what()));
+  } catch (const std::exception& error) {
+    return Judgement::without_method(
+        Verdict::kError,
+        fmt::format("no reference could be computed: {}", error.what()));
+  }
+}
+
+}  // namespace optape

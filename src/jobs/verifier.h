@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bindings/bindings.h"
+#include "core/result.h"
+#include "worker/torch_worker.h"
+
+namespace optape {
+
+struct JudgingOptions {
+  std::vector<std::string> bindings;  // As --bind takes them.
+  std::vector<std::string> numerics;  // Declared for every call.
+  TorchWorkerOptions worker;
+
+  // The flags that give these options.
+  std::vector<std::string> as_flags() const;
+};
+
+// Finds the reference of a call, and judges outputs by it. Thread-safe.
+class Verifier {
+ public:
+  explicit Verifier(const JudgingOptions& options);
+
+  const Bindings& bindings() const { return bindings_; }
+  TorchWorker& torch_worker() { return worker_; }
+
+  // Reads a call's inputs and narrows them to their regions. Returns a verdict
+  // instead where the call can be neither judged nor run.
+  static std::optional<Judgement> prepare(Call& call);
+
+  // The verdict on what a prepared call recorded.
+  Judgement judge_recorded(Call& call);
+
+  // The verdict on outputs that were computed on `device` with `numerics`.
+  Judgement judge_outcome(const Call& call, const Outcome& outcome,
+                          const std::string& device, Numerics numerics);
+
+  // By the oracle alone. Throws Unsupported and InvalidCall.
+  Judgement judge_by_oracle(const Call& call, const Arguments& outputs,
+                            Numerics numerics) const;
+
+ private:
+  Bindings bindings_;
+  Numerics declared_;
+  TorchWorker worker_;
+};
+
+}  // namespace optape

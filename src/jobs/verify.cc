@@ -1,0 +1,34 @@
+#include "jobs/verify.h"
+
+namespace optape {
+
+Results verify(const Source& source, const CallSelection& selection,
+               const JudgingOptions& options, const Progress& progress) {
+  Verifier verifier(options);
+  const auto examine = [&](Call& call) {
+    CallResult result = CallResult::of(call);
+    result.recorded = Verifier::prepare(call);
+    if (!result.recorded) result.recorded = verifier.judge_recorded(call);
+    return result;
+  };
+  Results results = examine_calls(source, selection, examine, progress);
+  results.judging_flags = options.as_flags();
+  return results;
+}
+
+Results survey(const Source& source, const CallSelection& selection) {
+  const auto examine = [](Call& call) {
+    CallResult result = CallResult::of(call);
+    const bool is_incomplete = call.state == CallState::kUnfinished ||
+                               call.state == CallState::kDamaged;
+    result.recorded =
+        is_incomplete
+            ? Judgement::without_method(Verdict::kIncomplete, call.remark)
+            : Judgement::without_method(Verdict::kUnchecked,
+                                        "the run had --no-verify");
+    return result;
+  };
+  return examine_calls(source, selection, examine, {});
+}
+
+}  // namespace optape

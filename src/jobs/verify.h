@@ -1,0 +1,15 @@
+#pragma once
+
+#include "jobs/selection.h"
+#include "jobs/verifier.h"
+
+namespace optape {
+
+// Judges each recorded output on the call's own recorded inputs.
+Results verify(const Source& source, const CallSelection& selection,
+               const JudgingOptions& options, const Progress& progress = {});
+
+// Reads no tensors: a call is incomplete if it never returned, else unchecked.
+Results survey(const Source& source, const CallSelection& selection);
+
+}  // namespace optape

@@ -1,0 +1,230 @@
+#include "judge/comparison.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <mutex>
+
+#include "kernels/parallel.h"
+
+namespace optape {
+namespace {
+
+constexpr double kInfinity = Budget::kInFull;
+constexpr int64_t kBlock = 1024;
+
+// How much of an error the output type's own rounding does not explain.
+class OutputRounding {
+ public:
+  explicit OutputRounding(DType dtype)
+      : type_(info(dtype)),
+        half_step_(std::ldexp(0.5, -type_.fraction_bits)),
+        min_normal_(std::ldexp(1.0, type_.min_exponent)),
+        overflow_(type_.max + spacing(dtype, type_.max) / 2) {}
+
+  // NaN or infinite where either number is not finite.
+  double finite_excess(double actual, double expected) const {
+    constexpr uint64_t kExponent = uint64_t{0x7FF} << 52;
+    // Just below a power of two the gap is half as wide.
+    const double size = std::abs(actual);
+    const double toward =
+        size > std::abs(expected) ? size * (1 - 0x1p-53) : size;
+    const auto binade =
+        std::bit_cast<double>(std::bit_cast<uint64_t>(toward) & kExponent);
+    return std::abs(actual - expected) -
+           half_step_ * (binade > min_normal_ ? binade : min_normal_);
+  }
+
+  double excess(double actual, double expected) const {
+    if (std::isnan(expected)) return std::isnan(actual) ? 0 : kInfinity;
+    if (actual == expected) return 0;
+    const bool same_sign = std::signbit(actual) == std::signbit(expected);
+    const double to_overflow =
+        std::isinf(expected) ? 0 : overflow_ - std::abs(expected);
+    if (std::isinf(actual)) return same_sign ? to_overflow : kInfinity;
+    if (std::isnan(actual)) return type_.has_infinity ? kInfinity : to_overflow;
+    // Conversions to fp8 may saturate instead of overflowing.
+    if (type_.size == 1 && same_sign && std::abs(actual) == type_.max &&
+        std::abs(expected) > type_.max) {
+      return 0;
+    }
+    return finite_excess(actual, expected);
+  }
+
+ private:
+  DTypeInfo type_;
+  double half_step_;
+  double min_normal_;
+  double overflow_;
+};
+
+// Elements that the floors of the budget did not clear.
+struct Doubts {
+  Shape positions;
+  std::vector<double> excesses;
+
+  void add(int64_t position, double excess) {
+    positions.push_back(position);
+    excesses.push_back(excess);
+  }
+};
+
+void screen_reals(const Estimate& expected, const Tensor& actual, int64_t begin,
+                  int64_t end, Doubts& doubts) {
+  const OutputRounding rounding(actual.dtype());
+  const Budget& budget = expected.budget;
+  const double relative = budget.relative_floor;
+  std::array<double, kBlock> y;
+  std::array<double, kBlock> reference;
+  std::array<double, kBlock> margin;
+  for (; begin < end; begin += kBlock) {
+    const int64_t count = std::min(kBlock, end - begin);
+    actual.read(begin, count, DType::kF64, y.data());
+    expected.value.read(begin, count, DType::kF64, reference.data());
+    for (int64_t i = 0; i < count; ++i) {
+      margin[i] = relative * std::abs(reference[i]) -
+                  rounding.finite_excess(y[i], reference[i]);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      if (margin[i] >= 0) continue;
+      const double excess = rounding.excess(y[i], reference[i]);
+      const double floor =
+          budget.floor.defined() ? budget.floor.data<double>()[begin + i] : 0;
+      if (!(excess <= floor)) doubts.add(begin + i, excess);
+    }
+  }
+}
+
+void screen_integers(const Estimate& expected, const Tensor& actual,
+                     int64_t begin, int64_t end, Doubts& doubts) {
+  Shape y(end - begin);
+  Shape reference(end - begin);
+  actual.read(begin, end - begin, DType::kI64, y.data());
+  expected.value.read(begin, end - begin, DType::kI64, reference.data());
+  for (int64_t i = 0; i < end - begin; ++i) {
+    if (y[i] == reference[i]) continue;
+    const double distance =
+        std::abs(static_cast<double>(y[i]) - static_cast<double>(reference[i]));
+    doubts.add(begin + i, std::max(distance, 1.0));
+  }
+}
+
+std::string element_text(const Tensor& tensor, int64_t position, DType stored) {
+  if (stored == DType::kU64) {
+    return std::to_string(static_cast<uint64_t>(tensor.integer_at(position)));
+  }
+  if (is_integral(stored)) return std::to_string(tensor.integer_at(position));
+  return fmt::format("{:.{}g}", tensor.at(position),
+                     stored == DType::kF64 ? 17 : 9);
+}
+
+// Gathers the elements that are outside, in any order, to the same result.
+class Outliers {
+ public:
+  explicit Outliers(const Shape& shape) { mismatch_.shape = shape; }
+
+  void add(int64_t position, double excess, double budget) {
+    const Shape index = unravel(position, mismatch_.shape);
+    if (mismatch_.outside++ == 0) start(index);
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      mismatch_.first[axis] = std::min(mismatch_.first[axis], index[axis]);
+      mismatch_.last[axis] = std::max(mismatch_.last[axis], index[axis]);
+    }
+    const double ratio = budget > 0 ? excess / budget : kInfinity;
+    HeatMap& map = mismatch_.heat_map;
+    float& cell =
+        map.ratios[position / columns_ * map.rows / rows_ * map.columns +
+                   position % columns_ * map.columns / columns_];
+    cell = std::max(cell, static_cast<float>(ratio));
+    if (const std::tuple rank(ratio, excess, -position); rank > worst_) {
+      worst_ = rank;
+      mismatch_.index = index;
+      mismatch_.ratio = ratio;
+      mismatch_.budget = budget;
+    }
+  }
+
+  std::optional<Mismatch> finish(const Tensor& expected, const Tensor& actual) {
+    if (mismatch_.outside == 0) return std::nullopt;
+    const int64_t position = -std::get<2>(worst_);
+    mismatch_.actual = actual.at(position);
+    mismatch_.expected = expected.at(position);
+    mismatch_.actual_text = element_text(actual, position, actual.dtype());
+    mismatch_.expected_text = element_text(expected, position, actual.dtype());
+    return mismatch_;
+  }
+
+ private:
+  void start(const Shape& index) {
+    constexpr int64_t kMostCells = 64;
+    mismatch_.first = mismatch_.last = index;
+    columns_ = mismatch_.shape.empty() ? 1 : mismatch_.shape.back();
+    rows_ = element_count(mismatch_.shape) / columns_;
+    HeatMap& map = mismatch_.heat_map;
+    map.rows = std::min(rows_, kMostCells);
+    map.columns = std::min(columns_, 2 * kMostCells);
+    map.ratios.resize(map.rows * map.columns);
+  }
+
+  Mismatch mismatch_;
+  int64_t rows_ = 1;
+  int64_t columns_ = 1;
+  std::tuple<double, double, int64_t> worst_ = {-1, 0, 0};
+};
+
+bool has_same_bytes(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.is_contiguous() && b.is_contiguous() &&
+         (a.data() == b.data() ||
+          std::memcmp(a.data(), b.data(), a.byte_count()) == 0);
+}
+
+}  // namespace
+
+Comparison compare(const Estimate& expected, const Tensor& actual,
+                   Detail detail) {
+  if (actual.numel() == 0 || has_same_bytes(expected.value, actual)) return {};
+  Comparison result;
+  Outliers outliers(actual.shape());
+  std::mutex mutex;
+  std::atomic<bool> is_settled = false;
+  parallel_for(actual.numel(), grain_for(1), [&](int64_t begin, int64_t end) {
+    if (is_settled) return;
+    Doubts doubts;
+    (is_integral(actual.dtype()) ? screen_integers : screen_reals)(
+        expected, actual, begin, end, doubts);
+    if (doubts.positions.empty()) return;
+    std::vector<double> budgets(doubts.positions.size());
+    if (!expected.budget.is_exact()) {
+      budgets = doubts.excesses;
+      expected.budget.compute(doubts.positions, budgets);
+    }
+    const std::lock_guard lock(mutex);
+    for (size_t i = 0; i < budgets.size(); ++i) {
+      const int64_t position = doubts.positions[i];
+      double budget = budgets[i];
+      if (budget == Budget::kZeroOrNan && std::isnan(actual.at(position))) {
+        continue;
+      }
+      // Where the true value is NaN or infinite, so is any budget made from it.
+      const bool is_unbounded =
+          !std::isfinite(budget) && std::isfinite(expected.value.at(position));
+      if (budget == Budget::kUndecided || is_unbounded) {
+        ++result.undecided;
+        continue;
+      }
+      if (!std::isfinite(budget) || budget < 0) budget = 0;
+      if (doubts.excesses[i] <= budget) continue;
+      outliers.add(position, doubts.excesses[i], budget);
+      is_settled = detail == Detail::kVerdictOnly;
+    }
+  });
+  result.mismatch = outliers.finish(expected.value, actual);
+  return result;
+}
+
+}  // namespace optape

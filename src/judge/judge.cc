@@ -1,0 +1,127 @@
+#include "judge/judge.h"
+
+#include <fmt/core.h>
+
+#include "judge/heuristics.h"
+
+namespace optape {
+namespace {
+
+// The fallback's budget is a heuristic; within this factor it only suspects.
+constexpr double kFallbackLeeway = 4;
+
+// Why an output cannot be the expected one whatever its elements, or nothing.
+std::string form_error(const std::string& name, const Estimate& expected,
+                       const Tensor& actual) {
+  if (!actual.defined()) return name + " is missing";
+  if (actual.shape() != expected.shape()) {
+    return fmt::format("{} has shape {}, expected {}", name,
+                       to_string(actual.shape()), to_string(expected.shape()));
+  }
+  if (actual.dtype() != expected.dtype &&
+      !(expected.any_float_dtype && is_float(actual.dtype()))) {
+    return fmt::format("{} has dtype {}, expected {}", name,
+                       name_of(actual.dtype()), name_of(expected.dtype));
+  }
+  return {};
+}
+
+std::string describe(const Mismatch& worst) {
+  const std::string values =
+      fmt::format("{}{} is {}, expected {}", worst.output,
+                  worst.index.empty() ? "" : to_string(worst.index),
+                  worst.actual_text, worst.expected_text);
+  if (worst.budget == 0) return values + ", which leaves no room for error";
+  return fmt::format("{}: {:.3g} times its budget of {:.3g}", values,
+                     worst.ratio, worst.budget);
+}
+
+// What the outputs of one call add up to.
+struct Tally {
+  int64_t elements = 0;
+  int64_t undecided = 0;
+  int64_t too_wide = 0;
+  bool has_unjudged_output = false;
+  std::string wrong_form;
+  std::string bias;
+  std::optional<Mismatch> worst;
+
+  void add(const std::string& name, Estimate expected, Tensor actual,
+           Detail detail) {
+    if (actual.defined() && expected.defined_part) {
+      actual = expected.defined_part(actual);
+    }
+    if (wrong_form.empty()) wrong_form = form_error(name, expected, actual);
+    if (!wrong_form.empty()) return;
+    actual = actual.as_real();
+    expected.value = expected.value.as_real();
+    expected.dtype = actual.dtype();
+    Comparison comparison = compare(expected, actual, detail);
+    elements += actual.numel();
+    if (comparison.mismatch) {
+      comparison.mismatch->output = name;
+      if (!worst || comparison.mismatch->ratio > worst->ratio) {
+        worst = std::move(comparison.mismatch);
+      }
+    } else if (is_too_wide(expected)) {
+      too_wide += actual.numel();
+      comparison.undecided = actual.numel();
+    } else if (const auto ulps = truncation_bias(expected, actual)) {
+      bias = fmt::format(
+          "{} lies {:.2f} ulps toward zero on average, as if it were truncated "
+          "rather than rounded",
+          name, -*ulps);
+    }
+    undecided += comparison.undecided;
+  }
+
+  std::pair<Verdict, std::string> conclude(Method method) const {
+    if (!wrong_form.empty()) return {Verdict::kFail, wrong_form};
+    if (worst) {
+      const bool is_near =
+          method == Method::kFallback && worst->ratio < kFallbackLeeway;
+      return {is_near ? Verdict::kSuspect : Verdict::kFail, describe(*worst)};
+    }
+    if (!bias.empty()) return {Verdict::kSuspect, bias};
+    if (too_wide > 0 && 2 * too_wide >= elements) {
+      return {Verdict::kUnchecked,
+              "the budget is so wide that an output scaled by 1.1 would pass"};
+    }
+    if (2 * undecided > elements) {
+      return {Verdict::kUnchecked,
+              "overflow, NaN or a tie leaves most elements undecided"};
+    }
+    if (has_unjudged_output) {
+      return {Verdict::kUnchecked,
+              "the call has more outputs than its reference"};
+    }
+    return {Verdict::kPass, ""};
+  }
+};
+
+}  // namespace
+
+Judgement judge(const Reference& reference, const Arguments& outputs,
+                Detail detail) {
+  Tally tally;
+  for (size_t i = 0; i < std::max(reference.outputs.size(), outputs.size());
+       ++i) {
+    const Argument missing{fmt::format("output {}", i), {}};
+    const Argument& output = i < outputs.size() ? outputs[i] : missing;
+    if (i >= reference.outputs.size()) {
+      tally.has_unjudged_output |= !output.value.is_none();
+    } else if (reference.outputs[i].value.defined()) {
+      tally.add(output.name, reference.outputs[i], elements_of(output.value),
+                detail);
+    }
+  }
+  Judgement judgement;
+  judgement.method = reference.method;
+  judgement.undecided = tally.undecided;
+  std::tie(judgement.verdict, judgement.reason) =
+      tally.conclude(reference.method);
+  if (tally.wrong_form.empty()) judgement.mismatch = std::move(tally.worst);
+  return judgement;
+}
+
+}  // namespace optape

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/estimate.h"
+
+namespace optape {
+
+// Which corner the diagonal of a causal mask starts from, where queries and
+// keys differ in number.
+enum class Causal : uint8_t { kNone, kTopLeft, kBottomRight };
+
+struct AttentionOptions {
+  std::optional<double> scale;  // By default 1 / sqrt(D).
+  Causal causal = Causal::kNone;
+  // Broadcast to [..., H, L, S]. Bool keeps where true; a float is added.
+  Tensor mask = {};
+};
+
+struct Attended {
+  Estimate output;       // [..., H, L, Dv]
+  Estimate log_sum_exp;  // [..., H, L], to base e.
+};
+
+// softmax(scale * q k^T + mask) v for q [..., H, L, D], k [..., Hk, S, D] and
+// v [..., Hv, S, Dv]. Consecutive query heads share a key or value head. A row
+// with no visible key gives zeros, and may give NaN.
+Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
+                   const Tensor& v, const AttentionOptions& options);
+
+}  // namespace optape

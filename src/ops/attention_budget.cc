@@ -1,0 +1,115 @@
+#include "ops/attention_budget.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace optape {
+namespace {
+
+constexpr double kHidden = -Budget::kInFull;
+
+}  // namespace
+
+std::vector<double> AttentionRowBudget::score(const Evaluator& evaluator,
+                                              const AttentionProblem& problem,
+                                              int64_t row) {
+  const int64_t head = row / problem.query_count();
+  const int64_t query = row % problem.query_count();
+  const Tensor q = problem.queries(head).select(0, query).to(DType::kF64);
+  const Tensor keys = problem.keys(head);
+  const int64_t width = q.numel();
+  const bool stores_scores = evaluator.numerics.has(Setting::kScores16);
+  std::vector<double> scores(problem.key_count());
+  problem.read_bias(head, query, scores);
+  errors_.assign(scores.size(), 0);
+  std::vector<double> key(width);
+  for (int64_t j = 0; j < std::ssize(scores); ++j) {
+    keys.read(j * width, width, DType::kF64, key.data());
+    const double product =
+        problem.scale() *
+        std::inner_product(key.begin(), key.end(), q.data<double>(), 0.0);
+    if (scores[j] == kHidden) {
+      // Adding -inf hides no NaN, whereas skipping the key does.
+      is_undecided_ |= std::isnan(product + kHidden);
+      continue;
+    }
+    scores[j] += product;
+    const SumSize size =
+        accumulation_.measure({width, Run::of(q.data<double>()),
+                               Run::of(key.data()), problem.scale()});
+    errors_[j] = accumulation_.budget(size, width);
+    is_undecided_ |= errors_[j] < 0;
+    if (stores_scores) {
+      errors_[j] += precision_.storage_unit *
+                    (2 * std::abs(scores[j]) +
+                     std::min(size.absolute, 3 * std::sqrt(size.squares)));
+    }
+  }
+  return scores;
+}
+
+AttentionRowBudget::AttentionRowBudget(const Evaluator& evaluator,
+                                       const AttentionProblem& problem,
+                                       int64_t row)
+    : precision_(evaluator, problem.dtype()),
+      accumulation_(evaluator, problem.dtype(), Accumulation::Unit::kMatrix),
+      values_(problem.values(row / problem.query_count())) {
+  const std::vector<double> scores = score(evaluator, problem, row);
+  is_masked_ =
+      std::ranges::all_of(scores, [](double s) { return s == kHidden; });
+  probabilities_.assign(scores.size(), 0);
+  if (is_masked_) return;
+  const double max = *std::ranges::max_element(scores);
+  double sum = 0;
+  for (const double s : scores) sum += std::exp(s - max);
+  // A probability may be stored in the data's type, or flushed.
+  const double lost = std::max(precision_.storage_tiny, precision_.min_normal);
+  for (size_t j = 0; j < scores.size(); ++j) {
+    if (scores[j] == kHidden) {
+      errors_[j] = 0;
+      continue;
+    }
+    const double p = probabilities_[j] = std::exp(scores[j] - max) / sum;
+    const double moved =
+        errors_[j] +
+        precision_.unit * (16 + 2 * (std::abs(scores[j]) + std::abs(max)));
+    // Under a huge negative mask p is 0 and expm1 infinite.
+    const double stretched =
+        moved < 1 ? p * std::expm1(moved)
+                  : std::min(1.0, std::exp(scores[j] - max + moved) / sum);
+    errors_[j] = stretched + p * precision_.storage_unit + std::min(p, lost);
+    shared_error_ += errors_[j];
+  }
+  shared_error_ += precision_.growth(std::ssize(scores));
+  // Scores so large that rounding alone decides the probabilities.
+  is_undecided_ |= shared_error_ >= 1 && !std::isnan(sum);
+}
+
+double AttentionRowBudget::of_output(int64_t column, double value) const {
+  const Tensor v = values_.select(1, column).to(DType::kF64);
+  double weighted = 0;
+  for (size_t j = 0; j < errors_.size(); ++j) {
+    const double element = v.data<double>()[j];
+    if (std::isfinite(element)) {
+      weighted += errors_[j] * std::abs(element);
+    } else if (probabilities_[j] <= errors_[j]) {
+      // 0 * NaN spreads in kernels that do not skip the key.
+      return Budget::kUndecided;
+    }
+  }
+  if (is_undecided_) return Budget::kUndecided;
+  if (is_masked_) return Budget::kZeroOrNan;
+  const double summed = accumulation_.budget(
+      {v.numel(), Run::of(probabilities_.data()), Run::of(v.data<double>())});
+  return summed < 0 ? summed
+                    : weighted + shared_error_ * std::abs(value) + summed;
+}
+
+double AttentionRowBudget::of_log_sum_exp(double value) const {
+  // Kernels write -inf, 0 or +inf for a row with no keys.
+  if (is_undecided_ || is_masked_) return Budget::kUndecided;
+  return shared_error_ + 2 * precision_.unit * std::abs(value);
+}
+
+}  // namespace optape

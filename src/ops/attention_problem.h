@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+
+#include "ops/attention.h"
+
+namespace optape {
+
+// The checked operands of one attention call, head by head. A "head" counts
+// across all batch axes.
+class AttentionProblem {
+ public:
+  AttentionProblem(const Tensor& q, const Tensor& k, const Tensor& v,
+                   const AttentionOptions& options);
+
+  const Shape& head_shape() const { return head_shape_; }
+  int64_t query_count() const { return q_.dim(-2); }
+  int64_t key_count() const { return k_.dim(-2); }
+  int64_t value_width() const { return v_.dim(-1); }
+  double scale() const { return scale_; }
+  DType dtype() const { return q_.dtype(); }
+
+  Tensor queries(int64_t head) const { return q_.block(head, 2); }
+  Tensor keys(int64_t head) const { return shared(k_, head); }
+  Tensor values(int64_t head) const { return shared(v_, head); }
+
+  // How many leading keys the causal rule lets a query see.
+  int64_t visible_keys(int64_t query) const;
+
+  // What is added to each scaled score of a query: -inf where a key is hidden.
+  void read_bias(int64_t head, int64_t query, std::span<double> bias) const;
+
+ private:
+  Tensor shared(const Tensor& heads, int64_t head) const;
+
+  Tensor q_;
+  Tensor k_;
+  Tensor v_;
+  Tensor mask_;
+  Shape head_shape_;
+  double scale_;
+  Causal causal_;
+};
+
+}  // namespace optape

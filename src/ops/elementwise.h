@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ops/estimate.h"
+
+namespace optape {
+
+// Applies a function of ops/functions.cc to broadcast inputs, in the arithmetic
+// of `dtype`, and carries their budgets through it.
+Estimate elementwise(const Evaluator& evaluator, std::string_view function,
+                     const std::vector<Estimate>& inputs, DType dtype);
+
+// An intermediate that a kernel may or may not round to `dtype`.
+Estimate may_round(const Estimate& input, DType dtype);
+
+// A conversion whose result is stored. Floats truncate to integers, and are
+// undecided outside their range.
+Estimate cast(const Estimate& input, DType dtype);
+
+}  // namespace optape

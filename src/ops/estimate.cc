@@ -1,0 +1,84 @@
+#include "ops/estimate.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace optape {
+namespace {
+
+// A view whose offsets are the row-major positions of a tensor of this shape.
+Tensor position_map(const Shape& shape) {
+  return Tensor::borrow(DType::kU8, shape, row_major_strides(shape), nullptr);
+}
+
+// Asks for the budgets at mapped positions, ascending and each once.
+void compute_mapped(const Budget& budget, const Tensor& map,
+                    Positions positions, std::span<double> budgets) {
+  std::vector<std::pair<int64_t, size_t>> order;
+  order.reserve(positions.size());
+  for (size_t i = 0; i < positions.size(); ++i) {
+    order.emplace_back(map.offset_of(positions[i]), i);
+  }
+  std::ranges::sort(order);
+  Shape distinct;
+  std::vector<double> amounts;
+  for (const auto& [position, i] : order) {
+    if (distinct.empty() || distinct.back() != position) {
+      distinct.push_back(position);
+      amounts.push_back(0);
+    }
+    amounts.back() = std::max(amounts.back(), budgets[i]);
+  }
+  budget.compute(distinct, amounts);
+  size_t next = 0;
+  for (const auto& [position, i] : order) {
+    if (distinct[next] != position) ++next;
+    budgets[i] = amounts[next];
+  }
+}
+
+}  // namespace
+
+double Budget::at(int64_t position, double enough) const {
+  if (is_exact()) return 0;
+  compute({&position, 1}, {&enough, 1});
+  return enough;
+}
+
+Estimate Estimate::reshape(Shape shape) const {
+  Estimate result = *this;
+  result.value = value.reshape(shape);
+  if (budget.floor.defined()) {
+    result.budget.floor = budget.floor.reshape(std::move(shape));
+  }
+  return result;
+}
+
+Estimate Estimate::move_axis(int64_t from, int64_t to) const {
+  if (normalize_axis(from, value.rank()) == normalize_axis(to, value.rank())) {
+    return *this;
+  }
+  Estimate result = *this;
+  result.value = value.move_axis(from, to);
+  if (budget.floor.defined()) {
+    result.budget.floor = budget.floor.move_axis(from, to).contiguous();
+  }
+  if (budget.is_exact()) return result;
+  result.budget.compute = [inner = budget,
+                           map = position_map(shape()).move_axis(from, to)](
+                              Positions positions, std::span<double> budgets) {
+    compute_mapped(inner, map, positions, budgets);
+  };
+  return result;
+}
+
+std::vector<double> broadcast_budgets(const Estimate& estimate,
+                                      const Shape& shape, Positions positions) {
+  if (estimate.budget.is_exact()) return std::vector<double>(positions.size());
+  std::vector<double> budgets(positions.size(), Budget::kInFull);
+  compute_mapped(estimate.budget, position_map(estimate.shape()).expand(shape),
+                 positions, budgets);
+  return budgets;
+}
+
+}  // namespace optape

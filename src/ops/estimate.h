@@ -1,0 +1,116 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+
+#include "core/numerics.h"
+#include "core/tensor.h"
+
+namespace optape {
+
+// How core ops are evaluated.
+struct Evaluator {
+  enum class Mode : uint8_t {
+    kOracle,     // In float64, with the budget.
+    kHardBound,  // The same, with the classical worst case for sums.
+    kFast,       // As a kernel would. Nobody asks for the budget.
+  };
+
+  Mode mode = Mode::kOracle;
+  Numerics numerics;
+
+  // The type in which products of `input` are summed.
+  DType sum_type(DType input) const {
+    return mode == Mode::kFast && is_float(input) && input != DType::kF64
+               ? DType::kF32
+               : DType::kF64;
+  }
+};
+
+using Positions = std::span<const int64_t>;
+
+// How far rounding may move each element before it is stored. A budget can
+// cost many times its value, so it comes in steps: floors that clear most
+// elements of a correct output, and `compute` for the rest.
+struct Budget {
+  // In place of a budget: no value can be ruled out.
+  static constexpr double kUndecided = -1;
+  // In place of a budget: the element may be 0 or NaN, and nothing else.
+  static constexpr double kZeroOrNan = -2;
+  static constexpr double kInFull = std::numeric_limits<double>::infinity();
+
+  double relative_floor = 0;  // Each budget is at least this times |value|.
+  Tensor floor = {};          // And at least this, if defined: contiguous f64.
+
+  // On entry each slot holds an amount that would be enough for the caller; on
+  // return, the budget, or a lower bound on it that reaches that amount. Quick
+  // when positions ascend. Thread-safe. Empty for a value that is exact.
+  std::function<void(Positions, std::span<double>)> compute = nullptr;
+
+  // Builds `compute` from a function of (position, enough).
+  template <typename Function>
+  static Budget by_element(double relative_floor, Function function) {
+    return {relative_floor,
+            {},
+            [function](Positions positions, std::span<double> budgets) {
+              for (size_t i = 0; i < positions.size(); ++i) {
+                budgets[i] = function(positions[i], budgets[i]);
+              }
+            }};
+  }
+
+  // Builds `compute` from `for_row(row)`, which does the work that a row of
+  // `length` elements shares and returns a function of (column, enough).
+  template <typename Function>
+  static Budget by_row(double relative_floor, int64_t length,
+                       Function for_row) {
+    return {relative_floor,
+            {},
+            [length, for_row](Positions positions, std::span<double> budgets) {
+              for (size_t i = 0; i < positions.size();) {
+                const int64_t row = positions[i] / length;
+                const auto for_column = for_row(row);
+                for (; i < positions.size() && positions[i] / length == row;
+                     ++i) {
+                  budgets[i] = for_column(positions[i] % length, budgets[i]);
+                }
+              }
+            }};
+  }
+
+  bool is_exact() const { return !compute; }
+  double at(int64_t position, double enough = kInFull) const;
+};
+
+// A tensor on its way through core ops: the true value, and the budget of a
+// kernel that computes it.
+struct Estimate {
+  // Undefined for an output whose content is unspecified, such as a workspace.
+  Tensor value;
+  DType dtype = DType::kF64;  // The type that a kernel would store it in.
+  Budget budget = {};
+
+  // Set where rounding toward zero would hide within the budget, and the judge
+  // should look for that bias: the relative drift that a correct sum may have.
+  std::optional<double> bias_drift = std::nullopt;
+  // Where back ends differ in the type of this output.
+  bool any_float_dtype = false;
+  // Where back ends pad this output: cuts one down to the shape of `value`.
+  std::function<Tensor(const Tensor&)> defined_part = nullptr;
+
+  static Estimate exact(const Tensor& tensor) {
+    return {tensor, tensor.dtype()};
+  }
+
+  const Shape& shape() const { return value.shape(); }
+  Estimate reshape(Shape shape) const;
+  Estimate move_axis(int64_t from, int64_t to) const;
+};
+
+// The budgets of `estimate` at positions of a shape that it broadcasts to.
+std::vector<double> broadcast_budgets(const Estimate& estimate,
+                                      const Shape& shape, Positions positions);
+
+}  // namespace optape

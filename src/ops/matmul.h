@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ops/estimate.h"
+
+namespace optape {
+
+struct MatmulOptions {
+  double alpha = 1;
+  Tensor addend = {};  // Broadcast to the result.
+  double beta = 1;     // At 0 the addend is ignored, NaN and all.
+  // The product may be stored before the addend joins it.
+  bool stores_product = false;
+};
+
+// alpha * (a @ b) + beta * addend, with NumPy's rules for vectors and batches.
+Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
+                DType dtype, const MatmulOptions& options = {});
+
+// What storing a product costs before a bias is added to it.
+double stored_product_error(DType dtype, double product);
+
+}  // namespace optape

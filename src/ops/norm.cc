@@ -1,0 +1,171 @@
+#include "ops/norm.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+#include "kernels/parallel.h"
+#include "ops/rounding.h"
+
+namespace optape {
+namespace {
+
+// The values of either norm; RMS norm is layer norm about a mean of 0.
+struct Moments {
+  int64_t length;
+  Shape statistics_shape;
+  Tensor rows;  // f64, like the rest.
+  Tensor weights;
+  Tensor biases;
+  Tensor means;
+  Tensor inverse_deviations;
+  Tensor squares;  // Each row's sum of squared deviations.
+  Tensor output;
+
+  Moments(std::string_view op, const Tensor& input, int64_t axes,
+          const Tensor& weight, const Tensor& bias, double eps, bool centers) {
+    if (axes < 1 || axes > input.rank()) {
+      throw InvalidCall("{}: cannot normalise {} axes of shape {}", op, axes,
+                        to_string(input.shape()));
+    }
+    length = element_count(slice(input.shape(), -axes, input.rank()));
+    statistics_shape =
+        concatenate(slice(input.shape(), 0, -axes), Shape(axes, 1));
+    const int64_t count = element_count(statistics_shape);
+    rows = input.to(DType::kF64).reshape({count, length});
+    weights = parameter(op, "weight", weight, 1);
+    biases = parameter(op, "bias", bias, 0);
+    means = Tensor::empty(DType::kF64, statistics_shape);
+    inverse_deviations = Tensor::empty(DType::kF64, statistics_shape);
+    squares = Tensor::empty(DType::kF64, statistics_shape);
+    output = Tensor::empty(DType::kF64, input.shape());
+    parallel_for(count, grain_for(length), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) normalize(row, eps, centers);
+    });
+  }
+
+  const double* x(int64_t row) const {
+    return rows.data<double>() + row * length;
+  }
+  double mean(int64_t row) const { return means.data<double>()[row]; }
+  double scale(int64_t row) const {
+    return inverse_deviations.data<double>()[row];
+  }
+  double weight_at(int64_t i) const { return weights.data<double>()[i]; }
+  double bias_at(int64_t i) const { return biases.data<double>()[i]; }
+  bool overflows(int64_t row, const Precision& precision) const {
+    const double sum = squares.data<double>()[row];
+    return std::isfinite(sum) && sum > precision.max;
+  }
+
+ private:
+  Tensor parameter(std::string_view op, std::string_view name,
+                   const Tensor& given, double neutral) const {
+    if (!given.defined()) return Tensor::full(DType::kF64, {length}, neutral);
+    if (given.numel() != length) {
+      throw InvalidCall("{}: {} has {} elements, a row of the input has {}", op,
+                        name, given.numel(), length);
+    }
+    return given.to(DType::kF64);
+  }
+
+  void normalize(int64_t row, double eps, bool centers) const {
+    const std::span values(x(row), length);
+    const auto n = static_cast<double>(length);
+    const double center =
+        centers ? std::reduce(values.begin(), values.end()) / n : 0;
+    double sum = 0;
+    for (const double value : values)
+      sum += (value - center) * (value - center);
+    const double inverse = 1 / std::sqrt(sum / n + eps);
+    means.data<double>()[row] = center;
+    squares.data<double>()[row] = sum;
+    inverse_deviations.data<double>()[row] = inverse;
+    double* result = output.data<double>() + row * length;
+    for (int64_t i = 0; i < length; ++i) {
+      result[i] = (values[i] - center) * inverse * weight_at(i) + bias_at(i);
+    }
+  }
+};
+
+Estimate statistic(const Tensor& value, DType data, Budget budget) {
+  Estimate result{value, data == DType::kF64 ? data : DType::kF32,
+                  std::move(budget)};
+  result.any_float_dtype = true;
+  return result;
+}
+
+// The square root halves the error of the sum of squares.
+double scale_error(const Precision& precision, int64_t length) {
+  return precision.growth(length) / 2 + 16 * precision.unit;
+}
+
+}  // namespace
+
+Normalized layer_norm(const Evaluator& evaluator, const Tensor& input,
+                      int64_t axes, const Tensor& weight, const Tensor& bias,
+                      double eps) {
+  const Moments m("layer_norm", input, axes, weight, bias, eps, true);
+  const Precision precision(evaluator, input.dtype());
+  const Accumulation adder(evaluator, input.dtype(),
+                           Accumulation::Unit::kAdder);
+  const double relative = scale_error(precision, m.length);
+  const auto mean_error = [=](int64_t row, double) {
+    const double sum = adder.budget({m.length, Run::of(m.x(row))});
+    return sum < 0 || m.overflows(row, precision)
+               ? Budget::kUndecided
+               : sum / static_cast<double>(m.length);
+  };
+  const auto deviation_error = [=](int64_t row, double enough) {
+    const double shift = mean_error(row, enough);
+    return shift < 0 ? shift : m.scale(row) * (relative + m.scale(row) * shift);
+  };
+  const auto for_row = [=](int64_t row) {
+    return [&m, &precision, relative, row,
+            shift = mean_error(row, Budget::kInFull)](int64_t i, double) {
+      if (shift < 0) return shift;
+      const double x = m.x(row)[i];
+      const double r = m.scale(row);
+      const double z = r * std::abs(x - m.mean(row));
+      // A wrong mean moves each element, and the deviation too.
+      return std::abs(m.weight_at(i)) *
+                 (r * (shift * (1 + z) + 2 * precision.unit * std::abs(x)) +
+                  z * relative) +
+             2 * precision.unit * std::abs(m.bias_at(i)) + precision.tiny;
+    };
+  };
+  const DType dtype = input.dtype();
+  return {
+      {m.output, dtype, Budget::by_row(2 * precision.unit, m.length, for_row)},
+      statistic(m.means, dtype, Budget::by_element(0, mean_error)),
+      statistic(m.inverse_deviations, dtype,
+                Budget::by_element(relative, deviation_error))};
+}
+
+Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
+                    int64_t axes, const Tensor& weight, double eps) {
+  const Moments m("rms_norm", input, axes, weight, {}, eps, false);
+  const DType dtype = input.dtype();
+  const Precision precision(evaluator, dtype);
+  const double of_scale = scale_error(precision, m.length);
+  // Many kernels store the normalised value before they apply the weight.
+  const double relative = of_scale + precision.storage_unit;
+  const auto output_error = [=](int64_t position, double) {
+    if (m.overflows(position / m.length, precision)) return Budget::kUndecided;
+    return relative * std::abs(m.output.data<double>()[position]) +
+           (precision.storage_tiny + precision.tiny) *
+               std::abs(m.weight_at(position % m.length)) +
+           precision.tiny;
+  };
+  const auto deviation_error = [=](int64_t row, double) {
+    return m.overflows(row, precision) ? Budget::kUndecided
+                                       : of_scale * m.scale(row);
+  };
+  Estimate output{m.output, dtype, Budget::by_element(relative, output_error)};
+  if (is_narrow_float(dtype)) output.bias_drift = 0;
+  return {output, statistic(m.means, dtype, {}),
+          statistic(m.inverse_deviations, dtype,
+                    Budget::by_element(of_scale, deviation_error))};
+}
+
+}  // namespace optape

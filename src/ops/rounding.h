@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+
+#include "ops/estimate.h"
+
+// The model of rounding that every budget is built from. docs/budgets.md
+// derives the formulas.
+
+namespace optape {
+
+// The arithmetic of a kernel whose data has a given type: f32 for everything
+// up to f32, and f64 for f64.
+struct Precision {
+  Precision(const Evaluator& evaluator, DType data);
+
+  // The relative error of a one-signed sum of n terms.
+  double growth(int64_t n) const;
+
+  bool is_hard_bound;
+  double unit;        // The relative error of one operation.
+  double tiny;        // The absolute error of one that underflows.
+  double min_normal;  // What an approximated function may flush to zero.
+  double max;
+  // The same for storing an intermediate in the data's own type; 0 unless that
+  // is narrower than the arithmetic.
+  double storage_unit = 0;
+  double storage_tiny = 0;
+};
+
+// Evenly spaced numbers in memory.
+struct Run {
+  const std::byte* data = nullptr;
+  DType dtype = DType::kF64;
+  int64_t stride = 1;
+
+  static Run of(const double* numbers) {
+    return {reinterpret_cast<const std::byte*>(numbers)};
+  }
+  static Run in(const Tensor& tensor, int64_t offset, int64_t stride) {
+    return {tensor.data() + offset * size_of(tensor.dtype()), tensor.dtype(),
+            stride};
+  }
+};
+
+// scale * sum(a * b) + addend, or the same of `a` alone where `b` is empty.
+struct Sum {
+  int64_t count = 0;
+  Run a;
+  Run b = {};
+  double scale = 1;
+  double addend = 0;
+};
+
+// What the error of a sum depends on. Terms that are not finite are left out.
+struct SumSize {
+  double absolute = 0;   // S1
+  double squares = 0;    // S2 squared
+  double swing = 0;      // W: highest minus lowest running sum
+  double flushable = 0;  // S1 of the terms with a subnormal factor
+};
+
+// The budget of a sum in any order.
+class Accumulation {
+ public:
+  enum class Unit : uint8_t { kAdder, kMatrix };
+
+  Accumulation(const Evaluator& evaluator, DType data, Unit unit);
+
+  // Stops early once the terms seen so far give a budget of `enough`.
+  double budget(const Sum& sum, double enough = Budget::kInFull) const;
+  // The budget of a sum of n terms is at least this times S1, and at least
+  // `relative_floor` times its value.
+  double absolute_floor(int64_t n) const;
+  double relative_floor(int64_t n) const;
+
+  SumSize measure(const Sum& sum) const;
+  double budget(const SumSize& size, int64_t n) const;
+
+ private:
+  template <typename Stop>
+  SumSize measure_until(const Sum& sum, Stop stop) const;
+  double dot(const SumSize& size, int64_t n, double unit) const;
+
+  Precision precision_;
+  double unit_;
+  double per_absolute_ = 0;  // What declared settings add for each unit of S1,
+  double per_term_ = 0;      // and for each term.
+  bool has_fp8_accumulator_ = false;
+  double flushed_below_ = 0;
+};
+
+}  // namespace optape

@@ -1,0 +1,117 @@
+#include "ops/softmax.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/exponential.h"
+#include "kernels/parallel.h"
+#include "ops/reduce.h"
+#include "ops/rounding.h"
+
+namespace optape {
+namespace {
+
+// One row, exponentiated.
+struct Row {
+  std::vector<double> x;
+  std::vector<double> powers;
+  double max = -Budget::kInFull;
+  double sum;
+
+  Row(const Tensor& rows, int64_t row) : x(rows.dim(1)) {
+    rows.read(row * rows.dim(1), rows.dim(1), DType::kF64, x.data());
+    for (const double value : x) max = std::max(max, value);
+    powers = x;
+    sum = exponentiate(powers, max);
+  }
+
+  bool is_masked() const {
+    return std::ranges::all_of(x,
+                               [](double v) { return v == -Budget::kInFull; });
+  }
+  double probability(int64_t i) const { return powers[i] / sum; }
+  double magnitude(int64_t i) const {
+    return std::isinf(x[i]) ? 0 : std::abs(x[i]);
+  }
+
+  // The relative error that all probabilities share: the sum rounds, and each
+  // x - max rounds before exp stretches it.
+  double shared_error(const Precision& precision) const {
+    double mean_magnitude = 0;
+    for (int64_t i = 0; i < std::ssize(x); ++i) {
+      mean_magnitude += probability(i) * magnitude(i);
+    }
+    return precision.growth(std::ssize(x)) +
+           precision.unit * (16 + 2 * (std::abs(max) + mean_magnitude));
+  }
+};
+
+template <typename Fill>
+Tensor map_rows(const Tensor& rows, Fill fill) {
+  Tensor result = Tensor::empty(DType::kF64, rows.shape());
+  const int64_t length = rows.dim(1);
+  parallel_for(rows.dim(0), grain_for(length), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      fill(Row(rows, row),
+           std::span(result.data<double>() + row * length, length));
+    }
+  });
+  return result;
+}
+
+}  // namespace
+
+Estimate softmax(const Evaluator& evaluator, const Tensor& input, int64_t axis,
+                 DType dtype) {
+  const Rows rows(input, {axis});
+  const Tensor value =
+      map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
+        const bool is_masked = row.is_masked();
+        for (int64_t i = 0; i < std::ssize(result); ++i) {
+          result[i] = is_masked ? 0 : row.probability(i);
+        }
+      });
+  const Precision precision(evaluator, dtype);
+  const auto for_row = [precision, matrix = rows.matrix()](int64_t index) {
+    Row row(matrix, index);
+    const double shared = row.shared_error(precision);
+    const bool is_masked = row.is_masked();
+    return [=, row = std::move(row)](int64_t i, double) {
+      if (is_masked) return Budget::kZeroOrNan;
+      return row.probability(i) *
+                 (shared + 2 * precision.unit * row.magnitude(i)) +
+             precision.min_normal;
+    };
+  };
+  const double floor = precision.growth(rows.length()) + 16 * precision.unit;
+  return rows.along_axis(
+      {value, dtype, Budget::by_row(floor, rows.length(), for_row)});
+}
+
+Estimate log_softmax(const Evaluator& evaluator, const Tensor& input,
+                     int64_t axis, DType dtype) {
+  const Rows rows(input, {axis});
+  const Tensor value =
+      map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
+        const double log_sum = std::log(row.sum);
+        for (size_t i = 0; i < result.size(); ++i) {
+          result[i] = row.x[i] - row.max - log_sum;
+        }
+      });
+  const Precision precision(evaluator, dtype);
+  const auto for_row = [precision, matrix = rows.matrix()](int64_t index) {
+    Row row(matrix, index);
+    // A relative error of the sum is an absolute one of its logarithm, which is
+    // itself approximated.
+    const double shared =
+        row.shared_error(precision) + 16 * precision.unit * std::log(row.sum);
+    return [=, row = std::move(row)](int64_t i, double) {
+      return shared + 2 * precision.unit * row.magnitude(i);
+    };
+  };
+  return rows.along_axis(
+      {value, dtype,
+       Budget::by_row(2 * precision.unit, rows.length(), for_row)});
+}
+
+}  // namespace optape

@@ -1,0 +1,90 @@
+#include "report/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/call_json.h"
+#include "core/text.h"
+#include "report/wording.h"
+
+namespace optape {
+namespace {
+
+Json mismatch_json(const Mismatch& mismatch) {
+  return {{"output", mismatch.output},
+          {"index", mismatch.index},
+          {"actual", real_to_json(mismatch.actual)},
+          {"expected", real_to_json(mismatch.expected)},
+          {"budget", real_to_json(mismatch.budget)},
+          {"ratio", real_to_json(mismatch.ratio)},
+          {"outside", mismatch.outside},
+          {"shape", mismatch.shape},
+          {"first", mismatch.first},
+          {"last", mismatch.last}};
+}
+
+Json judgement_json(const Judgement& judgement) {
+  const bool has_method = judgement.method != Method::kNone;
+  Json json = {
+      {"verdict", name_of(judgement.verdict)},
+      {"method", has_method ? Json(name_of(judgement.method)) : Json()},
+      {"reason", judgement.reason},
+      {"undecided", judgement.undecided}};
+  if (judgement.mismatch) json["mismatch"] = mismatch_json(*judgement.mismatch);
+  if (judgement.exceeds_hard_bound) {
+    json["exceeds_hard_bound"] = *judgement.exceeds_hard_bound;
+    json["explained_by"] = judgement.explained_by;
+  }
+  return json;
+}
+
+Json call_json(const CallResult& call) {
+  Json json = {{"id", call.id}, {"op", call.op}};
+  json.update(judgement_json(call.judgement()));
+  json["signature"] = call.signature;
+  json.update(to_json(call.origin));
+  json["duration_us"] = static_cast<double>(call.duration_ns) / 1e3;
+  json["numerics"] = call.numerics.names();
+  if (call.replayed) {
+    json["recorded"] = call.recorded ? judgement_json(*call.recorded) : Json();
+    json["replayed"] = judgement_json(*call.replayed);
+    json["wrong"] =
+        call.wrong_side().empty() ? Json() : Json(call.wrong_side());
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string results_as_json(const Results& results) {
+  Json summary;
+  for (const Verdict verdict : kVerdicts) {
+    summary[std::string(name_of(verdict))] = results.count(verdict);
+  }
+  summary["skipped"] = results.skipped;
+  Json notices = Json::array();
+  for (const Notice& notice : results.notices) {
+    notices.push_back({{"failure", notice.is_failure}, {"text", notice.text}});
+  }
+  Json head = {{"summary", summary},
+               {"coverage", results.coverage()},
+               {"source", results.source},
+               {"notices", notices}};
+  if (!results.engine.empty()) head["engine"] = results.engine;
+  // Written call by call, since a tree of them all would dwarf the text.
+  std::string text = dump(head);
+  text.back() = ',';
+  text += "\n\"calls\":[";
+  for (const CallResult& call : results.calls) {
+    text += &call == results.calls.data() ? "\n" : ",\n";
+    text += dump(call_json(call));
+  }
+  return text + "\n]}\n";
+}
+
+std::string judgement_as_json(const CallResult& call) {
+  Json json = judgement_json(call.judgement());
+  json["message"] = join(findings(call), "\n");
+  return dump(json);
+}
+
+}  // namespace optape

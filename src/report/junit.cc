@@ -1,0 +1,73 @@
+#include "report/junit.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+#include "core/text.h"
+#include "report/wording.h"
+
+namespace optape {
+namespace {
+
+std::string escaped(std::string_view text) {
+  std::string result = replace_all(printable(text), "&", "&amp;");
+  result = replace_all(replace_all(result, "<", "&lt;"), ">", "&gt;");
+  return replace_all(result, "\"", "&quot;");
+}
+
+// The element that reports a verdict, or nothing for a success.
+std::string_view element_for(Verdict verdict, const Gate& gate) {
+  if (!gate.rejects(verdict)) {
+    return verdict == Verdict::kUnchecked ? "skipped" : "";
+  }
+  const bool is_error =
+      verdict == Verdict::kError || verdict == Verdict::kIncomplete;
+  return is_error ? "error" : "failure";
+}
+
+}  // namespace
+
+std::string results_as_junit(const Results& results, const Gate& gate) {
+  std::string cases;
+  std::map<std::string_view, int64_t> counts;
+  int64_t total = 0;
+  const auto add = [&](std::string_view group, std::string_view name,
+                       int64_t duration_ns, std::string_view element,
+                       std::string_view message, const std::string& body) {
+    ++total;
+    ++counts[element];
+    cases += fmt::format(
+        R"(  <testcase classname="{}" name="{}" time="{:.6f}">)",
+        escaped(group), escaped(name), static_cast<double>(duration_ns) / 1e9);
+    if (!element.empty()) {
+      cases += fmt::format(R"(<{0} message="{1}">{2}</{0}>)", element,
+                           escaped(message), body);
+    }
+    cases += "</testcase>\n";
+  };
+  for (const CallResult& call : results.calls) {
+    const std::string_view element =
+        element_for(call.judgement().verdict, gate);
+    std::string body;
+    if (!element.empty()) {
+      body = escaped(place_of(call.origin));
+      for (const std::string& line : findings(call))
+        body += "\n" + escaped(line);
+    }
+    add(call.op, call.id, call.duration_ns, element, call.judgement().reason,
+        body);
+  }
+  for (const Notice& notice : results.notices) {
+    if (notice.is_failure)
+      add("source", notice.text, 0, "error", notice.text, "");
+  }
+  return fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+      R"(<testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}">)"
+      "\n{}</testsuite>\n",
+      escaped(results.source), total, counts["failure"], counts["error"],
+      counts["skipped"], cases);
+}
+
+}  // namespace optape

@@ -1,0 +1,113 @@
+#include "report/text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "core/text.h"
+#include "report/wording.h"
+
+namespace optape {
+namespace {
+
+std::string painted(Verdict verdict, const std::string& text, bool uses_color) {
+  if (!uses_color || verdict == Verdict::kUnchecked) return text;
+  const int color = verdict == Verdict::kPass      ? 32
+                    : verdict == Verdict::kSuspect ? 33
+                                                   : 31;
+  return fmt::format("\x1b[1;{}m{}\x1b[0m", color, text);
+}
+
+std::string counts_line(const Results& results, bool uses_color) {
+  std::vector<std::string> parts;
+  for (const Verdict verdict : kVerdicts) {
+    const int64_t count = results.count(verdict);
+    parts.push_back(painted(verdict,
+                            fmt::format("{} {}", count, name_of(verdict)),
+                            uses_color && count != 0));
+  }
+  std::string line =
+      fmt::format("{}; {} skipped", join(parts, ", "), results.skipped);
+  int64_t undecided = 0;
+  for (const CallResult& call : results.calls) {
+    undecided += call.judgement().undecided;
+  }
+  if (undecided > 0) line += "; " + counted(undecided, "undecided element");
+  return line + "\n";
+}
+
+// Each of the commonest unchecked operators, with the first reason given.
+std::string unchecked_lines(const Results& results) {
+  constexpr size_t kShown = 5;
+  auto operators = results.unchecked_operators();
+  operators.resize(std::min(operators.size(), kShown));
+  std::string text = operators.empty() ? "" : "Most often unchecked:\n";
+  for (const auto& entry : operators) {
+    const auto first =
+        std::ranges::find_if(results.calls, [&](const auto& call) {
+          return call.op == entry.first &&
+                 call.judgement().verdict == Verdict::kUnchecked;
+        });
+    text += printable(fmt::format("  {} ({}): {}", entry.first, entry.second,
+                                  first->judgement().reason)) +
+            "\n";
+  }
+  return text;
+}
+
+std::string call_lines(const Results& results, const CallResult& call,
+                       bool uses_color) {
+  const Verdict verdict = call.judgement().verdict;
+  std::string label(name_of(verdict));
+  for (char& letter : label) letter = static_cast<char>(std::toupper(letter));
+  std::string text = fmt::format(
+      "\n{} {}\n", painted(verdict, label, uses_color),
+      printable(fmt::format("{} {} {}", call.id, call.op, call.signature)));
+  const auto add = [&](const std::string& indent, const std::string& line) {
+    if (!line.empty()) text += indent + printable(line) + "\n";
+  };
+  add("  at ", place_of(call.origin));
+  add("     ", call.origin.site.code);
+  for (const std::string& finding : findings(call)) add("  ", finding);
+  if (results.engine.empty()) add("  replay: ", replay_command(results, call));
+  return text;
+}
+
+}  // namespace
+
+std::string notices_as_text(const std::vector<Notice>& notices) {
+  std::string text;
+  for (const Notice& notice : notices) {
+    text += (notice.is_failure ? "Problem: " : "Note: ") +
+            printable(notice.text) + "\n";
+  }
+  return text;
+}
+
+std::string results_as_text(const Results& results, bool uses_color) {
+  constexpr size_t kShown = 20;
+  std::string text =
+      coverage_sentence(results) + "\n" + unchecked_lines(results) +
+      counts_line(results, uses_color) + notices_as_text(results.notices);
+  const std::vector<const CallResult*> calls = notable_calls(results);
+  size_t hidden = 0;
+  for (size_t i = 0, of_verdict = 0; i < calls.size(); ++i, ++of_verdict) {
+    if (i > 0 &&
+        calls[i]->judgement().verdict != calls[i - 1]->judgement().verdict) {
+      of_verdict = 0;
+    }
+    if (of_verdict < kShown) {
+      text += call_lines(results, *calls[i], uses_color);
+    } else {
+      ++hidden;
+    }
+  }
+  if (hidden > 0) {
+    text +=
+        fmt::format("\nAnd {} more; --json and the report list all.\n", hidden);
+  }
+  return text;
+}
+
+}  // namespace optape

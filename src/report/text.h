@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "core/result.h"
+
+namespace optape {
+
+// The summary, then each call that needs attention.
+std::string results_as_text(const Results& results, bool uses_color);
+
+std::string notices_as_text(const std::vector<Notice>& notices);
+
+}  // namespace optape

@@ -1,0 +1,123 @@
+#include "report/wording.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.h"
+
+namespace optape {
+namespace {
+
+std::string extent_sentence(const Mismatch& mismatch) {
+  const int64_t total = element_count(mismatch.shape);
+  std::vector<std::string> ranges;
+  bool is_confined = false;
+  for (size_t axis = 0; axis < mismatch.shape.size(); ++axis) {
+    const int64_t first = mismatch.first[axis];
+    const int64_t end = mismatch.last[axis] + 1;
+    const bool is_whole = end - first == mismatch.shape[axis];
+    is_confined |= !is_whole;
+    ranges.push_back(is_whole           ? ":"
+                     : end == first + 1 ? std::to_string(first)
+                                        : fmt::format("{}:{}", first, end));
+  }
+  return fmt::format(
+      "{} of {} {} outside{}", mismatch.outside, counted(total, "element"),
+      mismatch.outside == 1 ? "is" : "are",
+      is_confined ? ", all within [" + join(ranges, ", ") + "]" : "");
+}
+
+void add_findings(const Judgement& judgement, std::vector<std::string>& lines) {
+  if (!judgement.reason.empty()) lines.push_back(judgement.reason);
+  if (judgement.mismatch) lines.push_back(extent_sentence(*judgement.mismatch));
+  if (judgement.exceeds_hard_bound) {
+    lines.emplace_back(
+        *judgement.exceeds_hard_bound
+            ? "the error also exceeds the worst-case bound"
+            : "the error is within the worst-case bound: an unlucky order of "
+              "summation could cause it");
+  }
+  if (!judgement.explained_by.empty()) {
+    lines.push_back("it would pass with --numerics " +
+                    join(judgement.explained_by, " or "));
+  }
+  if (judgement.method == Method::kFallback && judgement.mismatch) {
+    lines.emplace_back("judged by the fallback, whose budget is a heuristic");
+  }
+}
+
+}  // namespace
+
+std::string coverage_sentence(const Results& results) {
+  // Rounded down, so that 100% means all.
+  return fmt::format("Checked {:g}% of {}.",
+                     std::floor(1000 * results.coverage()) / 10,
+                     counted(std::ssize(results.calls), "computing call"));
+}
+
+std::string unchecked_sentence(const Results& results) {
+  constexpr size_t kShown = 5;
+  std::vector<std::string> parts;
+  for (const auto& [op, count] : results.unchecked_operators()) {
+    if (parts.size() < kShown)
+      parts.push_back(fmt::format("{} ({})", op, count));
+  }
+  return parts.empty() ? ""
+                       : "Most often unchecked: " + join(parts, ", ") + ".";
+}
+
+std::string place_of(const Origin& origin) {
+  const Site& site = origin.site;
+  std::vector<std::string> parts;
+  if (!site.file.empty()) {
+    parts.push_back(fmt::format("{}:{}", site.file, site.line));
+  }
+  if (!site.module.empty()) parts.push_back("in " + site.module);
+  if (!site.backward.empty())
+    parts.push_back("backward (" + site.backward + ")");
+  if (origin.step != 0) parts.push_back(fmt::format("step {}", origin.step));
+  if (origin.rank) parts.push_back(fmt::format("rank {}", *origin.rank));
+  return join(parts, ", ");
+}
+
+std::vector<std::string> findings(const CallResult& call) {
+  std::vector<std::string> lines;
+  if (call.recorded && call.replayed) {
+    lines.push_back(fmt::format("recorded output: {}; replayed output: {}",
+                                name_of(call.recorded->verdict),
+                                name_of(call.replayed->verdict)));
+    const bool hides_replay =
+        &call.judgement() != &*call.replayed && !call.replayed->reason.empty();
+    if (hides_replay) lines.back() += " (" + call.replayed->reason + ")";
+  }
+  add_findings(call.judgement(), lines);
+  return lines;
+}
+
+std::string replay_command(const Results& results, const CallResult& call) {
+  std::vector<std::string> words = {"optape", "replay", results.source,
+                                    "--call", call.id};
+  if (results.source.starts_with('-')) words[2] = "./" + results.source;
+  if (!results.engine.empty()) {
+    words.insert(words.end(), {"--engine", results.engine});
+  }
+  words.insert(words.end(), results.judging_flags.begin(),
+               results.judging_flags.end());
+  for (std::string& word : words) word = shell_quote(word);
+  return join(words, " ");
+}
+
+std::vector<const CallResult*> notable_calls(const Results& results) {
+  std::vector<const CallResult*> calls;
+  for (const CallResult& call : results.calls) {
+    if (call.judgement().verdict > Verdict::kUnchecked) calls.push_back(&call);
+  }
+  std::ranges::stable_sort(calls, [](const auto* a, const auto* b) {
+    return a->judgement().verdict > b->judgement().verdict;
+  });
+  return calls;
+}
+
+}  // namespace optape

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/call.h"
+#include "core/file.h"
+#include "core/result.h"
+
+namespace optape {
+
+// An ordered collection of calls. Every method is thread-safe.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual int64_t size() const = 0;
+
+  // Cheap: tensors are read by `load`, which works while the source lives.
+  // Damage gives a call in the state kDamaged, never an exception.
+  virtual Call call(int64_t index) const = 0;
+
+  // The index of the call with this id.
+  virtual std::optional<int64_t> find(std::string_view id) const = 0;
+
+  virtual std::vector<Notice> notices() const = 0;
+};
+
+// Tells what kind of source a path is, and opens it.
+std::unique_ptr<Source> open_source(const Path& path);
+
+}  // namespace optape

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/file.h"
+
+// The files of a tape. docs/tape-format.md describes them.
+
+namespace optape {
+
+inline constexpr int64_t kTapeVersion = 1;
+
+// Whether the folder claims to be a tape, of any version.
+bool is_tape(const Path& folder);
+
+// Throws unless the folder is a tape that this build can read.
+void require_tape(const Path& folder);
+
+// Makes a tape in a folder that holds none, and the folder if need be.
+void create_tape(const Path& folder);
+
+// Deletes the files of a tape, and the folder if nothing else is in it.
+void remove_tape(const Path& folder);
+
+Path journal_path(const Path& tape);
+// One byte, which `optape run` flips to turn recording on and off.
+Path switch_path(const Path& tape);
+Path stream_path(const Path& tape, int64_t stream);
+Path segment_path(const Path& stream_folder, int64_t segment);
+
+// The numbers of the streams and segments that are there, ascending.
+std::vector<int64_t> list_streams(const Path& tape);
+std::vector<int64_t> list_segments(const Path& stream_folder);
+
+}  // namespace optape

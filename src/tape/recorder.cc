@@ -1,0 +1,191 @@
+#include "tape/recorder.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "tape/folder.h"
+#include "tape/layout.h"
+#include "tape/stream_writer.h"
+
+namespace optape {
+namespace {
+
+int64_t default_max_size(const Path& tape) {
+  constexpr int64_t kCeiling = int64_t{20} << 30;
+  constexpr int64_t kFloor = int64_t{1} << 20;
+  std::error_code error;
+  const auto space = std::filesystem::space(tape, error);
+  if (error) return kCeiling;
+  // The program needs the disk too.
+  return std::clamp(static_cast<int64_t>(space.available / 5 * 4), kFloor,
+                    kCeiling);
+}
+
+// The tensors of one record: measured first, then cut and hashed. All of this
+// happens outside the recorder's lock.
+class Payload {
+ public:
+  void measure(const TensorValue& tensor) {
+    if (!tensor.absent.empty()) return;
+    const int64_t size =
+        StoredLayout(tensor).element_count() * size_of(tensor.dtype);
+    largest_ = std::max(largest_, size);
+    total_ += size;
+  }
+  int64_t largest() const { return largest_; }
+  int64_t total() const { return total_; }
+  const std::vector<Chunk>& chunks() const { return chunks_; }
+
+  StoreElements store() {
+    return [this](const TensorValue& tensor) { return add(tensor); };
+  }
+
+ private:
+  struct Hashed {
+    Tensor gathered;
+    ChunkList hashes;
+  };
+
+  ChunkList add(const TensorValue& tensor) {
+    Tensor gathered = StoredLayout(tensor).gather(tensor.data);
+    // An in-place result is listed again as a write.
+    for (const Hashed& earlier : hashed_) {
+      if (earlier.gathered.data() == gathered.data() &&
+          earlier.gathered.byte_count() == gathered.byte_count()) {
+        return earlier.hashes;
+      }
+    }
+    ChunkList hashes;
+    for (const Bytes bytes : cut_into_chunks(gathered)) {
+      hashes.push_back(content_hash(bytes));
+      chunks_.push_back({hashes.back(), bytes});
+    }
+    hashed_.push_back({std::move(gathered), hashes});
+    return hashes;
+  }
+
+  int64_t largest_ = 0;
+  int64_t total_ = 0;
+  std::vector<Hashed> hashed_;
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace
+
+Recorder::Recorder(Path tape, const RecorderLimits& limits)
+    : tape_(std::move(tape)), limits_(limits) {
+  require_tape(tape_);
+  if (limits_.max_size == 0) limits_.max_size = default_max_size(tape_);
+}
+
+Recorder::~Recorder() { close(); }
+
+std::string Recorder::omission_for(int64_t largest, int64_t total) const {
+  if (largest > limits_.max_tensor_size) {
+    return fmt::format("a tensor of {} exceeds --max-tensor-size",
+                       format_byte_size(largest));
+  }
+  // The inputs and the outputs of one call have to fit together.
+  if (total > limits_.max_size / 16 * 7) {
+    return fmt::format("{} of tensors do not fit within --max-size",
+                       format_byte_size(total));
+  }
+  return {};
+}
+
+template <typename Write>
+void Recorder::write_or_stop(Write write) {
+  try {
+    write();
+  } catch (const std::exception& error) {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+    const std::string loss = fmt::format(
+        "process {} stopped recording after {}, and all later calls are lost: "
+        "{}",
+        getpid(), counted(writer_ ? writer_->call_count() : 0, "call"),
+        error.what());
+    std::fprintf(stderr, "optape: %s\n", loss.c_str());
+    note({Event::kLoss, writer_ ? writer_->stream() : -1, 0, loss});
+  }
+}
+
+int64_t Recorder::begin(const Call& call) {
+  if (const std::lock_guard lock(mutex_); stopped_) return kNotRecorded;
+  int64_t token = kNotRecorded;
+  write_or_stop([&] {
+    Payload payload;
+    for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
+    const std::string omission =
+        omission_for(payload.largest(), payload.total());
+    std::string body = encode_begin(call, payload.store(), omission);
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return;
+    if (!writer_) {
+      writer_ = std::make_unique<StreamWriter>(
+          tape_, StreamInfo{getpid(), rank_, 0, limits_.keep_last},
+          limits_.max_size);
+    }
+    open_calls_.push_back(
+        writer_->append_begin(std::move(body), payload.chunks()));
+    // The lowest bit remembers that outputs without inputs are of no use.
+    token = 2 * open_calls_.back() + (omission.empty() ? 0 : 1);
+  });
+  return token;
+}
+
+void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
+                   const std::optional<std::string>& exception) {
+  if (token < 0) return;
+  write_or_stop([&] {
+    Payload payload;
+    for_each_outcome_tensor(outcome, [&](auto& one) { payload.measure(one); });
+    const std::string omission =
+        token % 2 == 1 ? "the inputs were not stored"
+                       : omission_for(payload.largest(), payload.total());
+    std::string body =
+        encode_end(outcome, duration_ns, exception, payload.store(), omission);
+    const std::lock_guard lock(mutex_);
+    // A forked child may end a call that its parent began.
+    if (stopped_ || std::erase(open_calls_, token / 2) == 0) return;
+    writer_->append_end(token / 2, std::move(body), payload.chunks());
+  });
+}
+
+void Recorder::set_rank(int64_t rank) {
+  write_or_stop([&] {
+    const std::lock_guard lock(mutex_);
+    rank_ = rank;
+    if (writer_ && !stopped_) writer_->set_rank(rank);
+  });
+}
+
+void Recorder::note(const JournalEntry& entry) {
+  try {
+    append_to_journal(tape_, entry);
+  } catch (const Error& error) {
+    std::fprintf(stderr, "optape: %s\n", error.what());
+  }
+}
+
+void Recorder::close() {
+  const std::lock_guard lock(mutex_);
+  if (writer_ && !stopped_) {
+    note({Event::kClosed, writer_->stream(), writer_->call_count(),
+          to_string(open_calls_)});
+  }
+  stopped_ = true;
+  writer_.reset();
+}
+
+std::unique_ptr<Recorder> Recorder::successor() const {
+  auto next = std::make_unique<Recorder>(tape_, limits_);
+  next->rank_ = rank_;
+  return next;
+}
+
+}  // namespace optape

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/call.h"
+#include "core/file.h"
+#include "tape/journal.h"
+
+namespace optape {
+
+class StreamWriter;
+
+struct RecorderLimits {
+  int64_t max_size = 0;  // 0: 20 GiB, or less if the disk has less.
+  int64_t max_tensor_size = int64_t{2} << 30;
+  int64_t keep_last = 0;  // 0: all.
+};
+
+// Puts the calls of one process on an existing tape, from any thread. The
+// stream is made at the first call. A failure to write never reaches the
+// program: recording stops, and the loss goes to stderr and the journal.
+class Recorder {
+ public:
+  static constexpr int64_t kNotRecorded = -1;
+
+  Recorder(Path tape, const RecorderLimits& limits);
+  ~Recorder();
+
+  // Returns once the inputs are on file, with a token for `end`.
+  int64_t begin(const Call& call);
+  void end(int64_t token, const Outcome& outcome, int64_t duration_ns,
+           const std::optional<std::string>& exception = std::nullopt);
+
+  void set_rank(int64_t rank);
+  void note(const JournalEntry& entry);
+  // Later calls are ignored.
+  void close();
+
+  // A recorder for a forked child, whose copy of this one may hold a lock of a
+  // thread that no longer exists and must not be used or destroyed.
+  std::unique_ptr<Recorder> successor() const;
+
+ private:
+  template <typename Write>
+  void write_or_stop(Write write);
+  std::string omission_for(int64_t largest, int64_t total) const;
+
+  const Path tape_;
+  RecorderLimits limits_;
+  std::mutex mutex_;
+  std::optional<int64_t> rank_;
+  std::unique_ptr<StreamWriter> writer_;
+  std::vector<int64_t> open_calls_;
+  bool stopped_ = false;
+};
+
+}  // namespace optape

@@ -1,0 +1,187 @@
+#include "tape/stream_reader.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "tape/element_cache.h"
+#include "tape/folder.h"
+#include "tape/layout.h"
+
+namespace optape {
+
+StreamReader::StreamReader(const Path& tape, int64_t stream,
+                           int64_t known_calls, ElementCache& cache)
+    : folder_(stream_path(tape, stream)), stream_(stream), cache_(cache) {
+  Found found;
+  const std::vector<int64_t> segments = list_segments(folder_);
+  for (const int64_t segment : segments) {
+    scan_segment(segment, segment == segments.back(), found);
+  }
+  index_calls(found, known_calls);
+}
+
+void StreamReader::scan_segment(int64_t segment, bool is_last, Found& found) {
+  const std::string path = segment_path(folder_, segment);
+  const auto report = [&](std::string text) {
+    damage_.push_back(std::move(text));
+    damaged_up_to_call_ = last_begun_;
+  };
+  const auto on_damage = [&](int64_t from, int64_t to) {
+    report(fmt::format("{}: bytes {} to {} are damaged", path, from, to - 1));
+  };
+  const auto on_record = [&](const Record& record) {
+    try {
+      index_record(segment, record, found);
+    } catch (const DamagedData& error) {
+      report(fmt::format("{}: byte {}: {}", path, record.offset, error.what()));
+    }
+  };
+  try {
+    if (scan_records(open(segment), on_record, on_damage) && !is_last) {
+      report(path + " has been cut short");
+    }
+  } catch (const Error& error) {
+    report(error.what());
+  }
+}
+
+void StreamReader::index_record(int64_t segment, const Record& record,
+                                Found& found) {
+  const Place place{segment, record.offset, std::ssize(record.body)};
+  switch (record.kind) {
+    case RecordKind::kStream:
+      info_ = decode_stream(record.body);
+      return;
+    case RecordKind::kBegin:
+      last_begun_ = call_number(record.body);
+      found[last_begun_].begin = place;
+      return;
+    case RecordKind::kEnd:
+      found[call_number(record.body)].end = place;
+      return;
+    case RecordKind::kChunks: {
+      int64_t used = 0;
+      for (const ChunkEntry& chunk : decode_chunks(record.body)) {
+        if (chunk.size <= 0 || chunk.size > record.blob_size - used) {
+          throw DamagedData("chunks overrun their record");
+        }
+        chunks_[chunk.hash] = {segment, record.blob_offset() + used,
+                               chunk.size};
+        used += chunk.size;
+      }
+      return;
+    }
+  }
+  throw DamagedData("a record is of unknown kind");
+}
+
+void StreamReader::index_calls(const Found& found, int64_t known_calls) {
+  int64_t end = std::max(known_calls, info_.first_kept);
+  for (const auto& entry : found) end = std::max(end, entry.first + 1);
+  first_call_ = info_.first_kept;
+  if (info_.keep_last > 0) {
+    first_call_ = std::max(first_call_, end - info_.keep_last);
+  }
+  // Each missing call gets a verdict, but a forged count gets no memory.
+  constexpr int64_t kMostMissing = 1 << 20;
+  if (end - first_call_ > std::ssize(found) + kMostMissing) {
+    damage_.push_back(fmt::format("{}: most of its {} calls are missing",
+                                  folder_.string(), end - first_call_));
+    end = first_call_ + std::ssize(found) + kMostMissing;
+  }
+  calls_.resize(end - first_call_);
+  for (const auto& [number, places] : found) {
+    if (number >= first_call_ && number < end) {
+      calls_[number - first_call_] = places;
+    }
+  }
+}
+
+File StreamReader::open(int64_t segment) const {
+  try {
+    return {segment_path(folder_, segment), File::Mode::kRead};
+  } catch (const Error& error) {
+    throw DamagedData("{}", error.what());
+  }
+}
+
+Call StreamReader::call(int64_t number) const {
+  const CallPlaces& places = calls_.at(number - first_call_);
+  const AttachElements attach = [this](TensorValue& tensor, ChunkList chunks) {
+    tensor.fetch = [this, dtype = tensor.dtype, layout = StoredLayout(tensor),
+                    chunks = std::move(chunks)] {
+      return layout.view(read_elements(dtype, layout.element_count(), chunks));
+    };
+  };
+  Call call;
+  call.id = fmt::format("{}:{}", stream_, number);
+  call.op = "unknown";
+  call.origin.process = info_.process;
+  call.origin.rank = info_.rank;
+  try {
+    if (places.begin.segment < 0) throw DamagedData("its record is missing");
+    File file = open(places.begin.segment);
+    decode_begin(read_record(file, places.begin.offset, places.begin.size),
+                 attach, call);
+    call.state = CallState::kUnfinished;
+    if (places.end.segment < 0) {
+      if (number > damaged_up_to_call_) return call;
+      throw DamagedData("the record of its end is missing");
+    }
+    if (places.end.segment != places.begin.segment) {
+      file = open(places.end.segment);
+    }
+    decode_end(read_record(file, places.end.offset, places.end.size), attach,
+               call);
+  } catch (const DamagedData& error) {
+    call.arguments.clear();
+    call.outcome = {};
+    call.state = CallState::kDamaged;
+    call.remark = fmt::format("{}: {}", folder_.string(), error.what());
+  }
+  return call;
+}
+
+Tensor StreamReader::read_elements(DType dtype, int64_t count,
+                                   const ChunkList& chunks) const {
+  const ContentHash key = content_hash(std::as_bytes(std::span(chunks)));
+  if (Tensor cached = cache_.find(key);
+      cached.defined() && cached.dtype() == dtype && cached.numel() == count) {
+    return cached;
+  }
+  std::vector<Place> places;
+  int64_t total = 0;
+  for (const ContentHash& hash : chunks) {
+    const auto found = chunks_.find(hash);
+    if (found == chunks_.end()) {
+      throw DamagedData("{}: some of its tensor data is missing",
+                        folder_.string());
+    }
+    places.push_back(found->second);
+    total += found->second.size;
+  }
+  if (total != count * size_of(dtype)) {
+    throw DamagedData("{}: a tensor of {} elements of {} has {} bytes",
+                      folder_.string(), count, name_of(dtype), total);
+  }
+  Tensor elements = Tensor::empty(dtype, {count});
+  std::byte* target = elements.data();
+  File file;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Place& place = places[i];
+    if (i == 0 || place.segment != places[i - 1].segment) {
+      file = open(place.segment);
+    }
+    if (file.read(place.offset, target, place.size) != place.size ||
+        content_hash({target, static_cast<size_t>(place.size)}) != chunks[i]) {
+      throw DamagedData("{}: the tensor data at byte {} fails its checksum",
+                        segment_path(folder_, place.segment).string(),
+                        place.offset);
+    }
+    target += place.size;
+  }
+  cache_.insert(key, elements);
+  return elements;
+}
+
+}  // namespace optape

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/call.h"
+#include "core/file.h"
+#include "tape/codec.h"
+#include "tape/record.h"
+
+namespace optape {
+
+class ElementCache;
+
+// The calls of one stream. Opening it reads the records but none of the tensor
+// data. Thread-safe once open.
+class StreamReader {
+ public:
+  // `known_calls` is how many calls the journal says that the stream began.
+  StreamReader(const Path& tape, int64_t stream, int64_t known_calls,
+               ElementCache& cache);
+
+  const StreamInfo& info() const { return info_; }
+  // The kept calls are numbered from `first_call` up to `end_call`.
+  int64_t first_call() const { return first_call_; }
+  int64_t end_call() const { return first_call_ + std::ssize(calls_); }
+  const std::vector<std::string>& damage() const { return damage_; }
+
+  // A call with no end is kUnfinished. Its tensors are fetched lazily, and only
+  // while this reader lives.
+  Call call(int64_t number) const;
+
+ private:
+  struct Place {
+    int64_t segment = -1;
+    int64_t offset = 0;
+    int64_t size = 0;
+  };
+  struct CallPlaces {
+    Place begin;
+    Place end;
+  };
+  using Found = std::unordered_map<int64_t, CallPlaces>;
+
+  void scan_segment(int64_t segment, bool is_last, Found& found);
+  void index_record(int64_t segment, const Record& record, Found& found);
+  void index_calls(const Found& found, int64_t known_calls);
+  File open(int64_t segment) const;
+  Tensor read_elements(DType dtype, int64_t count,
+                       const ChunkList& chunks) const;
+
+  Path folder_;
+  int64_t stream_;
+  ElementCache& cache_;
+  StreamInfo info_;
+  int64_t first_call_ = 0;
+  int64_t last_begun_ = -1;
+  int64_t damaged_up_to_call_ = -1;
+  std::vector<CallPlaces> calls_;
+  std::unordered_map<ContentHash, Place, ContentHash::Hasher> chunks_;
+  std::vector<std::string> damage_;
+};
+
+}  // namespace optape

@@ -1,0 +1,189 @@
+#include "tape/stream_writer.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "tape/folder.h"
+
+namespace optape {
+namespace {
+
+// Calls are dropped a segment at a time, so this is the step in which a full
+// stream shrinks.
+constexpr int64_t kSegmentsPerStream = 16;
+// Under --keep-last, fewer calls than this do not justify a file.
+constexpr int64_t kFewestCallsPerSegment = 16;
+// The most that a chunk takes in its record's table.
+constexpr int64_t kChunkEntrySize = 20;
+
+}  // namespace
+
+StreamWriter::StreamWriter(const Path& tape, const StreamInfo& info,
+                           int64_t max_size)
+    : info_(info), max_size_(max_size) {
+  const std::vector<int64_t> taken = list_streams(tape);
+  stream_ = taken.empty() ? 0 : taken.back() + 1;
+  while (!create_private_folder(stream_path(tape, stream_))) ++stream_;
+  folder_ = stream_path(tape, stream_);
+  start_segment(0);
+}
+
+void StreamWriter::set_rank(int64_t rank) {
+  info_.rank = rank;
+  write({}, RecordKind::kStream, encode_stream(info_));
+}
+
+int64_t StreamWriter::append_begin(std::string body,
+                                   const std::vector<Chunk>& chunks) {
+  const int64_t call = next_call_;
+  const Segment& last = segments_.back();
+  const bool has_enough_calls =
+      info_.keep_last > 0 &&
+      call - last.first_call >=
+          std::max(info_.keep_last / 4, kFewestCallsPerSegment);
+  if (has_enough_calls || last.size >= max_size_ / kSegmentsPerStream) {
+    start_segment(call);
+  }
+  append_call(RecordKind::kBegin, call, body, chunks);
+  ++next_call_;
+  if (has_enough_calls) drop_calls_before(next_call_ - info_.keep_last);
+  return call;
+}
+
+void StreamWriter::append_end(int64_t call, std::string body,
+                              const std::vector<Chunk>& chunks) {
+  if (call < info_.first_kept) return;
+  append_call(RecordKind::kEnd, call, body, chunks);
+}
+
+void StreamWriter::append_call(RecordKind kind, int64_t call, std::string& body,
+                               const std::vector<Chunk>& chunks) {
+  set_call_number(body, call);
+  int64_t incoming = 4 * kRecordHeaderSize + std::ssize(body);
+  std::vector<Chunk> fresh;
+  for (const Chunk& chunk : chunks) {
+    const auto [entry, is_new] = chunks_.try_emplace(chunk.hash);
+    entry->second.last_call = std::max(entry->second.last_call, call);
+    if (!is_new) continue;
+    fresh.push_back(chunk);
+    incoming += std::ssize(chunk.bytes) + kChunkEntrySize;
+  }
+  make_room(incoming, call);
+  write(fresh, kind, body);
+  segments_.back().end_call = std::max(segments_.back().end_call, call + 1);
+}
+
+void StreamWriter::write(const std::vector<Chunk>& chunks, RecordKind kind,
+                         std::string_view body) {
+  Segment& segment = segments_.back();
+  int64_t end = segment.size;
+  std::vector<Bytes> pieces;
+  std::string table;
+  if (!chunks.empty()) {
+    std::vector<ChunkEntry> entries;
+    int64_t blob_size = 0;
+    for (const Chunk& chunk : chunks) {
+      entries.push_back({chunk.hash, std::ssize(chunk.bytes)});
+      blob_size += entries.back().size;
+    }
+    table = frame_record(RecordKind::kChunks, encode_chunks(entries), blob_size,
+                         end);
+    pieces.push_back(bytes_of(table));
+    end += std::ssize(table);
+  }
+  for (const Chunk& chunk : chunks) {
+    StoredChunk& stored = chunks_.at(chunk.hash);
+    stored.offset = end;
+    stored.size = std::ssize(chunk.bytes);
+    segment.chunks.push_back(chunk.hash);
+    pieces.push_back(chunk.bytes);
+    end += stored.size;
+  }
+  const std::string record =
+      body.empty() ? std::string() : frame_record(kind, body, 0, end);
+  pieces.push_back(bytes_of(record));
+  end += std::ssize(record);
+  file_.write(segment.size, pieces);
+  total_size_ += end - segment.size;
+  segment.size = end;
+}
+
+void StreamWriter::start_segment(int64_t first_call) {
+  const int64_t number = segments_.empty() ? 0 : segments_.back().number + 1;
+  file_ = File(segment_path(folder_, number), File::Mode::kCreate);
+  segments_.push_back({number, 0, first_call, 0, {}});
+  write({}, RecordKind::kStream, encode_stream(info_));
+}
+
+void StreamWriter::make_room(int64_t incoming, int64_t newest_call) {
+  // Chunks that are carried forward exist twice for a moment.
+  const int64_t limit = max_size_ - max_size_ / kSegmentsPerStream;
+  while (total_size_ + incoming > limit) {
+    const auto oldest = std::ranges::find_if(segments_, [&](const Segment& s) {
+      return s.end_call > info_.first_kept;
+    });
+    if (oldest == segments_.end() || oldest->end_call > newest_call) {
+      return reclaim(0);
+    }
+    const int64_t first_kept = oldest->end_call;
+    if (oldest + 1 == segments_.end()) start_segment(newest_call);
+    drop_calls_before(first_kept);
+  }
+}
+
+void StreamWriter::drop_calls_before(int64_t call) {
+  if (call <= info_.first_kept) return;
+  // On file before anything is deleted, so that a gap is never unexplained.
+  info_.first_kept = call;
+  write({}, RecordKind::kStream, encode_stream(info_));
+  reclaim(0.5);
+}
+
+// Deletes the segments that hold no kept call. One that is mostly chunks still
+// in use, such as weights, stays where it is.
+void StreamWriter::reclaim(double least_dead_share) {
+  for (size_t i = 0; i + 1 < segments_.size();) {
+    Segment& segment = segments_[i];
+    if (segment.end_call > info_.first_kept) break;
+    int64_t live = 0;
+    for (const ContentHash& hash : segment.chunks) {
+      const StoredChunk& stored = chunks_.at(hash);
+      if (stored.last_call >= info_.first_kept) live += stored.size;
+    }
+    if (static_cast<double>(segment.size - live) <
+        least_dead_share * static_cast<double>(segment.size)) {
+      ++i;
+      continue;
+    }
+    carry_forward(segment);
+    std::filesystem::remove(segment_path(folder_, segment.number));
+    total_size_ -= segment.size;
+    segments_.erase(segments_.begin() + static_cast<int64_t>(i));
+  }
+}
+
+void StreamWriter::carry_forward(const Segment& segment) {
+  constexpr size_t kChunksPerWrite = 128;
+  const File old(segment_path(folder_, segment.number), File::Mode::kRead);
+  std::deque<std::string> buffers;
+  std::vector<Chunk> batch;
+  const auto flush = [&] {
+    write(batch, RecordKind::kChunks, {});
+    batch.clear();
+    buffers.clear();
+  };
+  for (const ContentHash& hash : segment.chunks) {
+    const StoredChunk& stored = chunks_.at(hash);
+    if (stored.last_call < info_.first_kept) {
+      chunks_.erase(hash);
+      continue;
+    }
+    std::string& buffer = buffers.emplace_back(stored.size, '\0');
+    old.read(stored.offset, buffer.data(), stored.size);
+    batch.push_back({hash, bytes_of(buffer)});
+    if (batch.size() == kChunksPerWrite) flush();
+  }
+  flush();
+}
+
+}  // namespace optape

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/file.h"
+#include "tape/codec.h"
+#include "tape/record.h"
+
+namespace optape {
+
+struct Chunk {
+  ContentHash hash;
+  Bytes bytes;
+};
+
+// Appends the records of one process to its stream, stores each chunk once,
+// and drops the oldest calls to stay within the limits. Not thread-safe. After
+// any exception the stream is readable, but must not be written again.
+class StreamWriter {
+ public:
+  // Claims the first free stream number of the tape.
+  StreamWriter(const Path& tape, const StreamInfo& info, int64_t max_size);
+
+  int64_t stream() const { return stream_; }
+  int64_t call_count() const { return next_call_; }
+
+  void set_rank(int64_t rank);
+  // Returns the call's number.
+  int64_t append_begin(std::string body, const std::vector<Chunk>& chunks);
+  void append_end(int64_t call, std::string body,
+                  const std::vector<Chunk>& chunks);
+
+ private:
+  struct Segment {
+    int64_t number = 0;
+    int64_t size = 0;
+    int64_t first_call = 0;
+    int64_t end_call = 0;  // One past the last call with a record in it.
+    std::vector<ContentHash> chunks;
+  };
+  struct StoredChunk {
+    int64_t offset = -1;  // Negative until it is written.
+    int64_t size = 0;
+    int64_t last_call = 0;
+  };
+
+  void append_call(RecordKind kind, int64_t call, std::string& body,
+                   const std::vector<Chunk>& chunks);
+  // Writes the chunks, and then the record if it has a body.
+  void write(const std::vector<Chunk>& chunks, RecordKind kind,
+             std::string_view body);
+  void start_segment(int64_t first_call);
+  void make_room(int64_t incoming, int64_t newest_call);
+  void drop_calls_before(int64_t call);
+  void reclaim(double least_dead_share);
+  void carry_forward(const Segment& segment);
+
+  Path folder_;
+  int64_t stream_ = 0;
+  StreamInfo info_;
+  int64_t max_size_;
+  int64_t total_size_ = 0;
+  int64_t next_call_ = 0;
+  File file_;
+  std::deque<Segment> segments_;
+  std::unordered_map<ContentHash, StoredChunk, ContentHash::Hasher> chunks_;
+};
+
+}  // namespace optape

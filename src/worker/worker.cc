@@ -1,0 +1,107 @@
+#include "worker/worker.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <thread>
+#include <utility>
+
+#include "core/text.h"
+#include "worker/process.h"
+
+namespace optape {
+
+Worker::Worker(const std::vector<std::string>& command) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw Error("cannot reach a worker: {}", system_message(errno));
+  }
+  socket_ = ends[0];
+  try {
+    // A worker must not record itself when optape runs under `optape run`.
+    process_ = launch({command,
+                       {{"OPTAPE_RECORD", std::nullopt}},
+                       {{STDOUT_FILENO, STDERR_FILENO}, {3, ends[1]}},
+                       true});
+  } catch (const Error&) {
+    close(ends[0]);
+    close(ends[1]);
+    throw;
+  }
+  close(ends[1]);
+}
+
+Worker::~Worker() {
+  if (process_ > 0) stop();
+  close(socket_);
+}
+
+int Worker::stop() {
+  kill(process_, SIGKILL);
+  return wait_for(std::exchange(process_, -1));
+}
+
+void Worker::transfer(void* data, size_t size, bool sends) {
+  using std::chrono::steady_clock;
+  for (auto* next = static_cast<char*>(data); size > 0;) {
+    const ssize_t count =
+        sends ? send(socket_, next, size, MSG_DONTWAIT | MSG_NOSIGNAL)
+              : recv(socket_, next, size, MSG_DONTWAIT);
+    if (count > 0) {
+      next += count;
+      size -= count;
+      continue;
+    }
+    if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+      // Its own status says more than the SIGKILL that would follow.
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      throw WorkerFailure("the worker {}", describe_status(stop()));
+    }
+    const std::chrono::duration<double> spent = steady_clock::now() - start_;
+    if (spent.count() > timeout_seconds_) {
+      stop();
+      throw WorkerFailure("the worker gave no answer within {:g} s (--timeout)",
+                          timeout_seconds_);
+    }
+    pollfd waiting{socket_, static_cast<int16_t>(sends ? POLLOUT : POLLIN), 0};
+    poll(&waiting, 1, 100);
+  }
+}
+
+Message Worker::exchange(const Message& request, double timeout_seconds) {
+  start_ = std::chrono::steady_clock::now();
+  timeout_seconds_ = timeout_seconds;
+  Shape sizes = {std::ssize(request.buffers) + 1, std::ssize(request.text)};
+  for (const Tensor& buffer : request.buffers) {
+    sizes.push_back(buffer.byte_count());
+  }
+  transfer(sizes.data(), sizes.size() * sizeof(int64_t), true);
+  transfer(const_cast<char*>(request.text.data()), request.text.size(), true);
+  for (const Tensor& buffer : request.buffers) {
+    transfer(buffer.data(), buffer.byte_count(), true);
+  }
+
+  int64_t parts = 0;
+  transfer(&parts, sizeof parts, false);
+  if (parts < 1 || parts > 1 << 24) {
+    stop();
+    throw WorkerFailure("the worker's answer is garbled");
+  }
+  sizes.resize(parts);
+  transfer(sizes.data(), sizes.size() * sizeof(int64_t), false);
+  Message reply;
+  reply.text.resize(sizes[0]);
+  transfer(reply.text.data(), reply.text.size(), false);
+  for (int64_t i = 1; i < parts; ++i) {
+    reply.buffers.push_back(Tensor::empty(DType::kU8, {sizes[i]}));
+    transfer(reply.buffers.back().data(), sizes[i], false);
+  }
+  return reply;
+}
+
+}  // namespace optape

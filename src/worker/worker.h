@@ -1,0 +1,48 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "core/tensor.h"
+
+namespace optape {
+
+// The worker crashed, hung, or broke the protocol.
+class WorkerFailure : public Error {
+  using Error::Error;
+};
+
+// On the wire, in little-endian u64s and bytes: the number of parts, the size
+// of each, and then the parts. The first is the text.
+struct Message {
+  std::string text;
+  std::vector<Tensor> buffers;  // Contiguous. They arrive as u8.
+};
+
+// A process that runs foreign code, and answers one message with another on
+// its descriptor 3. What it prints goes to stderr. It ends with this object.
+class Worker {
+ public:
+  explicit Worker(const std::vector<std::string>& command);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  // After a WorkerFailure the process is gone.
+  Message exchange(const Message& request, double timeout_seconds);
+
+ private:
+  void transfer(void* data, size_t size, bool sends);
+  int stop();
+
+  int socket_ = -1;
+  pid_t process_ = -1;
+  double timeout_seconds_ = 0;
+  std::chrono::steady_clock::time_point start_;
+};
+
+}  // namespace optape
