@@ -124,6 +124,14 @@ Tensor Lowering::judged(size_t output) const {
                                  : Tensor();
 }
 
+bool Lowering::ran_on_cpu() const {
+  bool on_cpu = false;
+  for_each_tensor(judged_, [&](const TensorValue& tensor) {
+    on_cpu |= tensor.device == "cpu";
+  });
+  return on_cpu;
+}
+
 std::optional<DType> Lowering::recorded_dtype() const {
   for (const Argument& output : call_.outcome.outputs()) {
     if (const auto* tensor = output.value.get_if<TensorValue>()) {

@@ -52,6 +52,9 @@ class Lowering {
   // An output under judgement, for operators that leave a kernel a choice.
   // Undefined where there is none.
   Tensor judged(size_t output) const;
+  // Whether the outputs under judgement come from a CPU. Some of PyTorch's
+  // kernels there keep intermediates in 16 bits, and others get no such leave.
+  bool ran_on_cpu() const;
   // The type that the program gave its first result, where it is on record.
   std::optional<DType> recorded_dtype() const;
 

@@ -25,7 +25,9 @@ void flatten(const std::string& name, const Value& value, Arguments& leaves) {
 bool same_view(const Value& first, const Value& second) {
   const auto* a = first.get_if<TensorValue>();
   const auto* b = second.get_if<TensorValue>();
-  return a != nullptr && b != nullptr && a->storage != 0 &&
+  // An empty tensor has no memory to be known by.
+  return a != nullptr && b != nullptr &&
+         (a->storage != 0 || element_count(a->shape) == 0) &&
          a->storage == b->storage && a->offset == b->offset &&
          a->shape == b->shape && a->strides == b->strides;
 }

@@ -16,8 +16,6 @@
 namespace optape {
 namespace {
 
-constexpr int kProbes = 2;
-
 DType widened(DType dtype) {
   if (is_complex(dtype)) return DType::kC128;
   return is_float(dtype) ? DType::kF64 : dtype;
@@ -43,11 +41,27 @@ Call in_float64(Call call) {
   return call;
 }
 
-// Moves each element by up to `size` of itself. Equal values move alike, so
-// ties stay ties and tensors that share memory still agree.
-Call nudged(Call call, double size, uint64_t seed) {
+enum class Ties : uint8_t {
+  kKept,
+  // Equal values in different tensors part, as x and its mean do when a kernel
+  // scales them before it subtracts.
+  kKeptWithinTensors,
+};
+
+// Moves each element by up to `size` of itself. Equal values move alike.
+Call nudged(Call call, double size, Ties ties) {
+  uint64_t seed = 1;
+  // A function that makes floats of integers rounds them as it would floats.
+  auto* only = call.arguments.size() == 1
+                   ? call.arguments[0].value.get_if<TensorValue>()
+                   : nullptr;
+  if (only != nullptr && only->data.defined() &&
+      ties == Ties::kKeptWithinTensors && is_integral(only->dtype)) {
+    *only = TensorValue::of(only->data.to(DType::kF64));
+  }
   for_each_tensor(call.arguments, [&](TensorValue& tensor) {
     if (!tensor.data.defined() || is_integral(tensor.dtype)) return;
+    if (ties == Ties::kKeptWithinTensors) ++seed;
     tensor.data = tensor.data.clone();
     const Tensor reals = tensor.data.as_real();
     for (double& x : std::span(reals.data<double>(), reals.numel())) {
@@ -120,7 +134,8 @@ std::vector<double> row_maxima(const Tensor& a, const Tensor& b,
 
 struct Runs {
   Arguments exact;
-  std::vector<Arguments> probes;
+  Arguments tied_probe;
+  Arguments free_probe;
   Arguments plain;
 };
 
@@ -132,8 +147,8 @@ Tensor counterpart(const Arguments& run, size_t output, const Tensor& exact) {
              : Tensor();
 }
 
-Budget budget_of(const Call& call, const Runs& runs, size_t output,
-                 const Units& units) {
+Budget budget_of(const Runs& runs, size_t output, const Units& units,
+                 int64_t stored_additions) {
   const Tensor exact = elements_of(runs.exact[output].value).as_real();
   if (exact.numel() == 0) return {};
   constexpr int64_t kShortestRow = 16;
@@ -150,12 +165,13 @@ Budget budget_of(const Call& call, const Runs& runs, size_t output,
     }
   };
   // A nudge rounds each term once; a sum of n rounds sqrt(n) times as much.
-  const double summing = sums_in_storage_type(call, output)
-                             ? units.arithmetic + units.storage
-                             : units.arithmetic;
-  for (const Arguments& probe : runs.probes) {
-    include(probe, 1 + summing * std::sqrt(n) / units.nudge());
-  }
+  // Each stored addition rounds the running sum, which averages half the last.
+  const double stored =
+      units.storage * std::sqrt(static_cast<double>(stored_additions)) / 2;
+  const double weight =
+      1 + (units.arithmetic * std::sqrt(n) + stored) / units.nudge();
+  include(runs.tied_probe, weight);
+  if (!is_integral(exact.dtype())) include(runs.free_probe, weight);
   include(runs.plain, 1);
 
   std::vector<double> budgets = row_maxima(exact, {}, length);
@@ -164,8 +180,9 @@ Budget budget_of(const Call& call, const Runs& runs, size_t output,
       // A choice that rounding can change.
       budgets[i] = deviations[i] > 0 ? Budget::kUndecided : 0;
     } else {
-      budgets[i] = 2 * deviations[i] + units.tiny +
-                   ((16 + n) * units.arithmetic + units.storage) * budgets[i];
+      budgets[i] =
+          2 * deviations[i] + units.tiny +
+          ((16 + n) * units.arithmetic + units.storage + stored) * budgets[i];
     }
   }
   return Budget::by_element(0, [budgets, length](int64_t position, double) {
@@ -194,9 +211,9 @@ Runs run_all(TorchWorker& worker, const Call& call, TorchRequest request,
     throw Unsupported("its reference does not run in float64: {}",
                       error.what());
   }
-  for (int seed = 1; seed <= kProbes; ++seed) {
-    runs.probes.push_back(try_run(nudged(wide, units.nudge(), seed)));
-  }
+  runs.tied_probe = try_run(nudged(wide, units.nudge(), Ties::kKept));
+  runs.free_probe =
+      try_run(nudged(wide, units.nudge(), Ties::kKeptWithinTensors));
   return runs;
 }
 
@@ -219,8 +236,9 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
     throw Unsupported("a run in float64 is no reference: {}", why);
   }
   const Units units(call, outputs, numerics);
-  Runs runs = run_all(worker, call, request,
-                      binding != nullptr || !device.starts_with("cpu"), units);
+  const bool is_on_cpu = device.starts_with("cpu");
+  const Runs runs =
+      run_all(worker, call, request, binding != nullptr || !is_on_cpu, units);
 
   Reference reference{Method::kFallback, {}};
   for (size_t i = 0; i < runs.exact.size(); ++i) {
@@ -238,7 +256,9 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
         actual.defined() &&
         widened(actual.dtype()) == widened(estimate.value.dtype());
     estimate.dtype = is_same_kind ? actual.dtype() : estimate.value.dtype();
-    estimate.budget = budget_of(call, runs, i, units);
+    const bool is_stored = is_on_cpu && is_narrow_float(estimate.dtype);
+    estimate.budget = budget_of(
+        runs, i, units, is_stored ? stored_additions_on_cpu(call, i) : 0);
   }
   if (std::ranges::none_of(reference.outputs, [](const Estimate& estimate) {
         return estimate.value.defined();

@@ -121,6 +121,26 @@ class Patches {
   Tensor filters_;
 };
 
+// What rounding each tap's part, and the running total, to `dtype` can cost.
+double stored_taps_error(DType dtype, const Tensor& filter,
+                         const std::vector<double>& patch, int64_t taps) {
+  std::vector<double> parts(taps);
+  for (int64_t i = 0; i < std::ssize(patch); ++i) {
+    parts[i % taps] += filter.at(i) * patch[i];
+  }
+  double running = 0;
+  double error = 0;
+  for (const double part : parts) {
+    if (part == 0) continue;
+    running += part;
+    const double step =
+        stored_product_error(dtype, std::abs(part) + std::abs(running));
+    if (step < 0) return step;
+    error += step;
+  }
+  return error;
+}
+
 // [images * groups, outputs of a group, pixels]
 Tensor convolve(const Patches& patches, int64_t images, DType sum_type) {
   const Tensor& filters = patches.filters();
@@ -190,6 +210,12 @@ Estimate convolution(const Evaluator& evaluator, const Tensor& input,
                   Run::in(patches->filters(), output * patches->length(), 1), 1,
                   biases.data<double>()[output]};
     const double summed = accumulation.budget(sum, enough);
+    if (options.stores_taps && is_narrow_float(dtype) && summed >= 0) {
+      const double taps =
+          stored_taps_error(dtype, patches->filters().block(output, 1), patch,
+                            std::ssize(offsets));
+      return taps < 0 ? taps : summed + taps;
+    }
     // cuDNN's result is stored first, and the bias added by a second kernel.
     const double stored =
         sum.addend == 0

@@ -12,6 +12,8 @@ struct ConvolutionOptions {
   bool transposed = false;
   Shape output_padding = {0};
   int64_t groups = 1;
+  // Each tap's sum over channels may be stored, and added to the stored result.
+  bool stores_taps = false;
 };
 
 // PyTorch's convolution: input [N, C, ...] and weight [O, C / groups, ...], or

@@ -120,7 +120,10 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
   options.addend = given.addend.defined() && given.beta != 0
                        ? given.addend.expand(operands.result_shape)
                        : Tensor();
-  if (!options.addend.defined()) options.beta = 0;
+  if (!options.addend.defined()) {
+    options.beta = 0;
+    options.stores_product = false;
+  }
   // With mixed operands a kernel works in the wider float.
   const bool b_decides =
       is_integral(a.dtype()) ||
@@ -137,13 +140,17 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
   const auto budget = [=](int64_t position, double enough) {
     Sum sum = operands.sum_at(position);
     sum.scale = options.alpha;
-    if (!options.addend.defined()) return accumulation.budget(sum, enough);
-    sum.addend = options.beta * options.addend.at(position);
+    if (options.addend.defined()) {
+      sum.addend = options.beta * options.addend.at(position);
+    }
     const double summed = accumulation.budget(sum, enough);
+    const double product = value.at(position) - sum.addend;
     const double stored =
-        options.stores_product
-            ? stored_product_error(dtype, value.at(position) - sum.addend)
-            : 0;
+        options.stores_scalings
+            ? stored_product_error(
+                  dtype, 2 * (std::abs(product) + std::abs(sum.addend)))
+        : options.stores_product ? stored_product_error(dtype, product)
+                                 : 0;
     return summed < 0 || stored < 0 ? Budget::kUndecided : summed + stored;
   };
   return {

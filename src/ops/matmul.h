@@ -10,6 +10,8 @@ struct MatmulOptions {
   double beta = 1;     // At 0 the addend is ignored, NaN and all.
   // The product may be stored before the addend joins it.
   bool stores_product = false;
+  // alpha, beta and what they scale may each be rounded to the result's type.
+  bool stores_scalings = false;
 };
 
 // alpha * (a @ b) + beta * addend, with NumPy's rules for vectors and batches.

@@ -46,6 +46,15 @@ struct Row {
   }
 };
 
+Precision precision_for(const Evaluator& evaluator, DType dtype,
+                        const SoftmaxOptions& options) {
+  Precision precision(evaluator, dtype);
+  if (!options.stores_intermediates) {
+    precision.storage_unit = precision.storage_tiny = 0;
+  }
+  return precision;
+}
+
 template <typename Fill>
 Tensor map_rows(const Tensor& rows, Fill fill) {
   Tensor result = Tensor::empty(DType::kF64, rows.shape());
@@ -61,9 +70,9 @@ Tensor map_rows(const Tensor& rows, Fill fill) {
 
 }  // namespace
 
-Estimate softmax(const Evaluator& evaluator, const Tensor& input, int64_t axis,
-                 DType dtype) {
-  const Rows rows(input, {axis});
+Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
+                 const SoftmaxOptions& options) {
+  const Rows rows(input, {options.axis});
   const Tensor value =
       map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
         const bool is_masked = row.is_masked();
@@ -71,16 +80,16 @@ Estimate softmax(const Evaluator& evaluator, const Tensor& input, int64_t axis,
           result[i] = is_masked ? 0 : row.probability(i);
         }
       });
-  const Precision precision(evaluator, dtype);
+  const Precision precision = precision_for(evaluator, dtype, options);
   const auto for_row = [precision, matrix = rows.matrix()](int64_t index) {
     Row row(matrix, index);
-    const double shared = row.shared_error(precision);
+    const double shared = row.shared_error(precision) + precision.storage_unit;
     const bool is_masked = row.is_masked();
     return [=, row = std::move(row)](int64_t i, double) {
       if (is_masked) return Budget::kZeroOrNan;
       return row.probability(i) *
                  (shared + 2 * precision.unit * row.magnitude(i)) +
-             precision.min_normal;
+             precision.min_normal + precision.storage_tiny;
     };
   };
   const double floor = precision.growth(rows.length()) + 16 * precision.unit;
@@ -89,8 +98,8 @@ Estimate softmax(const Evaluator& evaluator, const Tensor& input, int64_t axis,
 }
 
 Estimate log_softmax(const Evaluator& evaluator, const Tensor& input,
-                     int64_t axis, DType dtype) {
-  const Rows rows(input, {axis});
+                     DType dtype, const SoftmaxOptions& options) {
+  const Rows rows(input, {options.axis});
   const Tensor value =
       map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
         const double log_sum = std::log(row.sum);
@@ -98,13 +107,14 @@ Estimate log_softmax(const Evaluator& evaluator, const Tensor& input,
           result[i] = row.x[i] - row.max - log_sum;
         }
       });
-  const Precision precision(evaluator, dtype);
+  const Precision precision = precision_for(evaluator, dtype, options);
   const auto for_row = [precision, matrix = rows.matrix()](int64_t index) {
     Row row(matrix, index);
     // A relative error of the sum is an absolute one of its logarithm, which is
     // itself approximated.
-    const double shared =
-        row.shared_error(precision) + 16 * precision.unit * std::log(row.sum);
+    const double shared = row.shared_error(precision) +
+                          16 * precision.unit * std::log(row.sum) +
+                          precision.storage_unit * (1 + std::log(row.sum));
     return [=, row = std::move(row)](int64_t i, double) {
       return shared + 2 * precision.unit * row.magnitude(i);
     };

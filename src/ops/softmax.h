@@ -4,11 +4,18 @@
 
 namespace optape {
 
-// Along one axis. A row of nothing but -inf may give zeros or NaN.
-Estimate softmax(const Evaluator& evaluator, const Tensor& input, int64_t axis,
-                 DType dtype);
+struct SoftmaxOptions {
+  int64_t axis = -1;
+  // A kernel may keep intermediates in `dtype`: softmax its exponentials, and
+  // log_softmax their sum and its logarithm.
+  bool stores_intermediates = false;
+};
+
+// A row of nothing but -inf may give zeros or NaN.
+Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
+                 const SoftmaxOptions& options);
 
 Estimate log_softmax(const Evaluator& evaluator, const Tensor& input,
-                     int64_t axis, DType dtype);
+                     DType dtype, const SoftmaxOptions& options);
 
 }  // namespace optape

@@ -108,4 +108,5 @@ class Exporter:
             ctypes.memmove(start, host.data_ptr(), host.nbytes)
         self.buffers.append(memory)
         # The identity tells which results are the written arguments.
-        return {"tensor": {"dtype": dtype, "shape": list(value.shape), "storage": id(value)}}
+        identity = {"storage": id(value), "device": str(value.device)}
+        return {"tensor": {"dtype": dtype, "shape": list(value.shape), **identity}}

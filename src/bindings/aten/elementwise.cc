@@ -39,10 +39,13 @@ class Steps {
                       const Estimates& inputs) const {
     return elementwise(call_.evaluator(), function, inputs, dtype_);
   }
-  // PyTorch's CPU kernels do some steps in the 16-bit type itself.
+  // PyTorch does some steps in the 16-bit type itself.
   Estimate stored(const Estimate& intermediate) const {
     return is_narrow_float(dtype_) ? may_round(intermediate, dtype_)
                                    : intermediate;
+  }
+  Estimate stored_on_cpu(const Estimate& intermediate) const {
+    return call_.ran_on_cpu() ? stored(intermediate) : intermediate;
   }
 
  private:
@@ -69,7 +72,7 @@ Binding scaled_sum(std::string_view function, std::string_view first,
     const Steps step(call, {first, second});
     Estimate term = step.operand(second);
     if (call.real("alpha", 1) != 1) {
-      term = step.stored(step("mul", {step.operand("alpha"), term}));
+      term = step.stored_on_cpu(step("mul", {step.operand("alpha"), term}));
     }
     return {step(function, {step.operand(first), term})};
   };
@@ -82,12 +85,26 @@ Estimates lower_mul(const Lowering& call) {
 
 Estimates lower_div(const Lowering& call) {
   const std::string mode = call.text("rounding_mode", "");
+  if (mode == "trunc" && is_float(common_type(call, {"self", "other"}))) {
+    // The quotient rounds first, and may cross a whole number.
+    const Steps step(call, {"self", "other"});
+    const Estimate quotient =
+        step("div", {step.operand("self"), step.factor("other")});
+    return {step("trunc", {step.stored(quotient)})};
+  }
   if (!mode.empty()) {
     return plain(mode == "floor" ? "floor_divide" : "trunc_divide",
                  {"self", "other"}, Steps::Result::kCommonType)(call);
   }
   const Steps step(call, {"self", "other"}, Steps::Result::kFloat);
   return {step("div", {step.operand("self"), step.factor("other")})};
+}
+
+Estimates lower_rsqrt(const Lowering& call) {
+  const Steps step(call, {"self"}, Steps::Result::kFloat);
+  const Estimate x = step.operand("self");
+  if (!is_narrow_float(step.dtype())) return {step("rsqrt", {x})};
+  return {step("reciprocal", {step.stored_on_cpu(step("sqrt", {x}))})};
 }
 
 Estimates lower_pow(const Lowering& call) {
@@ -105,9 +122,7 @@ Estimates lower_pow(const Lowering& call) {
     return {step("reciprocal", {step.stored(step("square", {base}))})};
   }
   if (exponent == 0.5) return {step("sqrt", {base})};
-  if (exponent == -0.5) {
-    return {step("reciprocal", {step.stored(step("sqrt", {base}))})};
-  }
+  if (exponent == -0.5) return lower_rsqrt(call);
   return {step("pow", {base, step.operand("exponent")})};
 }
 
@@ -199,9 +214,9 @@ void add_function_rows(BindingTable& table) {
   const Names one = {"self"};
   const Names two = {"self", "other"};
   for (const char* name :
-       {"acos",    "asin", "atan",  "cos",   "erf",  "exp",        "exp2",
-        "expm1",   "log",  "log10", "log1p", "log2", "reciprocal", "rsqrt",
-        "sigmoid", "silu", "sin",   "sqrt",  "tan",  "tanh"}) {
+       {"acos", "asin", "atan", "cos", "erf", "exp", "exp2", "expm1", "log",
+        "log10", "log1p", "log2", "reciprocal", "sigmoid", "silu", "sin",
+        "sqrt", "tan", "tanh"}) {
     table[name] = plain(name, one, kFloat);
   }
   for (const char* name : {"abs", "neg", "relu", "sign"}) {
@@ -234,6 +249,7 @@ void add_aten_elementwise(BindingTable& table) {
   table["mul"] = lower_mul;
   table["div"] = lower_div;
   table["pow"] = lower_pow;
+  table["rsqrt"] = lower_rsqrt;
   table["addcmul"] = accumulated("mul");
   table["addcdiv"] = accumulated("div");
   table["lerp"] = lower_lerp;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <map>
 
 #include "bindings/aten/aten.h"
 
@@ -12,6 +13,30 @@ bool is_one_of(const Call& call,
                std::initializer_list<std::string_view> names) {
   return is_aten(call.op) &&
          std::ranges::find(names, aten_base_name(call.op)) != names.end();
+}
+
+bool has_narrow_input(const Call& call) {
+  bool found = false;
+  for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
+    found |= is_narrow_float(tensor.dtype);
+  });
+  return found;
+}
+
+Shape shape_of(const Call& call, std::string_view name) {
+  const Value* value = find_argument(call.arguments, name);
+  const auto* tensor =
+      value != nullptr ? value->get_if<TensorValue>() : nullptr;
+  return tensor != nullptr ? tensor->shape : Shape();
+}
+
+int64_t most_repeats(const Tensor& indices) {
+  std::map<int64_t, int64_t> counts;
+  int64_t most = 0;
+  for (int64_t i = 0; i < indices.numel(); ++i) {
+    most = std::max(most, ++counts[indices.integer_at(i)]);
+  }
+  return most;
 }
 
 }  // namespace
@@ -30,6 +55,11 @@ std::string fallback_obstacle(const Call& call) {
   if (is_one_of(call, {"as_strided_copy", "as_strided_scatter"})) {
     return "it reads memory outside its arguments";
   }
+  if (is_one_of(call, {"grid_sampler_2d", "grid_sampler_2d_backward",
+                       "grid_sampler_3d", "grid_sampler_3d_backward"}) &&
+      has_narrow_input(call)) {
+    return "its coordinates round to 16 bits, which moves them by whole pixels";
+  }
   return {};
 }
 
@@ -47,8 +77,21 @@ bool is_unspecified_output(const Call& call, size_t output) {
   return false;
 }
 
-bool sums_in_storage_type(const Call& call, size_t /*output*/) {
-  return is_one_of(call, {"embedding_dense_backward"});
+int64_t stored_additions_on_cpu(const Call& call, size_t output) {
+  if (output > 0 && is_one_of(call, {"native_layer_norm_backward"})) {
+    // Each row in turn.
+    return element_count(shape_of(call, "mean"));
+  }
+  if (output < 2 && is_one_of(call, {"convolution_backward"})) {
+    // Each tap into the input's gradient, and each image into the weight's.
+    return element_count(output == 0 ? slice(shape_of(call, "weight"), 2, 5)
+                                     : slice(shape_of(call, "input"), 0, 1));
+  }
+  const Value* indices = find_argument(call.arguments, "indices");
+  if (indices != nullptr && is_one_of(call, {"embedding_dense_backward"})) {
+    return most_repeats(elements_of(*indices));
+  }
+  return 0;
 }
 
 }  // namespace optape

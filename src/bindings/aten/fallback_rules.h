@@ -14,7 +14,8 @@ std::string fallback_obstacle(const Call& call);
 // Whether an output is a workspace, or otherwise differs between back ends.
 bool is_unspecified_output(const Call& call, size_t output);
 
-// Whether PyTorch's kernels sum this output in the tensor's own 16-bit type.
-bool sums_in_storage_type(const Call& call, size_t output);
+// How many times PyTorch's CPU kernel may add to an element of this output in
+// the output's own 16-bit type.
+int64_t stored_additions_on_cpu(const Call& call, size_t output);
 
 }  // namespace optape

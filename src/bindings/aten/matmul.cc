@@ -30,8 +30,12 @@ Binding product_plus_self(std::string_view left, std::string_view right) {
       return is_integral(dtype) ? converted(call.tensor(name), dtype).at(0)
                                 : call.real(name);
     };
-    return {matmul(call.evaluator(), a, call.tensor(right), dtype,
-                   {scalar("alpha"), call.tensor("self"), scalar("beta")})};
+    MatmulOptions options{scalar("alpha"), call.tensor("self"), scalar("beta")};
+    // The CPU's GEMM scales in f32, but its GEMV and its empty product do not.
+    options.stores_scalings = call.ran_on_cpu() &&
+                              (right == "vec" || a.dim(-1) == 0) &&
+                              (options.alpha != 1 || options.beta != 1);
+    return {matmul(call.evaluator(), a, call.tensor(right), dtype, options)};
   };
 }
 
@@ -101,7 +105,9 @@ Estimates lower_convolution(const Lowering& call) {
                   call.optional_tensor("bias"),
                   {call.integers("stride"), call.integers("padding"),
                    call.integers("dilation"), call.flag("transposed"),
-                   call.integers("output_padding"), call.integer("groups")})};
+                   call.integers("output_padding"), call.integer("groups"),
+                   // The CPU scatters a transposed convolution into its output.
+                   call.ran_on_cpu() && call.flag("transposed")})};
 }
 
 }  // namespace

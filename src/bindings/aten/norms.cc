@@ -6,13 +6,18 @@
 namespace optape {
 namespace {
 
-Binding along_axis(decltype(softmax)* op) {
-  return [op](const Lowering& call) -> Estimates {
+Binding along_axis(bool is_log) {
+  return [is_log](const Lowering& call) -> Estimates {
     const Tensor self = call.tensor("self");
     const DType dtype = call.dtype("dtype").value_or(
         call.flag("half_to_float") ? DType::kF32 : self.dtype());
-    return {op(call.evaluator(), converted(self, dtype), call.integer("dim"),
-               dtype)};
+    const int64_t axis = normalize_axis(call.integer("dim"), self.rank());
+    // On the CPU, log_softmax stores them along the last axis, and softmax
+    // along the others.
+    const bool stores =
+        call.ran_on_cpu() && is_log == (axis >= self.rank() - 1);
+    return {(is_log ? log_softmax : softmax)(
+        call.evaluator(), converted(self, dtype), dtype, {axis, stores})};
   };
 }
 
@@ -36,8 +41,8 @@ Normalized lower_rms_norm(const Lowering& call) {
 }  // namespace
 
 void add_aten_norms(BindingTable& table) {
-  table["_softmax"] = table["_safe_softmax"] = along_axis(softmax);
-  table["_log_softmax"] = along_axis(log_softmax);
+  table["_softmax"] = table["_safe_softmax"] = along_axis(false);
+  table["_log_softmax"] = along_axis(true);
   table["layer_norm"] = [](const Lowering& call) -> Estimates {
     return {lower_layer_norm(call).output};
   };

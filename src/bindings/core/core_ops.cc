@@ -128,8 +128,8 @@ Estimates lower_copy(const Lowering& call) {
 
 Binding along_axis(decltype(softmax)* op) {
   return [op](const Lowering& call) -> Estimates {
-    return {op(call.evaluator(), call.tensor("x"), call.integer("axis", -1),
-               arithmetic_type(call, "x"))};
+    return {op(call.evaluator(), call.tensor("x"), arithmetic_type(call, "x"),
+               {call.integer("axis", -1)})};
   };
 }
 

@@ -1,0 +1,58 @@
+"""Records and verifies trained models and training steps. Any failure is a false alarm."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+OPTAPE = str(Path(sys.executable).with_name("optape"))
+WORKLOADS = str(Path(__file__).with_name("model_workloads.py"))
+LEAST_SHARE = 0.95
+
+
+def check(name: str, dtype: str, attention: str, folder: Path) -> bool:
+    program = [sys.executable, WORKLOADS, name, dtype, "--attention", attention]
+    command = [OPTAPE, "run", "-o", str(folder), "--overwrite", "--no-report", "--json", "--"]
+    finished = subprocess.run([*command, *program], capture_output=True, text=True)
+    calls = json.loads(finished.stdout)["calls"]
+    judged = [call for call in calls if call["verdict"] in ("pass", "suspect", "fail")]
+    by_oracle = sum(call["method"] == "oracle" for call in judged) / max(len(calls), 1)
+    checked = len(judged) / max(len(calls), 1)
+    alarms = [call for call in calls if call["verdict"] not in ("pass", "unchecked")]
+    print(
+        f"{name:18}{dtype:10}{len(calls):7}{by_oracle:9.1%}{checked:9.1%}{len(alarms):8}",
+        flush=True,
+    )
+    for call in alarms[:10]:
+        print(
+            f"  {call['verdict']} {call['id']} {call['op']} {call['signature']}: {call['reason']}"
+        )
+    if finished.returncode != 0 and not alarms:
+        print(finished.stderr[-2000:])
+    # Backward operators have only the fallback.
+    share = checked if name.startswith("train") else by_oracle
+    return finished.returncode == 0 and share >= LEAST_SHARE
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", default="distilgpt2,smollm2,bert,train-transformer,train-conv")
+    parser.add_argument("--dtypes", default="float32,bfloat16")
+    parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
+    arguments = parser.parse_args()
+    print(f"{'':28}{'calls':>7}{'oracle':>9}{'checked':>9}{'alarms':>8}")
+    with tempfile.TemporaryDirectory() as scratch:
+        passed = [
+            check(name, dtype, arguments.attention, Path(scratch, "out"))
+            for name in arguments.models.split(",")
+            for dtype in arguments.dtypes.split(",")
+        ]
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()

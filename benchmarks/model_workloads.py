@@ -1,0 +1,99 @@
+"""The programs that check_models.py records: trained models, and training steps."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+PRETRAINED = {
+    "distilgpt2": "distilbert/distilgpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "gpt2": "openai-community/gpt2",
+    "bert": "google-bert/bert-base-uncased",
+}
+TEXTS = [
+    "A kernel that is wrong in one column of one tile can train for a week before anyone notices. "
+    "The loss goes down, the samples read well, and the benchmark moves by less than its noise. "
+    "Only a reference in higher precision, checked at every element, tells rounding from a bug. "
+    "In 1947 the error analysis of matrix inversion began with bounds that were far too gloomy.",
+    "the the the the the the the the the the the the the the the the!!!",
+]
+
+
+def run_pretrained(name: str, dtype: torch.dtype, attention: str) -> None:
+    import transformers
+
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(PRETRAINED[name])
+    is_encoder = name == "bert"
+    family = transformers.AutoModelForMaskedLM if is_encoder else transformers.AutoModelForCausalLM
+    model: Any = family.from_pretrained(
+        PRETRAINED[name], dtype=dtype, attn_implementation=attention
+    )
+    if not is_encoder:
+        tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token, "left"
+    with torch.no_grad():
+        # One text alone has no mask; the padded pair has one.
+        model(**tokenizer(TEXTS[0], return_tensors="pt"))
+        batch = tokenizer(TEXTS, return_tensors="pt", padding=True)
+        if is_encoder:
+            model(**batch)
+        else:
+            model.generate(**batch, max_new_tokens=4, do_sample=False)
+
+
+def transformer() -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
+    layer = nn.TransformerEncoderLayer(128, 4, 256, 0.0, "gelu", batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 2)
+    model = nn.Sequential(nn.Embedding(100, 128), encoder, nn.Linear(128, 100), nn.Flatten(0, 1))
+    return model, torch.randint(100, (8, 64)), torch.randint(100, (8 * 64,))
+
+
+def conv_net() -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
+    model = nn.Sequential(
+        nn.Conv2d(3, 16, 3, padding=1),
+        nn.BatchNorm2d(16),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(16, 32, 3, stride=2, groups=2),
+        nn.GroupNorm(4, 32),
+        nn.SiLU(),
+        nn.Dropout(0.1),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(32, 10),
+    )
+    return model, torch.randn(16, 3, 32, 32), torch.randint(10, (16,))
+
+
+def train(name: str, dtype: torch.dtype) -> None:
+    model, inputs, targets = transformer() if name == "train-transformer" else conv_net()
+    model.to(dtype)
+    inputs = inputs.to(dtype) if inputs.is_floating_point() else inputs
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    for _ in range(2):
+        optimizer.zero_grad()
+        functional.cross_entropy(model(inputs), targets).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=[*PRETRAINED, "train-transformer", "train-conv"])
+    parser.add_argument("dtype")
+    parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    dtype = getattr(torch, arguments.dtype)
+    if arguments.name in PRETRAINED:
+        run_pretrained(arguments.name, dtype, arguments.attention)
+    else:
+        train(arguments.name, dtype)
+
+
+if __name__ == "__main__":
+    main()
