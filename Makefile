@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV := .venv/bin
+CXX_FILES = $(shell find src include tests -name '*.cc' -o -name '*.h')
 
-.PHONY: setup test lint format demo bench check-models check-operators wheel clean
+.PHONY: setup test lint format demo bench check-models check-operators check-install wheel clean
 
 # Installs missing system packages, builds, and fills .venv.
 setup:
@@ -16,10 +17,17 @@ test: setup
 	$(VENV)/python -m pytest -n auto --dist loadfile
 
 lint: setup
-	$(VENV)/python scripts/lint.py
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/ruff format --check
+	$(VENV)/ruff check
+	$(VENV)/mypy
+	$(VENV)/python scripts/check_layers.py src
+	$(VENV)/python scripts/clang_tidy.py
 
 format: setup
-	$(VENV)/python scripts/lint.py --fix
+	@clang-format -i $(CXX_FILES)
+	$(VENV)/ruff check --fix-only
+	$(VENV)/ruff format
 
 # The planted bug makes optape exit 1, which here is the success.
 demo: setup
@@ -39,6 +47,9 @@ check-operators: setup
 
 wheel: setup
 	$(VENV)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir dist .
+
+check-install: wheel
+	scripts/check_install.sh
 
 clean:
 	rm -rf build dist .venv

@@ -73,7 +73,12 @@ void narrow_to_regions(Arguments& arguments) {
 }
 
 void narrow_to_regions(Outcome& outcome) {
-  for_each_outcome_tensor(outcome, shrink);
+  for_each_outcome_tensor(outcome, [](TensorValue& tensor) {
+    // This is how a result is known to be the written argument.
+    const uint64_t storage = tensor.storage;
+    shrink(tensor);
+    tensor.storage = storage;
+  });
 }
 
 }  // namespace optape

@@ -40,6 +40,10 @@ bool is_too_wide(const Estimate& expected) {
   const double smallest = std::ldexp(1.0, info(expected.dtype).min_exponent);
   const int64_t total = expected.value.numel();
   const int64_t step = std::max(kStretch, total / kMostStretches);
+  const auto is_tight = [&](int64_t position, double size) {
+    const double budget = expected.budget.at(position, size / 10);
+    return budget >= 0 && budget < size / 10;
+  };
   bool has_wide_element = false;
   std::vector<double> sizes;
   for (int64_t start = 0; start < total; start += step) {
@@ -48,11 +52,15 @@ bool is_too_wide(const Estimate& expected) {
     for (double& size : sizes) size = std::isfinite(size) ? std::abs(size) : 0;
     const auto largest = std::ranges::max_element(sizes);
     if (*largest < smallest) continue;
-    const double tenth = *largest / 10;
-    const double budget =
-        expected.budget.at(start + (largest - sizes.begin()), tenth);
-    if (budget >= 0 && budget < tenth) return false;
+    if (is_tight(start + (largest - sizes.begin()), *largest)) return false;
     has_wide_element = true;
+  }
+  // The largest may be the very ones that overflow.
+  for (int64_t at = 0; has_wide_element && at < total;
+       at += (total / kMostStretches) | 1) {
+    const double size = std::abs(expected.value.at(at));
+    if (std::isfinite(size) && size >= smallest && is_tight(at, size))
+      return false;
   }
   return has_wide_element;
 }

@@ -22,7 +22,7 @@ enum Tag : int64_t {
 
 class Encoder {
  public:
-  Encoder() { bytes_.reserve(512); }
+  Encoder() { bytes_.reserve(960); }
   Encoder(const StoreElements& store, std::string_view omission) : Encoder() {
     store_ = &store;
     omission_ = omission;
@@ -67,6 +67,11 @@ class Encoder {
             tensor.offset, static_cast<int64_t>(tensor.storage), tensor.device,
             tensor.region, absent);
     if (absent.empty()) put((*store_)(tensor));
+  }
+  void put(const ChunkList& hashes) {
+    put(std::ssize(hashes));
+    bytes_.append(reinterpret_cast<const char*>(hashes.data()),
+                  hashes.size() * sizeof(ContentHash));
   }
   void put(const Value& value) {
     put(static_cast<int64_t>(value.content.index()));

@@ -30,7 +30,7 @@ struct ChunkEntry {
 using ChunkList = std::vector<ContentHash>;
 
 // Cuts a tensor's elements into chunks, and names them.
-using StoreElements = std::function<ChunkList(const TensorValue&)>;
+using StoreElements = std::function<const ChunkList&(const TensorValue&)>;
 // Gives a decoded tensor the means to read its elements.
 using AttachElements = std::function<void(TensorValue&, ChunkList)>;
 

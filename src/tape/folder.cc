@@ -65,8 +65,12 @@ void require_tape(const Path& folder) {
 }
 
 void create_tape(const Path& folder) {
+  const auto has_segments = [&](int64_t stream) {
+    return !list_segments(stream_path(folder, stream)).empty();
+  };
   if (!create_private_folder(folder) &&
-      (exists(format_path(folder)) || !list_streams(folder).empty())) {
+      (exists(format_path(folder)) ||
+       std::ranges::any_of(list_streams(folder), has_segments))) {
     throw Error("{} already holds a tape", folder.string());
   }
   create_journal(folder);

@@ -6,19 +6,29 @@ namespace optape {
 
 StoredLayout::StoredLayout(const TensorValue& tensor)
     : shape_(tensor.data_shape()) {
-  const Shape strides =
-      tensor.region.empty() ? tensor.strides : row_major_strides(shape_);
+  // A region is stored in row-major order.
+  const auto stride = [&](int64_t axis) {
+    return tensor.region.empty() ? tensor.strides[axis] : 1;
+  };
   axes_.reserve(shape_.size());
   for (int64_t axis = 0; axis < std::ssize(shape_); ++axis) {
-    if (shape_[axis] == 0 || (shape_[axis] > 1 && strides[axis] != 0)) {
+    if (shape_[axis] == 0 || (shape_[axis] > 1 && stride(axis) != 0)) {
       axes_.push_back(axis);
+      element_count_ *= shape_[axis];
     }
   }
   std::ranges::sort(axes_, [&](int64_t a, int64_t b) {
-    return strides[a] != strides[b] ? strides[a] > strides[b] : a < b;
+    return stride(a) != stride(b) ? stride(a) > stride(b) : a < b;
   });
-  stored_shape_.reserve(axes_.size());
-  for (const int64_t axis : axes_) stored_shape_.push_back(shape_[axis]);
+}
+
+bool StoredLayout::is_order_of(const Tensor& data) const {
+  int64_t dense = 1;
+  for (size_t i = axes_.size(); i-- > 0;) {
+    if (data.strides()[axes_[i]] != dense) return false;
+    dense *= shape_[axes_[i]];
+  }
+  return true;
 }
 
 Tensor StoredLayout::gather(const Tensor& data) const {
@@ -26,34 +36,41 @@ Tensor StoredLayout::gather(const Tensor& data) const {
 }
 
 Tensor StoredLayout::view(const Tensor& stored) const {
-  const Shape dense = row_major_strides(stored_shape_);
   Shape strides(shape_.size(), 0);
-  for (size_t i = 0; i < axes_.size(); ++i) strides[axes_[i]] = dense[i];
+  int64_t dense = 1;
+  for (size_t i = axes_.size(); i-- > 0;) {
+    strides[axes_[i]] = dense;
+    dense *= std::max<int64_t>(shape_[axes_[i]], 1);
+  }
   return stored.strided(shape_, std::move(strides));
 }
 
-std::vector<Bytes> cut_into_chunks(const Tensor& gathered) {
-  constexpr int64_t kChunkSize = 64 << 10;
-  const int64_t total = gathered.byte_count();
-  // A KV cache grows by rows within each head, which shifts all later heads.
-  // Cutting afresh at every such matrix keeps their chunks the same. Only rows
-  // as short as a head's count, lest a batch of activations be cut otherwise
-  // than its flattened view.
-  constexpr int64_t kLongestHead = 256;
+void StoredLayout::cut(const std::byte* elements, int64_t element_size,
+                       const std::function<void(Bytes)>& visit) const {
+  const int64_t total = element_count_ * element_size;
   int64_t period = total;
-  if (gathered.rank() >= 3 && gathered.dim(-1) <= kLongestHead) {
-    const int64_t matrix =
-        gathered.dim(-2) * gathered.dim(-1) * size_of(gathered.dtype());
-    if (matrix >= kChunkSize) period = matrix;
-  }
-  std::vector<Bytes> chunks;
-  for (int64_t start = 0; start < total; start += period) {
-    for (int64_t at = 0; at < period; at += kChunkSize) {
-      chunks.emplace_back(gathered.data() + start + at,
-                          std::min(kChunkSize, period - at));
+  int64_t chunk_size = 64 << 10;
+  // A KV cache grows by rows within each head, which shifts all later heads.
+  // Cutting afresh at every such matrix, every 64 rows, keeps their chunks the
+  // same. Only rows as short as a head's count, lest a batch of activations be
+  // cut otherwise than its flattened view.
+  constexpr int64_t kLongestRow = 256;
+  constexpr int64_t kShortestRow = 32;
+  constexpr int64_t kRowsPerChunk = 64;
+  if (axes_.size() >= 3) {
+    const int64_t row = shape_[axes_.back()];
+    const int64_t rows = shape_[axes_[axes_.size() - 2]];
+    if (row >= kShortestRow && row <= kLongestRow && rows >= kRowsPerChunk) {
+      period = rows * row * element_size;
+      chunk_size = kRowsPerChunk * row * element_size;
     }
   }
-  return chunks;
+  for (int64_t start = 0; start < total; start += period) {
+    for (int64_t at = 0; at < period; at += chunk_size) {
+      visit({elements + start + at,
+             static_cast<size_t>(std::min(chunk_size, period - at))});
+    }
+  }
 }
 
 }  // namespace optape

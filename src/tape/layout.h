@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "core/file.h"
@@ -14,20 +15,23 @@ class StoredLayout {
  public:
   explicit StoredLayout(const TensorValue& tensor);
 
-  int64_t element_count() const { return optape::element_count(stored_shape_); }
+  int64_t element_count() const { return element_count_; }
 
+  // Whether the elements of `data` already lie in stored order.
+  bool is_order_of(const Tensor& data) const;
   // The elements in stored order; copies only what has gaps.
   Tensor gather(const Tensor& data) const;
   // The inverse: a view of stored elements in the tensor's own shape.
   Tensor view(const Tensor& stored) const;
 
+  // Visits the chunks of elements that lie in stored order.
+  void cut(const std::byte* elements, int64_t element_size,
+           const std::function<void(Bytes)>& visit) const;
+
  private:
   Shape shape_;
   Shape axes_;  // The stored axes, outermost first.
-  Shape stored_shape_;
+  int64_t element_count_ = 1;
 };
-
-// Cuts gathered elements into chunks.
-std::vector<Bytes> cut_into_chunks(const Tensor& gathered);
 
 }  // namespace optape

@@ -31,8 +31,11 @@ class Payload {
  public:
   void measure(const TensorValue& tensor) {
     if (!tensor.absent.empty()) return;
+    if (parts_.empty()) parts_.reserve(4);
     const int64_t size =
-        StoredLayout(tensor).element_count() * size_of(tensor.dtype);
+        parts_.emplace_back(Part{StoredLayout(tensor)}).layout.element_count() *
+        size_of(tensor.dtype);
+    parts_.back().size = size;
     largest_ = std::max(largest_, size);
     total_ += size;
   }
@@ -40,37 +43,50 @@ class Payload {
   int64_t total() const { return total_; }
   const std::vector<Chunk>& chunks() const { return chunks_; }
 
+  // Takes the tensors in the order in which they were measured.
   StoreElements store() {
-    return [this](const TensorValue& tensor) { return add(tensor); };
+    return [this](const TensorValue& tensor) -> const ChunkList& {
+      return add(tensor);
+    };
   }
 
  private:
-  struct Hashed {
-    Tensor gathered;
-    ChunkList hashes;
+  struct Part {
+    StoredLayout layout;
+    int64_t size = 0;
+    const std::byte* elements = nullptr;
+    Tensor gathered = {};
+    ChunkList hashes = {};
   };
 
-  ChunkList add(const TensorValue& tensor) {
-    Tensor gathered = StoredLayout(tensor).gather(tensor.data);
+  const ChunkList& add(const TensorValue& tensor) {
+    if (added_ == 0) chunks_.reserve(2 * parts_.size() + (total_ >> 16));
+    Part& part = parts_.at(added_++);
+    part.elements = tensor.data.data();
+    if (!part.layout.is_order_of(tensor.data)) {
+      part.gathered = part.layout.gather(tensor.data);
+      part.elements = part.gathered.data();
+    }
     // An in-place result is listed again as a write.
-    for (const Hashed& earlier : hashed_) {
-      if (earlier.gathered.data() == gathered.data() &&
-          earlier.gathered.byte_count() == gathered.byte_count()) {
+    for (const Part& earlier : std::span(parts_).first(added_ - 1)) {
+      if (earlier.elements == part.elements && earlier.size == part.size &&
+          !earlier.hashes.empty()) {
         return earlier.hashes;
       }
     }
-    ChunkList hashes;
-    for (const Bytes bytes : cut_into_chunks(gathered)) {
-      hashes.push_back(content_hash(bytes));
-      chunks_.push_back({hashes.back(), bytes});
-    }
-    hashed_.push_back({std::move(gathered), hashes});
-    return hashes;
+    part.hashes.reserve(1 + (part.size >> 16));
+    const auto hash = [this, &part](Bytes bytes) {
+      part.hashes.push_back(content_hash(bytes));
+      chunks_.push_back({part.hashes.back(), bytes});
+    };
+    part.layout.cut(part.elements, size_of(tensor.dtype), hash);
+    return part.hashes;
   }
 
   int64_t largest_ = 0;
   int64_t total_ = 0;
-  std::vector<Hashed> hashed_;
+  std::vector<Part> parts_;
+  size_t added_ = 0;
   std::vector<Chunk> chunks_;
 };
 

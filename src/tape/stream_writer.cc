@@ -78,9 +78,11 @@ void StreamWriter::write(const std::vector<Chunk>& chunks, RecordKind kind,
   Segment& segment = segments_.back();
   int64_t end = segment.size;
   std::vector<Bytes> pieces;
+  pieces.reserve(chunks.size() + 2);
   std::string table;
   if (!chunks.empty()) {
     std::vector<ChunkEntry> entries;
+    entries.reserve(chunks.size());
     int64_t blob_size = 0;
     for (const Chunk& chunk : chunks) {
       entries.push_back({chunk.hash, std::ssize(chunk.bytes)});

@@ -39,6 +39,9 @@ def _kernel_for(function: Any, is_affected: Callable[..., bool]) -> Callable[...
     operator = operators.from_schema(function)
 
     def composite(*args: Any, **kwargs: Any) -> Any:
+        # Tracing turns the Python dispatcher on, which has its own form of the composite.
+        if torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PythonDispatcher):
+            return function.decompose(*args, **kwargs)
         return function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ A mode's handler runs with most dispatch keys switched off, which changes what s
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -25,8 +25,16 @@ _OWN_KERNEL_KEYS = (
 # Under inference_mode composites arrive whole. These are judged best that way, or would take
 # another path if they saw a mode.
 _KEPT_WHOLE = frozenset(
-    "matmul linear scaled_dot_product_attention layer_norm rms_norm "
-    "linalg_svdvals linalg_eigvalsh linalg_eigvals".split()
+    [
+        "matmul",
+        "linear",
+        "scaled_dot_product_attention",
+        "layer_norm",
+        "rms_norm",
+        "linalg_svdvals",
+        "linalg_eigvalsh",
+        "linalg_eigvals",
+    ]
 )
 
 
@@ -38,27 +46,28 @@ def _has_kernel(function: Any, key: str) -> bool:
     )
 
 
-def _has_autocast_rule(function: Any) -> bool:
-    return any(_has_kernel(function, key.name) for key in _AUTOCAST_KEYS)
+def _autocast_keys(function: Any, has_rule: bool) -> list[DispatchKey]:
+    """An operator's own autocast rule turns autocast off within it; else it stays on."""
+    return [key for key in _AUTOCAST_KEYS if _has_kernel(function, key.name) == has_rule]
 
 
 @contextlib.contextmanager
-def _including(keys: Any) -> Iterator[None]:
+def _switching(keys: Sequence[DispatchKey], on: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for key in keys:
-            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, not on))
         yield
 
 
 def honouring_lazy_views() -> contextlib.AbstractContextManager[None]:
     """Without this, a conjugate view made inside a kernel is read as its base."""
-    return _including(_LAZY_VIEW_KEYS)
+    return _switching(_LAZY_VIEW_KEYS, on=True)
 
 
-def _callers_autocast_keys() -> list[DispatchKey]:
+def _on_for_caller(keys: Sequence[DispatchKey]) -> list[DispatchKey]:
     with torch._C._RestorePythonTLSSnapshot():
         excluded = torch._C._dispatch_tls_local_exclude_set()
-    return [key for key in _AUTOCAST_KEYS if not excluded.has(key)]
+    return [key for key in keys if not excluded.has(key)]
 
 
 def is_split(function: Any, operator: Operator) -> bool:
@@ -73,13 +82,12 @@ def is_split(function: Any, operator: Operator) -> bool:
 
 def splitter_for(function: Any) -> Callable[..., Any]:
     """Runs a composite's body, with the mode back on the stack."""
-    has_autocast_rule = _has_autocast_rule(function)
+    ruled_keys = _autocast_keys(function, has_rule=True)
 
     def run(mode: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch._C._RestorePythonTLSSnapshot())
-            if has_autocast_rule:
-                stack.enter_context(torch._C._DisableAutocast())
+            stack.enter_context(_switching(ruled_keys, on=False))
             torch._C._push_on_torch_dispatch_stack(mode)
             stack.callback(torch._C._pop_torch_dispatch_stack, None)
             return function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
@@ -92,22 +100,20 @@ def runner_for(function: Any, operator: Operator) -> Callable[..., Any]:
     run: Callable[..., Any] = function._op
     name = operator.base_name
     if not operator.is_built_in and operator.is_listed:
-        return _with_callers_keys(run, restores_autocast=not _has_autocast_rule(function))
+        return with_callers_keys(run, _autocast_keys(function, has_rule=False))
     if name.startswith("_foreach_") and name.endswith("_"):
         return run if _has_kernel(function, "ADInplaceOrView") else _with_version_counts(run)
     if "linalg" in name or "fft" in name:
-        return _with_callers_keys(run, restores_autocast=False)
+        return with_callers_keys(run)
     return run
 
 
-def on_complex(run: Callable[..., Any]) -> Callable[..., Any]:
-    return _with_callers_keys(run, restores_autocast=False)
-
-
-def _with_callers_keys(run: Callable[..., Any], restores_autocast: bool) -> Callable[..., Any]:
+def with_callers_keys(
+    run: Callable[..., Any], autocast_keys: Sequence[DispatchKey] = ()
+) -> Callable[..., Any]:
     def run_with_keys(*args: Any, **kwargs: Any) -> Any:
-        autocast_keys = _callers_autocast_keys() if restores_autocast else []
-        with _including([*_LAZY_VIEW_KEYS, *autocast_keys]):
+        restored = _on_for_caller(autocast_keys) if autocast_keys else []
+        with _switching([*_LAZY_VIEW_KEYS, *restored], on=True):
             return run(*args, **kwargs)
 
     return run_with_keys

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import multiprocessing.process
+import multiprocessing.popen_fork
 import multiprocessing.util
 from collections.abc import Callable
 from typing import Any
@@ -127,14 +127,15 @@ def _follow_worker_processes() -> None:
     multiprocessing.util.register_after_fork(_close_session, _close_when_worker_ends)
     if multiprocessing.parent_process() is not None:
         _close_when_worker_ends()
-    process_class: Any = multiprocessing.process.BaseProcess
-    terminate = process_class.terminate
+    popen_class: Any = multiprocessing.popen_fork.Popen
+    terminate = popen_class.terminate
 
     @functools.wraps(terminate)
-    def note_and_terminate(process: Any) -> None:
-        # DataLoader and Pool end their workers this way, perhaps in the middle of a call.
-        if state.session is not None and process.daemon and process.is_alive():
-            state.session.note_termination(process.pid)
-        terminate(process)
+    def note_and_terminate(popen: Any) -> None:
+        # DataLoader, Pool and the interpreter's exit end daemons so, perhaps within a call.
+        for child in multiprocessing.active_children():
+            if state.session is not None and child.daemon and child.pid == popen.pid:
+                state.session.note_termination(popen.pid)
+        terminate(popen)
 
-    process_class.terminate = note_and_terminate
+    popen_class.terminate = note_and_terminate

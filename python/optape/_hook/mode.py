@@ -117,7 +117,7 @@ class RecordingMode(TorchDispatchMode):
             return split(self, args, kwargs or {})
         for value in args:
             if isinstance(value, _Tensor) and value.dtype in _COMPLEX:
-                run = faithful.on_complex(run)
+                run = faithful.with_callers_keys(run)
                 break
         return run_and_record(operator, run, args, kwargs or {})
 

@@ -8,23 +8,50 @@ from typing import Any
 import torch
 
 _ALLOCATIONS = frozenset(
-    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided empty_quantized "
-    "_empty_affine_quantized _efficientzerotensor resize_ resize_as_ _resize_output_".split()
+    [
+        "empty",
+        "empty_like",
+        "empty_strided",
+        "empty_permuted",
+        "new_empty",
+        "new_empty_strided",
+        "empty_quantized",
+        "_empty_affine_quantized",
+        "_efficientzerotensor",
+        "resize_",
+        "resize_as_",
+        "_resize_output_",
+    ]
 )
 # Their schemas do not say that they alias.
 _UNDECLARED_VIEWS = frozenset(
-    "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk set_ record_stream".split()
+    [
+        "_unsafe_view",
+        "unsafe_split",
+        "unsafe_split_with_sizes",
+        "unsafe_chunk",
+        "set_",
+        "record_stream",
+    ]
 )
 # They compute although they return no tensor.
-_NUMBER_RESULTS = frozenset("_local_scalar_dense equal allclose is_nonzero".split())
+_NUMBER_RESULTS = frozenset(["_local_scalar_dense", "equal", "allclose", "is_nonzero"])
 _RANDOM_FILL = re.compile(
     r"(rand|randn|randint|randperm)(_like)?|"
     r"(uniform|normal|bernoulli|random|exponential|geometric|cauchy|log_normal)_"
 )
 _COLLECTIVE_NAMESPACES = frozenset(
-    "c10d _c10d_functional _c10d_functional_autograd c10d_functional _dtensor symm_mem".split()
+    [
+        "c10d",
+        "_c10d_functional",
+        "_c10d_functional_autograd",
+        "c10d_functional",
+        "_dtensor",
+        "symm_mem",
+    ]
 )
 _SHAPE_ONLY_SELF = re.compile(r"(copy|fill|zero)_|(zeros|ones|full)_like|new_(zeros|ones|full)")
+_FILL = re.compile(r"(fill|zero)_|(new_)?(zeros|ones|full)(_like)?|arange")
 # They update running statistics without saying so.
 _HIDDEN_WRITERS = re.compile(
     r"(native_|cudnn_|miopen_)?(batch|instance)_norm|_batch_norm_impl_index|"
@@ -55,6 +82,7 @@ class Operator:
         self.unneeded: frozenset[str] = frozenset()
         self.returns_tuple = False
         self.has_dropout = False
+        self.is_fill = False
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument by its name, in the schema's order."""
@@ -67,6 +95,11 @@ class Operator:
             rate = arguments.get("dropout_p", arguments.get("dropout", 0))
             if isinstance(rate, float) and rate > 0 and arguments.get("train", True):
                 return "random"
+        if self.is_fill:
+            # Models are built on the meta device, where filling a tensor does nothing.
+            device = arguments.get("device") or getattr(arguments.get("self"), "device", None)
+            if getattr(device, "type", "") == "meta":
+                return "allocation"
         return self.role
 
 
@@ -93,6 +126,7 @@ def from_schema(function: Any) -> Operator:
         operator.family = "custom"
         return operator
     operator.family = next((name for name, names in _FAMILIES if names.fullmatch(base_name)), "")
+    operator.is_fill = bool(_FILL.fullmatch(base_name))
     if _HIDDEN_WRITERS.fullmatch(base_name):
         operator.written = ["running_mean", "running_var", *operator.written]
     unneeded = {argument.name for argument in schema.arguments if argument.is_out}

@@ -16,8 +16,16 @@ from optape._worker.torch_values import Exporter, Rebuilder
 _BUILT_IN_NAMESPACES = ("aten", "prims")
 # Registered with the dispatcher, but they reach files, the terminal or raw memory.
 _FORBIDDEN = frozenset(
-    "from_file save _print set_ _cufft_clear_plan_cache _cufft_set_plan_cache_max_size "
-    "_reshape_alias _reshape_alias_copy".split()
+    [
+        "from_file",
+        "save",
+        "_print",
+        "set_",
+        "_cufft_clear_plan_cache",
+        "_cufft_set_plan_cache_max_size",
+        "_reshape_alias",
+        "_reshape_alias_copy",
+    ]
 )
 
 

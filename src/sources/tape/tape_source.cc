@@ -51,6 +51,7 @@ class TapeSource : public Source {
   explicit TapeSource(const Path& folder)
       : journal_(read_journal(folder)), ending_(ending_of(journal_)) {
     for (const int64_t number : list_streams(folder)) {
+      if (list_segments(stream_path(folder, number)).empty()) continue;
       const JournalEntry* closed = journal_.find(Event::kClosed, number);
       const int64_t known_calls = closed != nullptr ? closed->count : 0;
       streams_.push_back({number, size_, closed != nullptr,

@@ -1,0 +1,44 @@
+"""Checks that each folder of src includes only itself and folders of lower layers."""
+
+from __future__ import annotations
+
+import re
+import sys
+from pathlib import Path
+
+# From the top down, as docs/architecture.md has them.
+LAYERS = [
+    ["cli", "capi"],
+    ["report"],
+    ["jobs"],
+    ["engines", "sources"],
+    ["judge", "worker"],
+    ["bindings"],
+    ["ops"],
+    ["kernels", "tape"],
+    ["core"],
+]
+DEPTHS = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^/">]+)/')
+
+
+def violations(source: Path) -> list[str]:
+    found = []
+    for path in sorted([*source.rglob("*.h"), *source.rglob("*.cc")]):
+        folder = path.relative_to(source).parts[0]
+        if folder not in DEPTHS:
+            found.append(f"{path}: {folder} is in no layer")
+            continue
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            match = INCLUDE.match(line)
+            other = match[1] if match else folder
+            if other == ".." or (
+                other != folder and DEPTHS.get(other, len(LAYERS)) <= DEPTHS[folder]
+            ):
+                found.append(f"{path}:{number}: {folder} may not include {other}")
+    return found
+
+
+if __name__ == "__main__":
+    problems = violations(Path(sys.argv[1]))
+    sys.exit("\n".join(problems) if problems else 0)

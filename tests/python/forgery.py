@@ -1,0 +1,40 @@
+"""Writes tapes through the C API, to hold what no honest program would record."""
+
+import os
+
+import numpy as np
+
+from optape import _wire
+from optape._library import checked, library
+
+
+def forge(tape, calls, site=None):
+    """Each call is (op, arguments, results), with arrays for tensors."""
+    checked(library.optape_tape_create(os.fsencode(tape)))
+    recorder = checked(library.optape_recorder_open(os.fsencode(tape), 0, 0, 0))
+    for op, arguments, results in calls:
+        text, pointers = _describe(
+            lambda encode, a=arguments, op=op: {
+                "op": op,
+                "arguments": {k: encode(v) for k, v in a.items()},
+            }
+        )
+        token = checked(
+            library.optape_begin_call(recorder, text, _wire.dump(site or {}), 0, pointers)
+        )
+        text, pointers = _describe(lambda encode, results=results: {"results": encode(results)})
+        checked(library.optape_end_call(recorder, token, text, pointers, 0))
+    library.optape_recorder_close(recorder)
+
+
+def _describe(build):
+    pointers = []
+
+    def encode_other(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        pointers.append(value.ctypes.data)
+        return {"tensor": {"dtype": value.dtype.name, "shape": value.shape}}
+
+    text = _wire.dump(build(lambda value: _wire.encode(value, encode_other)))
+    return text, _wire.pack_pointers(pointers)

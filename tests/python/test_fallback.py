@@ -1,0 +1,131 @@
+"""Operators with no budget of their own, and custom kernels."""
+
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from harness import ROOT
+from sabotage import spoiling
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("model", ["train-transformer", "train-conv"])
+def test_a_training_step_raises_no_alarm(workspace, model, dtype):
+    program = [sys.executable, ROOT / "benchmarks/model_workloads.py", model, dtype]
+    run = workspace.optape("run", "--json", "--min-coverage=95%", "--", *program)
+    assert run.alarms == []
+    assert run.status == 0
+    assert {call["method"] for call in run.calls("pass", "_backward")} == {"fallback"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_bugs_planted_in_backward_operators_fail_alone(workspace, dtype):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv1d(4, 8, 3), nn.GELU(), nn.LayerNorm(30), nn.Softmax(-1)).to(dtype)
+    x, seed = (
+        torch.randn(2, 4, 32, dtype=dtype, requires_grad=True),
+        torch.randn(2, 8, 30, dtype=dtype),
+    )
+    bugs = {
+        "gelu_backward": lambda grad: grad.mul_(1.1),
+        "native_layer_norm_backward": lambda grad: grad[..., -1].zero_(),
+        "_softmax_backward_data": lambda grad: grad[1].neg_(),
+    }
+    first, second, third = (spoiling(name, bug) for name, bug in bugs.items())
+    with first, second, third, workspace.recording():
+        model(x).backward(seed)
+    verified = workspace.verify()
+    assert {op.split(".")[1] for op, _ in verified.alarms} == set(bugs)
+    assert [call["method"] for call in verified.calls("fail")] == ["fallback"] * 3
+
+
+def test_a_small_excess_is_only_suspect(workspace):
+    with spoiling("lgamma", lambda result: result.mul_(1 + 1.2e-5)), workspace.recording():
+        torch.full((16,), 20.0).lgamma()
+    assert workspace.verify().status == 0
+    strict = workspace.verify("--fail-on=suspect")
+    assert (strict.status, len(strict.calls("suspect"))) == (1, 1)
+
+
+def test_without_torch_only_the_fallback_is_lost(workspace):
+    with workspace.recording():
+        torch.ones(3).lgamma()
+    workspace.command(sys.executable, "-m", "venv", "--without-pip", "bare")
+    for python in (workspace.folder / "bare/bin/python", "no-such-python"):
+        verified = workspace.verify(env={"OPTAPE_PYTHON": str(python)})
+        assert [call["verdict"] for call in verified.calls()] == ["pass", "unchecked"]
+        assert str(python) in verified.calls()[1]["reason"]
+        assert verified.status == 0
+    for gate in ("--min-coverage=0.6", "--fail-on=unchecked", "--op=lgamma"):
+        assert workspace.verify(gate, env={"OPTAPE_PYTHON": "no-such-python"}).status == 1
+
+
+KERNELS = """
+    import torch
+
+    @torch.library.custom_op("mine::gemm", mutates_args=())
+    def gemm(a: torch.Tensor, b: torch.Tensor, tile: int) -> torch.Tensor:
+        whole = a.shape[1] // tile * tile
+        return a[:, :whole] @ b[:whole]
+
+    @torch.library.custom_op("mine::norm", mutates_args=["out"])
+    def norm(out: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, epsilon: float) -> None:
+        out.copy_(torch.nn.functional.rms_norm(x, x.shape[-1:], weight, epsilon))
+
+    def gemm_reference(a, b, tile):
+        return a @ b
+
+    def norm_reference(out, x, weight, epsilon):
+        return x / (x.square().mean(-1, keepdim=True) + epsilon).sqrt() * weight
+"""
+
+
+@pytest.fixture(scope="module")
+def custom(shared_workspace):
+    shared_workspace.write("kernels.py", KERNELS)
+    source = """
+        import kernels
+        for k in (32, 33):
+            kernels.gemm(torch.randn(5, k), torch.randn(k, 20), 16)
+        kernels.norm(torch.empty(4, 32), torch.randn(4, 32), torch.randn(32), 0.01)
+    """
+    shared_workspace.run(source, "--no-verify")
+    shared_workspace.tape = shared_workspace.out
+    return shared_workspace
+
+
+def outcomes(finished):
+    return [(call["verdict"], call["method"]) for call in finished.calls()]
+
+
+def test_a_custom_kernel_is_never_its_own_reference(custom):
+    assert outcomes(custom.verify("--allow-import=kernels")) == [("unchecked", None)] * 3
+
+
+def test_bind_to_a_core_op(custom):
+    verified = custom.verify("--bind", "mine::gemm=matmul", "--bind", "mine.norm=rms_norm")
+    assert outcomes(verified) == [("pass", "oracle"), ("fail", "oracle"), ("pass", "oracle")]
+    assert custom.verify("--bind", "norm=rms_norm,eps=0.5").calls("fail", "norm")
+    assert (
+        "takes 3 to 4 tensors" in custom.verify("--bind=gemm=attention").calls("error")[0]["reason"]
+    )
+
+
+def test_bind_to_a_function(custom):
+    verified = custom.verify(
+        "--bind=gemm=kernels.gemm_reference", "--bind=norm=kernels.norm_reference"
+    )
+    assert outcomes(verified) == [("pass", "fallback"), ("fail", "fallback"), ("pass", "fallback")]
+    assert (
+        "no function absent"
+        in custom.verify("--bind=gemm=kernels.absent").calls("error")[0]["reason"]
+    )
+
+
+def test_a_custom_kernel_replays_only_if_its_import_is_allowed(custom):
+    flags = ["--engine=torch", "--bind=gemm=matmul", "--op=gemm"]
+    assert "--allow-import" in custom.replay(*flags).calls()[0]["replayed"]["reason"]
+    allowed = custom.replay(*flags, "--allow-import=kernels")
+    assert [call["wrong"] for call in allowed.calls()] == [None, "both"]
