@@ -40,7 +40,7 @@ class Block(nn.Module):
         q, k, v = heads.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.projection(attended.transpose(1, 2).flatten(2))
-        x = x + self.down(functional.gelu(self.up(self.mlp_norm(x))))
+        x += self.down(functional.gelu(self.up(self.mlp_norm(x))))
         return x
 
 

@@ -58,6 +58,12 @@ OPTAPE_API int optape_end_call(struct optape_recorder* recorder, int64_t token,
 OPTAPE_API int optape_fail_call(struct optape_recorder* recorder, int64_t token,
                                 const char* exception, int64_t duration_ns);
 
+/* Lists a call that has returned, such as a view, at once and without data. */
+OPTAPE_API int optape_list_call(struct optape_recorder* recorder,
+                                const char* call, const char* site,
+                                int64_t step, const char* outcome,
+                                int64_t duration_ns);
+
 /* Gives every call of this process a rank. */
 OPTAPE_API int optape_set_rank(struct optape_recorder* recorder, int64_t rank);
 

@@ -17,6 +17,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "optape_begin_call": (c_int64, c_void_p, c_char_p, c_char_p, c_int64, c_char_p),
     "optape_end_call": (c_int, c_void_p, c_int64, c_char_p, c_char_p, c_int64),
     "optape_fail_call": (c_int, c_void_p, c_int64, c_char_p, c_int64),
+    "optape_list_call": (c_int, c_void_p, c_char_p, c_char_p, c_int64, c_char_p, c_int64),
     "optape_set_rank": (c_int, c_void_p, c_int64),
     "optape_note": (c_int, c_void_p, c_char_p),
     "optape_note_termination": (c_int, c_void_p, c_int64),

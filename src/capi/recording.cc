@@ -57,6 +57,15 @@ struct ParsedSite {
   Site site;
 };
 
+ParsedCall& placed_call(const char* call, const char* site, int64_t step) {
+  auto& known = parsed<ParsedCall>(call);
+  Origin& origin = known.call.origin;
+  origin.site = parsed<ParsedSite>(site != nullptr ? site : "{}").site;
+  origin.thread = thread_id();
+  origin.step = step;
+  return known;
+}
+
 void mark_if_unbacked(TensorValue& tensor) {
   if (tensor.absent.empty() && !tensor.is_copy && tensor.storage == 0 &&
       tensor.data.numel() != 0) {
@@ -137,11 +146,7 @@ int64_t optape_begin_call(optape_recorder* recorder, const char* call,
                           const char* site, int64_t step,
                           const void* const* buffers) {
   return guarded<int64_t>(OPTAPE_ERROR, [&] {
-    auto& known = parsed<ParsedCall>(call);
-    Origin& origin = known.call.origin;
-    origin.site = parsed<ParsedSite>(site != nullptr ? site : "{}").site;
-    origin.thread = thread_id();
-    origin.step = step;
+    ParsedCall& known = placed_call(call, site, step);
     if (attach_buffers(known.tensors, buffers)) {
       return recorder->own().begin(known.call);
     }
@@ -169,6 +174,15 @@ int optape_fail_call(optape_recorder* recorder, int64_t token,
                      const char* exception, int64_t duration_ns) {
   return with_recorder(recorder, [&](Recorder& own) {
     own.end(token, {}, duration_ns, exception);
+  });
+}
+
+int optape_list_call(optape_recorder* recorder, const char* call,
+                     const char* site, int64_t step, const char* outcome,
+                     int64_t duration_ns) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    own.list(placed_call(call, site, step).call,
+             parsed<ParsedOutcome>(outcome).outcome, duration_ns);
   });
 }
 

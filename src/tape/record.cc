@@ -78,8 +78,8 @@ int64_t find_header(Window& window, int64_t offset, int64_t end) {
 
 }  // namespace
 
-std::string frame_record(RecordKind kind, std::string_view body,
-                         int64_t blob_size, int64_t offset) {
+void append_record(std::string& bytes, int64_t offset, RecordKind kind,
+                   std::string_view body, int64_t blob_size) {
   Header header{0,
                 kind,
                 static_cast<uint32_t>(body.size()),
@@ -88,12 +88,9 @@ std::string frame_record(RecordKind kind, std::string_view body,
                 checksum(bytes_of(body))};
   if (header.body_size != body.size()) throw Error("a record exceeds 4 GiB");
   std::memcpy(&header.magic, kMagic.data(), kMagic.size());
-  header.header_checksum = checksum_of(header, offset);
-  std::string framed;
-  framed.reserve(sizeof header + body.size());
-  framed.append(reinterpret_cast<const char*>(&header), sizeof header);
-  framed.append(body);
-  return framed;
+  header.header_checksum = checksum_of(header, offset + std::ssize(bytes));
+  bytes.append(reinterpret_cast<const char*>(&header), sizeof header);
+  bytes.append(body);
 }
 
 bool scan_records(const File& file,

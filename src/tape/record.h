@@ -26,9 +26,9 @@ enum class RecordKind : uint32_t { kStream = 1, kChunks, kBegin, kEnd };
 
 inline constexpr int64_t kRecordHeaderSize = 32;
 
-// The header and body of a record that will start at `offset`.
-std::string frame_record(RecordKind kind, std::string_view body,
-                         int64_t blob_size, int64_t offset);
+// Adds a record's header and body to bytes that will be written at `offset`.
+void append_record(std::string& bytes, int64_t offset, RecordKind kind,
+                   std::string_view body, int64_t blob_size);
 
 struct Record {
   RecordKind kind;

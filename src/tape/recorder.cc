@@ -130,6 +130,15 @@ void Recorder::write_or_stop(Write write) {
   }
 }
 
+StreamWriter& Recorder::writer() {
+  if (!writer_) {
+    writer_ = std::make_unique<StreamWriter>(
+        tape_, StreamInfo{getpid(), rank_, 0, limits_.keep_last},
+        limits_.max_size);
+  }
+  return *writer_;
+}
+
 int64_t Recorder::begin(const Call& call) {
   if (const std::lock_guard lock(mutex_); stopped_) return kNotRecorded;
   int64_t token = kNotRecorded;
@@ -141,13 +150,8 @@ int64_t Recorder::begin(const Call& call) {
     std::string body = encode_begin(call, payload.store(), omission);
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
-    if (!writer_) {
-      writer_ = std::make_unique<StreamWriter>(
-          tape_, StreamInfo{getpid(), rank_, 0, limits_.keep_last},
-          limits_.max_size);
-    }
     open_calls_.push_back(
-        writer_->append_begin(std::move(body), payload.chunks()));
+        writer().append_begin(std::move(body), payload.chunks()));
     // The lowest bit remembers that outputs without inputs are of no use.
     token = 2 * open_calls_.back() + (omission.empty() ? 0 : 1);
   });
@@ -169,6 +173,17 @@ void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
     // A forked child may end a call that its parent began.
     if (stopped_ || std::erase(open_calls_, token / 2) == 0) return;
     writer_->append_end(token / 2, std::move(body), payload.chunks());
+  });
+}
+
+void Recorder::list(const Call& call, const Outcome& outcome,
+                    int64_t duration_ns) {
+  constexpr std::string_view kOmission = "the call was only listed";
+  write_or_stop([&] {
+    std::string begin = encode_begin(call, {}, kOmission);
+    std::string end = encode_end(outcome, duration_ns, {}, {}, kOmission);
+    const std::lock_guard lock(mutex_);
+    if (!stopped_) writer().append_finished(std::move(begin), std::move(end));
   });
 }
 

@@ -35,6 +35,9 @@ class Recorder {
   void end(int64_t token, const Outcome& outcome, int64_t duration_ns,
            const std::optional<std::string>& exception = std::nullopt);
 
+  // Lists a call that has returned, without data.
+  void list(const Call& call, const Outcome& outcome, int64_t duration_ns);
+
   void set_rank(int64_t rank);
   void note(const JournalEntry& entry);
   // Later calls are ignored.
@@ -47,6 +50,7 @@ class Recorder {
  private:
   template <typename Write>
   void write_or_stop(Write write);
+  StreamWriter& writer();
   std::string omission_for(int64_t largest, int64_t total) const;
 
   const Path tape_;

@@ -30,11 +30,27 @@ StreamWriter::StreamWriter(const Path& tape, const StreamInfo& info,
 
 void StreamWriter::set_rank(int64_t rank) {
   info_.rank = rank;
-  write({}, RecordKind::kStream, encode_stream(info_));
+  write_info();
+}
+
+void StreamWriter::write_info() {
+  write({}, {{RecordKind::kStream, encode_stream(info_)}});
 }
 
 int64_t StreamWriter::append_begin(std::string body,
                                    const std::vector<Chunk>& chunks) {
+  set_call_number(body, next_call_);
+  return append_new_call({{RecordKind::kBegin, body}}, chunks);
+}
+
+void StreamWriter::append_finished(std::string begin, std::string end) {
+  set_call_number(begin, next_call_);
+  set_call_number(end, next_call_);
+  append_new_call({{RecordKind::kBegin, begin}, {RecordKind::kEnd, end}}, {});
+}
+
+int64_t StreamWriter::append_new_call(Bodies bodies,
+                                      const std::vector<Chunk>& chunks) {
   const int64_t call = next_call_;
   const Segment& last = segments_.back();
   const bool has_enough_calls =
@@ -44,7 +60,7 @@ int64_t StreamWriter::append_begin(std::string body,
   if (has_enough_calls || last.size >= max_size_ / kSegmentsPerStream) {
     start_segment(call);
   }
-  append_call(RecordKind::kBegin, call, body, chunks);
+  append_call(call, bodies, chunks);
   ++next_call_;
   if (has_enough_calls) drop_calls_before(next_call_ - info_.keep_last);
   return call;
@@ -53,13 +69,14 @@ int64_t StreamWriter::append_begin(std::string body,
 void StreamWriter::append_end(int64_t call, std::string body,
                               const std::vector<Chunk>& chunks) {
   if (call < info_.first_kept) return;
-  append_call(RecordKind::kEnd, call, body, chunks);
+  set_call_number(body, call);
+  append_call(call, {{RecordKind::kEnd, body}}, chunks);
 }
 
-void StreamWriter::append_call(RecordKind kind, int64_t call, std::string& body,
+void StreamWriter::append_call(int64_t call, Bodies bodies,
                                const std::vector<Chunk>& chunks) {
-  set_call_number(body, call);
-  int64_t incoming = 4 * kRecordHeaderSize + std::ssize(body);
+  int64_t incoming = 4 * kRecordHeaderSize;
+  for (const auto& [kind, body] : bodies) incoming += std::ssize(body);
   std::vector<Chunk> fresh;
   for (const Chunk& chunk : chunks) {
     const auto [entry, is_new] = chunks_.try_emplace(chunk.hash);
@@ -69,12 +86,11 @@ void StreamWriter::append_call(RecordKind kind, int64_t call, std::string& body,
     incoming += std::ssize(chunk.bytes) + kChunkEntrySize;
   }
   make_room(incoming, call);
-  write(fresh, kind, body);
+  write(fresh, bodies);
   segments_.back().end_call = std::max(segments_.back().end_call, call + 1);
 }
 
-void StreamWriter::write(const std::vector<Chunk>& chunks, RecordKind kind,
-                         std::string_view body) {
+void StreamWriter::write(const std::vector<Chunk>& chunks, Bodies bodies) {
   Segment& segment = segments_.back();
   int64_t end = segment.size;
   std::vector<Bytes> pieces;
@@ -88,8 +104,8 @@ void StreamWriter::write(const std::vector<Chunk>& chunks, RecordKind kind,
       entries.push_back({chunk.hash, std::ssize(chunk.bytes)});
       blob_size += entries.back().size;
     }
-    table = frame_record(RecordKind::kChunks, encode_chunks(entries), blob_size,
-                         end);
+    append_record(table, end, RecordKind::kChunks, encode_chunks(entries),
+                  blob_size);
     pieces.push_back(bytes_of(table));
     end += std::ssize(table);
   }
@@ -101,10 +117,11 @@ void StreamWriter::write(const std::vector<Chunk>& chunks, RecordKind kind,
     pieces.push_back(chunk.bytes);
     end += stored.size;
   }
-  const std::string record =
-      body.empty() ? std::string() : frame_record(kind, body, 0, end);
-  pieces.push_back(bytes_of(record));
-  end += std::ssize(record);
+  records_.clear();
+  for (const auto& [kind, body] : bodies)
+    append_record(records_, end, kind, body, 0);
+  pieces.push_back(bytes_of(records_));
+  end += std::ssize(records_);
   file_.write(segment.size, pieces);
   total_size_ += end - segment.size;
   segment.size = end;
@@ -114,7 +131,7 @@ void StreamWriter::start_segment(int64_t first_call) {
   const int64_t number = segments_.empty() ? 0 : segments_.back().number + 1;
   file_ = File(segment_path(folder_, number), File::Mode::kCreate);
   segments_.push_back({number, 0, first_call, 0, {}});
-  write({}, RecordKind::kStream, encode_stream(info_));
+  write_info();
 }
 
 void StreamWriter::make_room(int64_t incoming, int64_t newest_call) {
@@ -137,7 +154,7 @@ void StreamWriter::drop_calls_before(int64_t call) {
   if (call <= info_.first_kept) return;
   // On file before anything is deleted, so that a gap is never unexplained.
   info_.first_kept = call;
-  write({}, RecordKind::kStream, encode_stream(info_));
+  write_info();
   reclaim(0.5);
 }
 
@@ -170,7 +187,7 @@ void StreamWriter::carry_forward(const Segment& segment) {
   std::deque<std::string> buffers;
   std::vector<Chunk> batch;
   const auto flush = [&] {
-    write(batch, RecordKind::kChunks, {});
+    write(batch, {});
     batch.clear();
     buffers.clear();
   };

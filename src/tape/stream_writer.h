@@ -30,6 +30,8 @@ class StreamWriter {
   void set_rank(int64_t rank);
   // Returns the call's number.
   int64_t append_begin(std::string body, const std::vector<Chunk>& chunks);
+  // Both records of a call without data, in one write.
+  void append_finished(std::string begin, std::string end);
   void append_end(int64_t call, std::string body,
                   const std::vector<Chunk>& chunks);
 
@@ -47,11 +49,14 @@ class StreamWriter {
     int64_t last_call = 0;
   };
 
-  void append_call(RecordKind kind, int64_t call, std::string& body,
+  using Bodies = std::initializer_list<std::pair<RecordKind, std::string_view>>;
+
+  int64_t append_new_call(Bodies bodies, const std::vector<Chunk>& chunks);
+  void append_call(int64_t call, Bodies bodies,
                    const std::vector<Chunk>& chunks);
-  // Writes the chunks, and then the record if it has a body.
-  void write(const std::vector<Chunk>& chunks, RecordKind kind,
-             std::string_view body);
+  // Writes the chunks, and then the records.
+  void write(const std::vector<Chunk>& chunks, Bodies bodies);
+  void write_info();
   void start_segment(int64_t first_call);
   void make_room(int64_t incoming, int64_t newest_call);
   void drop_calls_before(int64_t call);
@@ -65,6 +70,7 @@ class StreamWriter {
   int64_t total_size_ = 0;
   int64_t next_call_ = 0;
   File file_;
+  std::string records_;  // Reused from write to write.
   std::deque<Segment> segments_;
   std::unordered_map<ContentHash, StoredChunk, ContentHash::Hasher> chunks_;
 };

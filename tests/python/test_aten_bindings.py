@@ -22,24 +22,25 @@ A8, B8 = torch.randn(16, 32).to(torch.float8_e4m3fn), torch.randn(16, 32).to(tor
 CONVOLUTION = (IMAGE, FILTERS, ROW[:6], [2, 1], [1, 0], [1, 2], False, [0, 0], 2)
 
 
+UNARY = """
+    acos asin atan cos erf exp exp2 expm1 log log10 log1p log2 reciprocal rsqrt sigmoid silu sin
+    sqrt tan tanh abs neg relu sign gelu clone lift_fresh_copy tril triu ones_like zeros_like
+    zero_ sum mean var std var_mean std_mean linalg_vector_norm max min amax amin argmax argmin
+    sort
+"""
+BINARY = """
+    add sub rsub mul div pow atan2 maximum minimum ge gt le lt ne add_ copy_ clamp_min clamp_max
+"""
+
+
 def names(text):
     return text.split()
 
 
 CALLS = [
-    *[
-        (name, X)
-        for name in names(
-            "acos asin atan cos erf exp exp2 expm1 log log10 log1p log2 reciprocal rsqrt sigmoid silu sin sqrt tan tanh abs neg relu sign gelu clone lift_fresh_copy tril triu ones_like zeros_like zero_ sum mean var std var_mean std_mean linalg_vector_norm max min amax amin argmax argmin sort"
-        )
-    ],
+    *[(name, X) for name in names(UNARY)],
     *[(name, X * 9) for name in names("ceil floor round trunc")],
-    *[
-        (name, X, Y)
-        for name in names(
-            "add sub rsub mul div pow atan2 maximum minimum ge gt le lt ne add_ copy_ clamp_min clamp_max"
-        )
-    ],
+    *[(name, X, Y) for name in names(BINARY)],
     *[
         (name, I, J)
         for name in names("bitwise_and bitwise_or bitwise_xor floor_divide remainder eq")
@@ -116,9 +117,30 @@ DEVICE_ATTENTION = [
     ("_scaled_dot_product_fused_attention_overrideable", Q, K, K, BIAS),
     ("_scaled_dot_product_attention_math_for_mps", Q, FULL_K, FULL_K, BIAS),
     ("_cudnn_attention_forward", Q, K, K, BIAS, None, None, 33, 37, True),
-    ("_flash_attention_forward", *(x.transpose(1, 2) for x in (Q, K, K)), None, None, 33, 37, 0.0, True, False),
-    ("_efficient_attention_forward", *(x.transpose(1, 2) for x in (Q, FULL_K, FULL_K)), BIAS, None, None, None, None, 0.0, 2, True),
-]  # fmt: skip
+    (
+        "_flash_attention_forward",
+        *(x.transpose(1, 2) for x in (Q, K, K)),
+        None,
+        None,
+        33,
+        37,
+        0.0,
+        True,
+        False,
+    ),
+    (
+        "_efficient_attention_forward",
+        *(x.transpose(1, 2) for x in (Q, FULL_K, FULL_K)),
+        BIAS,
+        None,
+        None,
+        None,
+        None,
+        0.0,
+        2,
+        True,
+    ),
+]
 
 
 def device_attention(op, q, k, v, *rest, **kwargs):

@@ -164,7 +164,8 @@ def test_ranks_selects_processes_that_learn_their_rank_late(workspace):
     run = workspace.run(
         """
         def work(rank):
-            torch.distributed.init_process_group("gloo", "file://" + __file__ + ".store", rank=rank, world_size=2)
+            store = "file://" + __file__ + ".store"
+            torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
             torch.ones(2).sin()
             torch.distributed.barrier()
             torch.distributed.destroy_process_group()
@@ -209,7 +210,7 @@ def test_a_cuda_graph_replay_is_listed_as_unchecked(workspace):
             def replay(self):
                 print("replayed")
         class Graph(torch.cuda.CUDAGraph, Native):
-            pass
+            _tracker = None
         torch.ones(1)
         torch._C._CUDAGraph.__new__(Graph).replay()
     """)

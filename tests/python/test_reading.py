@@ -10,7 +10,8 @@ from harness import recorded
 
 
 def test_every_dtype_and_layout_reads_back(workspace):
-    names = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 int8 int64 uint16 bool complex64"
+    names = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2"
+    names += " int8 int64 uint16 bool complex64"
     bases = [(torch.rand(4, 5, 6) * 9).to(getattr(torch, name)) for name in names.split()]
     views = [
         view

@@ -48,11 +48,15 @@ def test_an_engine_that_is_not_there_is_refused(workspace):
 PROBES = """
     import os, time, torch
 
+    def layout(x, y):
+        print("layout", x.stride(), y.data_ptr() - x.data_ptr(), flush=True)
+        return x + y
+
     library = torch.library.Library("probe", "DEF")
     for name, kernel in {
         "crash": lambda x, y: os.abort(),
         "hang": lambda x, y: time.sleep(600),
-        "layout": lambda x, y: print("layout", x.stride(), y.data_ptr() - x.data_ptr(), flush=True) or x + y,
+        "layout": layout,
     }.items():
         library.define(name + "(Tensor x, Tensor y) -> Tensor")
         library.impl(name, kernel, "CPU")

@@ -14,6 +14,7 @@ from torch._C import DispatchKey
 
 from optape._hook.operators import Operator
 
+_callers_state = vars(torch._C)["_RestorePythonTLSSnapshot"]
 _LAZY_VIEW_KEYS = (DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor)
 _BACKENDS = ("CPU", "CUDA", "XPU", "MPS", "PrivateUse1")
 _AUTOCAST_KEYS = [getattr(DispatchKey, f"Autocast{backend}") for backend in _BACKENDS]
@@ -65,7 +66,7 @@ def honouring_lazy_views() -> contextlib.AbstractContextManager[None]:
 
 
 def _on_for_caller(keys: Sequence[DispatchKey]) -> list[DispatchKey]:
-    with torch._C._RestorePythonTLSSnapshot():
+    with _callers_state():
         excluded = torch._C._dispatch_tls_local_exclude_set()
     return [key for key in keys if not excluded.has(key)]
 
@@ -84,9 +85,9 @@ def splitter_for(function: Any) -> Callable[..., Any]:
     """Runs a composite's body, with the mode back on the stack."""
     ruled_keys = _autocast_keys(function, has_rule=True)
 
-    def run(mode: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(torch._C._RestorePythonTLSSnapshot())
+            stack.enter_context(_callers_state())
             stack.enter_context(_switching(ruled_keys, on=False))
             torch._C._push_on_torch_dispatch_stack(mode)
             stack.callback(torch._C._pop_torch_dispatch_stack, None)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from optape._hook import composites, imports, mode, state
 from optape._hook.operators import Operator
@@ -44,7 +45,7 @@ def install() -> None:
     if state.mode is not None:
         _adopt_rank()
         return
-    if not hasattr(mode.TorchDispatchMode, "ignore_compile_internals"):
+    if not hasattr(TorchDispatchMode, "ignore_compile_internals"):
         raise RuntimeError(f"PyTorch {torch.__version__} is older than 2.8")
     _hide_from_dynamo(mode.RecordingMode.__torch_dispatch__)
     composites.install(_hide_from_dynamo)
@@ -53,7 +54,7 @@ def install() -> None:
     imports.when_imported("torch.distributed.distributed_c10d", _follow_rank)
     _count_optimizer_steps()
     _follow_worker_processes()
-    state.mode = mode.RecordingMode()
+    state.mode = mode.RecordingMode()  # type: ignore[no-untyped-call]
 
 
 def _hide_from_dynamo(function: Callable[..., Any]) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from optape._hook import regions
+
 _ALLOCATIONS = frozenset(
     [
         "empty",
@@ -83,12 +85,18 @@ class Operator:
         self.returns_tuple = False
         self.has_dropout = False
         self.is_fill = False
+        self.is_view = False
+        self.is_indexing = False
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument by its name, in the schema's order."""
         if not self.names:
             return {**{str(i): value for i, value in enumerate(args)}, **kwargs}
         return {**self.defaults, **dict(zip(self.names, args)), **kwargs}
+
+    def writes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        arguments = self.named(args, kwargs)
+        return {name: arguments[name] for name in self.written if arguments[name] is not None}
 
     def role_for(self, arguments: dict[str, Any]) -> str:
         if self.has_dropout:
@@ -126,6 +134,10 @@ def from_schema(function: Any) -> Operator:
         operator.family = "custom"
         return operator
     operator.family = next((name for name, names in _FAMILIES if names.fullmatch(base_name)), "")
+    operator.is_view = operator.role == "view" and all(
+        "Tensor" in str(result.type) for result in schema.returns
+    )
+    operator.is_indexing = base_name in regions.INDEXING_OPERATORS
     operator.is_fill = bool(_FILL.fullmatch(base_name))
     if _HIDDEN_WRITERS.fullmatch(base_name):
         operator.written = ["running_mean", "running_var", *operator.written]

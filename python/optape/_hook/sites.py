@@ -23,7 +23,7 @@ _LIBRARY_FOLDERS = (
 )
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _current_node = torch._C._current_autograd_node
-_next_node_number = torch.autograd._get_sequence_nr
+_next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class Site(NamedTuple):

@@ -51,18 +51,18 @@ def _layout_of(tensor: torch.Tensor) -> Json:
     return layout
 
 
-class Description:
+class Encoder:
     """Encodes values, and gathers the pointers to their elements."""
 
     def __init__(self, max_tensor_size: int, region: Region | None) -> None:
         self.pointers: list[int] = []
         # For each pointer, which of the tensors met it belongs to.
         self.tensor_numbers: list[int] = []
-        # The pointers lead into these, so the description has to outlive its use.
+        # The pointers lead into these, so the encoder has to outlive their use.
         self.copies: list[torch.Tensor] = []
         self._tensor_count = 0
         self._max_tensor_size = max_tensor_size
-        self._region = region
+        self.region = region
 
     def encode(self, value: object, absent: str = "", in_region: bool = False) -> Json:
         """With `absent` its tensors are listed without data, for that reason."""
@@ -83,7 +83,7 @@ class Description:
         absent = why_unreadable(tensor) or absent
         if absent:
             return {**description, "absent": absent}
-        region = self._region if in_region and self._region else None
+        region = self.region if in_region and self.region else None
         if region is not None and region.tensor is not tensor:
             region = None
         is_lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
