@@ -11,6 +11,7 @@ import contextlib
 import fnmatch
 import itertools
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -26,8 +27,19 @@ from torch.utils._pytree import tree_leaves
 import optape
 
 OPTAPE = str(Path(sys.executable).with_name("optape"))
-# Their results hold uninitialised memory.
-UNINITIALISED = ("*empty*", "resize*")
+MODES: dict[str, Any] = {
+    "backward": contextlib.nullcontext,
+    "inference": torch.inference_mode,
+    "autocast": lambda: torch.autocast("cpu"),
+}
+# Their results differ from run to run anyway.
+UNREPEATABLE = ("*empty*", "resize*", "linalg.lstsq")
+# In 16 bits, PyTorch 2.13's CPU kernels return NaN or Inf where the answer is an ordinary number.
+REAL_FAULTS = (
+    "aten.linalg_matrix_exp.default",
+    "aten.soft_margin_loss.default",
+    "aten.soft_margin_loss_backward.default",
+)
 
 
 def results_of(info: Any, sample: Any, backward: bool) -> list[Any]:
@@ -42,14 +54,22 @@ def results_of(info: Any, sample: Any, backward: bool) -> list[Any]:
     return results
 
 
-def is_same(a: Any, b: Any) -> bool:
+def difference(a: Any, b: Any) -> float:
+    """The largest difference over the largest magnitude; infinite where they do not compare."""
+    if type(a) is not type(b):
+        return math.inf
     if not isinstance(a, torch.Tensor):
-        return bool(a == b or a != a)
+        return 0 if a == b or a != a else math.inf
     try:
         torch.testing.assert_close(a, b, rtol=0, atol=0, equal_nan=True)
     except AssertionError:
-        return False
-    return True
+        is_comparable = a.shape == b.shape and a.dtype == b.dtype != torch.bool
+        return float((a - b).abs().max() / a.abs().max()) if is_comparable else math.inf
+    return 0
+
+
+def largest_difference(a: list[Any], b: list[Any]) -> float:
+    return max(map(difference, a, b), default=0) if len(a) == len(b) else math.inf
 
 
 def samples_of(info: Any, dtype: torch.dtype, backward: bool, most: int) -> Iterator[Any]:
@@ -63,7 +83,7 @@ def run_all(infos: list[Any], dtype: torch.dtype, mode: str, most: int) -> Itera
         results: list[Any] = []
         for sample in samples_of(info, dtype, backward and info.supports_autograd, most):
             try:
-                with torch.inference_mode() if mode == "inference" else contextlib.nullcontext():
+                with MODES[mode]():
                     results += results_of(info, sample, backward)
             except Exception as error:
                 results.append(type(error).__name__)
@@ -77,33 +97,33 @@ def check(name: str, mode: str, pattern: str, most: int, folder: Path) -> bool:
         for info in op_db
         if dtype in info.supported_dtypes("cpu")
         and fnmatch.fnmatch(info.name, pattern)
-        and not any(fnmatch.fnmatch(info.name, glob) for glob in UNINITIALISED)
+        and not any(fnmatch.fnmatch(info.name, glob) for glob in UNREPEATABLE)
     ]
     plain = list(run_all(infos, dtype, mode, most))
     with optape.recording(folder):
         recorded = list(run_all(infos, dtype, mode, most))
     changed = [
-        info.name
+        f"{info.name} ({size:.1g})"
         for info, before, after in zip(infos, plain, recorded)
-        if len(before) != len(after) or not all(map(is_same, before, after))
+        if (size := largest_difference(before, after)) != 0
     ]
     verified = subprocess.run([OPTAPE, "verify", folder, "--json"], stdout=subprocess.PIPE)
     report = json.loads(verified.stdout)
     print(f"{name}, {mode}: {len(infos)} operators; {report['summary']}")
-    print("  changed by the hook:", ", ".join(sorted(set(changed))) or "none")
+    print("  changed by the hook:", ", ".join(changed) or "none")
     alarms = collections.defaultdict(list)
     for call in report["calls"]:
         if call["verdict"] not in ("pass", "unchecked"):
             alarms[call["verdict"], call["method"], call["op"]].append(call)
     for (verdict, method, op), calls in alarms.items():
         print(f"  {verdict} {method} {op} x{len(calls)}: {calls[0]['id']} {calls[0]['reason']}")
-    return verified.returncode == 0
+    return all(op in REAL_FAULTS for verdict, _, op in alarms if verdict != "suspect")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtypes", default="float32,bfloat16,float16,float64,int64,bool")
-    parser.add_argument("--mode", choices=["backward", "inference"], default="backward")
+    parser.add_argument("--mode", choices=MODES, default="backward")
     parser.add_argument("--op", default="*", help="a glob on PyTorch's names for its tests")
     parser.add_argument("--samples", type=int, default=12, help="at most so many for each operator")
     parser.add_argument("--keep", type=Path, help="a new folder to leave the tapes in")

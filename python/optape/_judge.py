@@ -48,7 +48,9 @@ class _Buffers:
         return _wire.encode(value, self._encode_other)
 
     def encode_tensor(self, value: object) -> _wire.Json:
-        return None if value is None else self._encode_other(value, as_tensor=True)
+        # A Python number takes its type from the tensors beside it.
+        is_number = value is None or type(value) in (bool, int, float)
+        return self.encode(value) if is_number else self._encode_other(value, as_tensor=True)
 
     def _encode_other(self, value: Any, as_tensor: bool = False) -> _wire.Json:
         torch = sys.modules.get("torch")

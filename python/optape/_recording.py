@@ -49,6 +49,9 @@ def recording(
     threads.note_threads_left_out()
     try:
         yield
+    except BaseException as error:
+        session.note(f"the recorded block ended in {error!r}"[:300])
+        raise
     finally:
         if entered:
             threads.leave()

@@ -7,6 +7,7 @@
 #include "bindings/aten/aten.h"
 #include "bindings/aten/fallback_rules.h"
 #include "core/error.h"
+#include "jobs/fallback_budget.h"
 
 // A plain run of the implementation under test would let a bug widen its own
 // budget. What rounding can do to an output is measured instead by nudging the
@@ -51,6 +52,13 @@ enum class Ties : uint8_t {
 // Moves each element by up to `size` of itself. Equal values move alike.
 Call nudged(Call call, double size, Ties ties) {
   uint64_t seed = 1;
+  for (Argument& argument : call.arguments) {
+    // An operand that is a Python number is rounded to the tensors' type.
+    auto* number = argument.value.get_if<double>();
+    if (number != nullptr && ties == Ties::kKeptWithinTensors &&
+        (argument.name == "self" || argument.name == "other"))
+      *number *= 1 + size;
+  }
   // A function that makes floats of integers rounds them as it would floats.
   auto* only = call.arguments.size() == 1
                    ? call.arguments[0].value.get_if<TensorValue>()
@@ -75,63 +83,6 @@ Call nudged(Call call, double size, Ties ties) {
   return call;
 }
 
-// The coarsest rounding that the call's types and settings allow.
-struct Units {
-  double arithmetic = 0x1p-52;
-  double storage = 0;
-  double tiny = 0;
-  int64_t longest_axis = 1;
-  int64_t largest_input = 1;
-
-  Units(const Call& call, const Arguments& outputs, Numerics numerics) {
-    const auto include = [&](const TensorValue& tensor) {
-      const DType dtype = real_part(tensor.dtype);
-      if (!is_float(dtype) || dtype == DType::kF64) return;
-      arithmetic = 0x1p-24;
-      tiny = 0x1p-126;
-      if (dtype == DType::kF32) return;
-      storage = std::max(storage, unit_roundoff(dtype));
-      tiny = std::max(tiny, spacing(dtype, 0));
-    };
-    for_each_tensor(outputs, include);
-    for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
-      include(tensor);
-      largest_input = std::max(largest_input, element_count(tensor.shape));
-      for (const int64_t size : tensor.shape) {
-        longest_axis = std::max(longest_axis, size);
-      }
-    });
-    if (numerics.has(Setting::kTf32)) storage = std::max(storage, 0x1p-10);
-    if (numerics.has(Setting::kBf16Products))
-      storage = std::max(storage, 0x1p-8);
-  }
-
-  double nudge() const { return storage + 8 * arithmetic; }
-
-  // The schema does not say how long the sums are; this is their likely bound.
-  double sum_length(const Tensor& output) const {
-    return static_cast<double>(std::max(
-        longest_axis, largest_input / std::max<int64_t>(output.numel(), 1)));
-  }
-};
-
-// The largest finite magnitude in each row, of `a` or of `a - b`.
-std::vector<double> row_maxima(const Tensor& a, const Tensor& b,
-                               int64_t length) {
-  std::vector<double> maxima(a.numel() / length);
-  std::vector<double> row(length);
-  std::vector<double> other(length);
-  for (int64_t i = 0; i < std::ssize(maxima); ++i) {
-    a.read(i * length, length, DType::kF64, row.data());
-    if (b.defined()) b.read(i * length, length, DType::kF64, other.data());
-    for (int64_t j = 0; j < length; ++j) {
-      const double size = std::abs(row[j] - other[j]);
-      if (std::isfinite(size)) maxima[i] = std::max(maxima[i], size);
-    }
-  }
-  return maxima;
-}
-
 struct Runs {
   Arguments exact;
   Arguments tied_probe;
@@ -147,51 +98,41 @@ Tensor counterpart(const Arguments& run, size_t output, const Tensor& exact) {
              : Tensor();
 }
 
-Budget budget_of(const Runs& runs, size_t output, const Units& units,
-                 int64_t stored_additions) {
-  const Tensor exact = elements_of(runs.exact[output].value).as_real();
-  if (exact.numel() == 0) return {};
-  constexpr int64_t kShortestRow = 16;
-  const int64_t length =
-      exact.dim(-1) >= kShortestRow ? exact.dim(-1) : exact.numel();
-  const double n = units.sum_length(exact);
-  std::vector<double> deviations(exact.numel() / length);
-  const auto include = [&](const Arguments& run, double weight) {
-    const Tensor other = counterpart(run, output, exact);
-    if (!other.defined()) return;
-    const std::vector<double> maxima = row_maxima(exact, other, length);
-    for (size_t i = 0; i < maxima.size(); ++i) {
-      deviations[i] = std::max(deviations[i], weight * maxima[i]);
-    }
-  };
-  // A nudge rounds each term once; a sum of n rounds sqrt(n) times as much.
-  // Each stored addition rounds the running sum, which averages half the last.
-  const double stored =
-      units.storage * std::sqrt(static_cast<double>(stored_additions)) / 2;
-  const double weight =
-      1 + (units.arithmetic * std::sqrt(n) + stored) / units.nudge();
-  include(runs.tied_probe, weight);
-  if (!is_integral(exact.dtype())) include(runs.free_probe, weight);
-  include(runs.plain, 1);
-
-  std::vector<double> budgets = row_maxima(exact, {}, length);
-  for (size_t i = 0; i < budgets.size(); ++i) {
-    if (is_integral(exact.dtype())) {
-      // A choice that rounding can change.
-      budgets[i] = deviations[i] > 0 ? Budget::kUndecided : 0;
-    } else {
-      budgets[i] =
-          2 * deviations[i] + units.tiny +
-          ((16 + n) * units.arithmetic + units.storage + stored) * budgets[i];
-    }
+Evidence evidence_for(const Runs& runs, size_t output) {
+  Evidence evidence;
+  const Tensor& exact = evidence.exact =
+      elements_of(runs.exact[output].value).as_real();
+  evidence.probes = {counterpart(runs.tied_probe, output, exact)};
+  if (!is_integral(exact.dtype())) {
+    evidence.probes.push_back(counterpart(runs.free_probe, output, exact));
   }
-  return Budget::by_element(0, [budgets, length](int64_t position, double) {
-    return budgets[position / length];
-  });
+  evidence.plain = counterpart(runs.plain, output, exact);
+  return evidence;
+}
+
+// The float64 run cannot tell which float type an operator returns, but it is
+// never coarser than all that its arguments have or name.
+DType permitted_type(const Call& call, DType returned) {
+  std::optional<DType> coarsest;
+  for (const Argument& argument : call.arguments) {
+    for_each_leaf(argument.value, [&](const Value& leaf) {
+      DType dtype = DType::kOpaque;
+      if (const auto* tensor = leaf.get_if<TensorValue>())
+        dtype = real_part(tensor->dtype);
+      if (const auto* symbol = leaf.get_if<Symbol>())
+        dtype = real_part(find_dtype(symbol->name).value_or(dtype));
+      if (is_float(dtype) &&
+          (!coarsest || unit_roundoff(dtype) > unit_roundoff(*coarsest)))
+        coarsest = dtype;
+    });
+  }
+  const bool is_too_coarse = coarsest && is_float(returned) &&
+                             unit_roundoff(returned) > unit_roundoff(*coarsest);
+  return is_too_coarse ? *coarsest : returned;
 }
 
 Runs run_all(TorchWorker& worker, const Call& call, TorchRequest request,
-             bool is_independent, const Units& units) {
+             bool is_independent, const RoundingUnits& units) {
   const auto try_run = [&](const Call& variant) -> Arguments {
     try {
       return worker.run(variant, request).outputs();
@@ -235,7 +176,9 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
   } else if (const std::string why = fallback_obstacle(call); !why.empty()) {
     throw Unsupported("a run in float64 is no reference: {}", why);
   }
-  const Units units(call, outputs, numerics);
+  RoundingUnits units(call, numerics);
+  for_each_tensor(
+      outputs, [&](const TensorValue& output) { units.include(output.dtype); });
   const bool is_on_cpu = device.starts_with("cpu");
   const Runs runs =
       run_all(worker, call, request, binding != nullptr || !is_on_cpu, units);
@@ -249,16 +192,19 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
     if (!estimate.value.defined()) {
       throw Unsupported("its reference returns {}", to_string(exact));
     }
-    // The float64 run cannot tell which float type the call should return.
     const Tensor actual =
         i < outputs.size() ? elements_of(outputs[i].value) : Tensor();
     const bool is_same_kind =
         actual.defined() &&
         widened(actual.dtype()) == widened(estimate.value.dtype());
     estimate.dtype = is_same_kind ? actual.dtype() : estimate.value.dtype();
-    const bool is_stored = is_on_cpu && is_narrow_float(estimate.dtype);
-    estimate.budget = budget_of(
-        runs, i, units, is_stored ? stored_additions_on_cpu(call, i) : 0);
+    if (binding == nullptr)
+      estimate.dtype = permitted_type(call, estimate.dtype);
+    Evidence evidence = evidence_for(runs, i);
+    if (is_on_cpu) evidence.instability = instability_on_cpu(call, runs.exact);
+    if (is_on_cpu && is_narrow_float(estimate.dtype))
+      evidence.stored_additions = stored_additions_on_cpu(call, i);
+    estimate.budget = fallback_budget(evidence, units);
   }
   if (std::ranges::none_of(reference.outputs, [](const Estimate& estimate) {
         return estimate.value.defined();

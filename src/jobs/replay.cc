@@ -39,7 +39,7 @@ Results replay(const Source& source, const CallSelection& selection,
   };
   Results results = examine_calls(source, selection, examine, progress);
   results.engine = engine_name;
-  results.judging_flags = options.as_flags();
+  options.annotate(results);
   return results;
 }
 

@@ -1,5 +1,7 @@
 #include "jobs/verifier.h"
 
+#include <algorithm>
+
 #include "bindings/regions.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -49,9 +51,16 @@ std::string device_of(const Outcome& outcome) {
 
 }  // namespace
 
-std::vector<std::string> JudgingOptions::as_flags() const {
-  std::vector<std::string> flags;
+void JudgingOptions::annotate(Results& results) const {
+  std::vector<std::string>& flags = results.judging_flags;
   for (const std::string& binding : bindings) {
+    const std::string glob = UserBinding::parse(binding).op;
+    if (std::ranges::none_of(results.calls, [&](const CallResult& call) {
+          return operator_matches(glob, call.op);
+        })) {
+      results.notices.push_back(
+          {false, "--bind " + binding + " matched no call"});
+    }
     flags.insert(flags.end(), {"--bind", binding});
   }
   if (!numerics.empty()) {
@@ -60,7 +69,6 @@ std::vector<std::string> JudgingOptions::as_flags() const {
   for (const std::string& name : worker.allowed_imports) {
     flags.insert(flags.end(), {"--allow-import", name});
   }
-  return flags;
 }
 
 Verifier::Verifier(const JudgingOptions& options)

@@ -15,8 +15,9 @@ struct JudgingOptions {
   std::vector<std::string> numerics;  // Declared for every call.
   TorchWorkerOptions worker;
 
-  // The flags that give these options.
-  std::vector<std::string> as_flags() const;
+  // Adds the flags that give these options, and a notice for each --bind that
+  // matched no call.
+  void annotate(Results& results) const;
 };
 
 // Finds the reference of a call, and judges outputs by it. Thread-safe.

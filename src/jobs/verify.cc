@@ -12,7 +12,7 @@ Results verify(const Source& source, const CallSelection& selection,
     return result;
   };
   Results results = examine_calls(source, selection, examine, progress);
-  results.judging_flags = options.as_flags();
+  options.annotate(results);
   return results;
 }
 

@@ -114,6 +114,16 @@ void screen_integers(const Estimate& expected, const Tensor& actual,
   }
 }
 
+double largest_finite(const Tensor& values, int64_t begin, int64_t end) {
+  std::vector<double> block(end - begin);
+  values.read(begin, end - begin, DType::kF64, block.data());
+  double largest = 0;
+  for (const double value : block) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
 std::string element_text(const Tensor& tensor, int64_t position, DType stored) {
   if (stored == DType::kU64) {
     return std::to_string(static_cast<uint64_t>(tensor.integer_at(position)));
@@ -203,6 +213,7 @@ Comparison compare(const Estimate& expected, const Tensor& actual,
       budgets = doubts.excesses;
       expected.budget.compute(doubts.positions, budgets);
     }
+    const double gross = largest_finite(expected.value, begin, end) / 10;
     const std::lock_guard lock(mutex);
     for (size_t i = 0; i < budgets.size(); ++i) {
       const int64_t position = doubts.positions[i];
@@ -218,7 +229,13 @@ Comparison compare(const Estimate& expected, const Tensor& actual,
         continue;
       }
       if (!std::isfinite(budget) || budget < 0) budget = 0;
-      if (doubts.excesses[i] <= budget) continue;
+      if (doubts.excesses[i] <= budget) {
+        // A budget that admits a gross error decides nothing.
+        const bool is_gross = doubts.excesses[i] > std::max(gross, 0x1p-125);
+        if (is_gross && is_float(actual.dtype()) && !expected.is_statistic)
+          ++result.undecided;
+        continue;
+      }
       outliers.add(position, doubts.excesses[i], budget);
       is_settled = detail == Detail::kVerdictOnly;
     }

@@ -19,7 +19,7 @@ std::string form_error(const std::string& name, const Estimate& expected,
                        to_string(actual.shape()), to_string(expected.shape()));
   }
   if (actual.dtype() != expected.dtype &&
-      !(expected.any_float_dtype && is_float(actual.dtype()))) {
+      !(expected.is_statistic && is_float(actual.dtype()))) {
     return fmt::format("{} has dtype {}, expected {}", name,
                        name_of(actual.dtype()), name_of(expected.dtype));
   }
@@ -40,7 +40,7 @@ std::string describe(const Mismatch& worst) {
 struct Tally {
   int64_t elements = 0;
   int64_t undecided = 0;
-  int64_t too_wide = 0;
+  std::string too_wide;
   bool has_unjudged_output = false;
   std::string wrong_form;
   std::string bias;
@@ -63,9 +63,8 @@ struct Tally {
       if (!worst || comparison.mismatch->ratio > worst->ratio) {
         worst = std::move(comparison.mismatch);
       }
-    } else if (is_too_wide(expected)) {
-      too_wide += actual.numel();
-      comparison.undecided = actual.numel();
+    } else if (!expected.is_statistic && is_too_wide(expected)) {
+      too_wide = name;
     } else if (const auto ulps = truncation_bias(expected, actual)) {
       bias = fmt::format(
           "{} lies {:.2f} ulps toward zero on average, as if it were truncated "
@@ -83,13 +82,16 @@ struct Tally {
       return {is_near ? Verdict::kSuspect : Verdict::kFail, describe(*worst)};
     }
     if (!bias.empty()) return {Verdict::kSuspect, bias};
-    if (too_wide > 0 && 2 * too_wide >= elements) {
-      return {Verdict::kUnchecked,
-              "the budget is so wide that an output scaled by 1.1 would pass"};
+    if (!too_wide.empty()) {
+      return {
+          Verdict::kUnchecked,
+          fmt::format("the budget is so wide that {} scaled by 1.1 would pass",
+                      too_wide)};
     }
     if (2 * undecided > elements) {
-      return {Verdict::kUnchecked,
-              "overflow, NaN or a tie leaves most elements undecided"};
+      return {
+          Verdict::kUnchecked,
+          "overflow, NaN, cancellation or ties leave most elements undecided"};
     }
     if (has_unjudged_output) {
       return {Verdict::kUnchecked,

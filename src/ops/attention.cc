@@ -136,7 +136,7 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
   }
 
   Estimate lse{buffers.log_sum_exp, dtype == DType::kF64 ? dtype : DType::kF32};
-  lse.any_float_dtype = true;
+  lse.is_statistic = true;
   lse.budget =
       Budget::by_element(2 * precision.unit, [=](int64_t row, double enough) {
         if (of_sum >= enough) return of_sum;

@@ -74,6 +74,7 @@ AttentionRowBudget::AttentionRowBudget(const Evaluator& evaluator,
     const double moved =
         errors_[j] +
         precision_.unit * (16 + 2 * (std::abs(scores[j]) + std::abs(max)));
+    if (p > 0) largest_move_ = std::max(largest_move_, moved);
     // Under a huge negative mask p is 0 and expm1 infinite.
     const double stretched =
         moved < 1 ? p * std::expm1(moved)
@@ -82,17 +83,18 @@ AttentionRowBudget::AttentionRowBudget(const Evaluator& evaluator,
     shared_error_ += errors_[j];
   }
   shared_error_ += precision_.growth(std::ssize(scores));
-  // Scores so large that rounding alone decides the probabilities.
-  is_undecided_ |= shared_error_ >= 1 && !std::isnan(sum);
 }
 
 double AttentionRowBudget::of_output(int64_t column, double value) const {
   const Tensor v = values_.select(1, column).to(DType::kF64);
   double weighted = 0;
+  double farthest = std::abs(value);
   for (size_t j = 0; j < errors_.size(); ++j) {
     const double element = v.data<double>()[j];
     if (std::isfinite(element)) {
       weighted += errors_[j] * std::abs(element);
+      if (errors_[j] > 0)
+        farthest = std::max(farthest, std::abs(element - value));
     } else if (probabilities_[j] <= errors_[j]) {
       // 0 * NaN spreads in kernels that do not skip the key.
       return Budget::kUndecided;
@@ -102,14 +104,20 @@ double AttentionRowBudget::of_output(int64_t column, double value) const {
   if (is_masked_) return Budget::kZeroOrNan;
   const double summed = accumulation_.budget(
       {v.numel(), Run::of(probabilities_.data()), Run::of(v.data<double>())});
-  return summed < 0 ? summed
-                    : weighted + shared_error_ * std::abs(value) + summed;
+  if (summed < 0) return summed;
+  // Under a huge mask rounding alone decides the probabilities. The output is
+  // then still a mean of values, or zero.
+  const double any_mean = farthest * (1 + precision_.growth(v.numel()) +
+                                      4 * precision_.storage_unit);
+  const double moved = weighted + shared_error_ * std::abs(value);
+  return summed + (shared_error_ < 1 ? moved : std::min(moved, any_mean));
 }
 
 double AttentionRowBudget::of_log_sum_exp(double value) const {
   // Kernels write -inf, 0 or +inf for a row with no keys.
   if (is_undecided_ || is_masked_) return Budget::kUndecided;
-  return shared_error_ + 2 * precision_.unit * std::abs(value);
+  return (shared_error_ < 1 ? shared_error_ : shared_error_ + largest_move_) +
+         2 * precision_.unit * std::abs(value);
 }
 
 }  // namespace optape

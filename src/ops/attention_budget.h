@@ -29,6 +29,7 @@ class AttentionRowBudget {
   std::vector<double> probabilities_;
   std::vector<double> errors_;  // Of each probability.
   double shared_error_ = 0;     // Relative, of their sum.
+  double largest_move_ = 0;     // Of a score that counts.
   bool is_undecided_ = false;
   bool is_masked_ = false;
 };

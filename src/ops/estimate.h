@@ -95,8 +95,9 @@ struct Estimate {
   // Set where rounding toward zero would hide within the budget, and the judge
   // should look for that bias: the relative drift that a correct sum may have.
   std::optional<double> bias_drift = std::nullopt;
-  // Where back ends differ in the type of this output.
-  bool any_float_dtype = false;
+  // A by-product such as a mean. Back ends differ in its float type, and it may
+  // be too near zero to check without that weakening the call's verdict.
+  bool is_statistic = false;
   // Where back ends pad this output: cuts one down to the shape of `value`.
   std::function<Tensor(const Tensor&)> defined_part = nullptr;
 

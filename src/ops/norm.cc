@@ -91,7 +91,7 @@ struct Moments {
 Estimate statistic(const Tensor& value, DType data, Budget budget) {
   Estimate result{value, data == DType::kF64 ? data : DType::kF32,
                   std::move(budget)};
-  result.any_float_dtype = true;
+  result.is_statistic = true;
   return result;
 }
 

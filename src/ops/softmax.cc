@@ -34,15 +34,21 @@ struct Row {
     return std::isinf(x[i]) ? 0 : std::abs(x[i]);
   }
 
-  // The relative error that all probabilities share: the sum rounds, and each
-  // x - max rounds before exp stretches it.
+  // The relative error that all probabilities share: the sum rounds, and x and
+  // max may each round before exp stretches them. Elements equal to the
+  // maximum round as it does, which leaves a row under a huge mask exact.
   double shared_error(const Precision& precision) const {
-    double mean_magnitude = 0;
+    double mean_reach = 0;
     for (int64_t i = 0; i < std::ssize(x); ++i) {
-      mean_magnitude += probability(i) * magnitude(i);
+      if (x[i] != max)
+        mean_reach += probability(i) * (magnitude(i) + std::abs(max));
     }
     return precision.growth(std::ssize(x)) +
-           precision.unit * (16 + 2 * (std::abs(max) + mean_magnitude));
+           precision.unit * (16 + 2 * mean_reach);
+  }
+  double own_error(int64_t i, const Precision& precision) const {
+    return x[i] == max ? 0
+                       : 2 * precision.unit * (magnitude(i) + std::abs(max));
   }
 };
 
@@ -87,8 +93,8 @@ Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
     const bool is_masked = row.is_masked();
     return [=, row = std::move(row)](int64_t i, double) {
       if (is_masked) return Budget::kZeroOrNan;
-      return row.probability(i) *
-                 (shared + 2 * precision.unit * row.magnitude(i)) +
+      return std::min(1.0, row.probability(i) *
+                               (shared + row.own_error(i, precision))) +
              precision.min_normal + precision.storage_tiny;
     };
   };
@@ -116,7 +122,9 @@ Estimate log_softmax(const Evaluator& evaluator, const Tensor& input,
                           16 * precision.unit * std::log(row.sum) +
                           precision.storage_unit * (1 + std::log(row.sum));
     return [=, row = std::move(row)](int64_t i, double) {
-      return shared + 2 * precision.unit * row.magnitude(i);
+      // Some kernels add the logarithm to the maximum before they subtract.
+      return shared +
+             2 * precision.unit * (row.magnitude(i) + std::abs(row.max));
     };
   };
   return rows.along_axis(

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "core/text.h"
 #include "report/wording.h"
@@ -37,20 +38,24 @@ std::string counts_line(const Results& results, bool uses_color) {
   return line + "\n";
 }
 
-// Each of the commonest unchecked operators, with the first reason given.
+// Each of the commonest unchecked operators, with its commonest reason.
 std::string unchecked_lines(const Results& results) {
   constexpr size_t kShown = 5;
   auto operators = results.unchecked_operators();
   operators.resize(std::min(operators.size(), kShown));
   std::string text = operators.empty() ? "" : "Most often unchecked:\n";
   for (const auto& entry : operators) {
-    const auto first =
-        std::ranges::find_if(results.calls, [&](const auto& call) {
-          return call.op == entry.first &&
-                 call.judgement().verdict == Verdict::kUnchecked;
-        });
-    text += printable(fmt::format("  {} ({}): {}", entry.first, entry.second,
-                                  first->judgement().reason)) +
+    std::map<std::string_view, int64_t> reasons;
+    for (const CallResult& call : results.calls) {
+      if (call.op == entry.first &&
+          call.judgement().verdict == Verdict::kUnchecked)
+        ++reasons[call.judgement().reason];
+    }
+    const auto commonest = std::ranges::max_element(
+        reasons, {}, [](const auto& reason) { return reason.second; });
+    text += printable(fmt::format("  {} ({}){}: {}", entry.first, entry.second,
+                                  reasons.size() > 1 ? ", mostly" : "",
+                                  commonest->first)) +
             "\n";
   }
   return text;

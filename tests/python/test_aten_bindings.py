@@ -61,6 +61,13 @@ CALLS = [
     *[(name, X, 1, PLACES, Y) for name in names("scatter scatter_add")],
     *[(name, X, [40], V, V, 1e-5) for name in names("layer_norm native_layer_norm")],
     *[(name, X, [40], V, 1e-5) for name in names("rms_norm _fused_rms_norm")],
+    ("leaky_relu", X - 0.5),
+    ("hardtanh", X, 0.3, 0.6),
+    ("threshold_backward", Y, X - 0.5, 0),
+    ("roll", X, [2, -43], [0, 1]),
+    ("_foreach_mul", [X, V], [2.0, 3.0]),
+    ("_foreach_lerp", [X, Y], [Y, Z], 0.7),
+    ("_foreach_addcdiv", [X, Y], [Y, Z], [Z, X], [0.5, -1e-4]),
     ("isinf", 1 / MASK.float()),
     ("isnan", (X - 0.5).sqrt()),
     ("where", MASK, X, Y),
@@ -184,7 +191,7 @@ def record_all(workspace, calls, dtype, factor=None):
         if factor is None:
             return result
         first = spoiled(tree_leaves(result)[0], factor)
-        return result if isinstance(result, tuple) else first
+        return result if isinstance(result, (tuple, list)) else first
 
     def prepare(x):
         return x.to(dtype, copy=True) if x.dtype is torch.float32 and x.dim() else x.clone()

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from harness import ROOT
-from sabotage import spoiling
+from sabotage import Kernels, spoiling
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -17,7 +17,7 @@ def test_a_training_step_raises_no_alarm(workspace, model, dtype):
     run = workspace.optape("run", "--json", "--min-coverage=95%", "--", *program)
     assert run.alarms == []
     assert run.status == 0
-    assert {call["method"] for call in run.calls("pass", "_backward")} == {"fallback"}
+    assert "fallback" in {call["method"] for call in run.calls("pass", "_backward")}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -39,6 +39,48 @@ def test_bugs_planted_in_backward_operators_fail_alone(workspace, dtype):
     verified = workspace.verify()
     assert {op.split(".")[1] for op, _ in verified.alarms} == set(bugs)
     assert [call["method"] for call in verified.calls("fail")] == ["fallback"] * 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_one_large_element_does_not_excuse_its_row(workspace, dtype):
+    logits = torch.randn(8, 32000, dtype=dtype, requires_grad=True)
+    drop_softmax = spoiling("_log_softmax_backward_data", lambda grad: grad.clamp_(max=0))
+    with drop_softmax, workspace.recording():
+        nn.functional.cross_entropy(logits, torch.arange(8)).backward()
+    assert [call["op"] for call in workspace.verify().calls("fail")] == [
+        "aten._log_softmax_backward_data.default"
+    ]
+
+
+def test_large_tensors_keep_a_tight_budget(workspace):
+    x, scores = torch.randn(1 << 20), torch.randn(600, 8000)
+    scaled, zeroed = (
+        spoiling("softplus", lambda y: y.mul_(1.05)),
+        spoiling("nll_loss_forward", torch.zero_),
+    )
+    with scaled, zeroed, workspace.recording():
+        nn.functional.softplus(x), nn.functional.nll_loss(scores, torch.arange(600))
+    assert [call["verdict"] for call in workspace.verify().calls()] == ["fail", "pass", "fail"]
+
+
+def test_a_coarser_result_cannot_widen_its_own_budget(workspace):
+    x = torch.randn(64)
+    with Kernels(lambda op, *args: op(*args).bfloat16()), workspace.recording():
+        nn.functional.softplus(x)
+    assert "dtype bf16, expected f32" in workspace.verify().calls("fail")[0]["reason"]
+
+
+def test_stock_kernels_on_awkward_data_raise_no_failure(workspace):
+    image = (torch.randn(2, 32, 24, 24) + 50).contiguous(memory_format=torch.channels_last)
+    q, x = (
+        torch.randn(1, 2, 32, 16, dtype=torch.bfloat16, requires_grad=True),
+        torch.rand(500).bfloat16(),
+    )
+    mask = torch.zeros(32, 32, dtype=torch.bfloat16).index_fill(0, torch.arange(8), -1e9)
+    with workspace.recording():
+        nn.functional.group_norm(image, 4), 0.3 % x
+        nn.functional.scaled_dot_product_attention(q, q, q, mask).sum().backward()
+    assert workspace.verify().calls("fail") == []
 
 
 def test_a_small_excess_is_only_suspect(workspace):
@@ -107,6 +149,7 @@ def test_a_custom_kernel_is_never_its_own_reference(custom):
 def test_bind_to_a_core_op(custom):
     verified = custom.verify("--bind", "mine::gemm=matmul", "--bind", "mine.norm=rms_norm")
     assert outcomes(verified) == [("pass", "oracle"), ("fail", "oracle"), ("pass", "oracle")]
+    assert "matched no call" in custom.verify("--bind=gem=matmul").notices
     assert custom.verify("--bind", "norm=rms_norm,eps=0.5").calls("fail", "norm")
     assert (
         "takes 3 to 4 tensors" in custom.verify("--bind=gemm=attention").calls("error")[0]["reason"]

@@ -126,8 +126,8 @@ def test_a_cast_must_give_the_nearest_value(name):
     x = normal(4000, dtype=f32) * np.exp2(rng.integers(-12, 5, 4000)).astype(f32)
     assert_correct("copy", x, x.astype(dtype))
     wrong = zoo.truncated(x, dtype)
-    farther = np.abs(wrong.astype(float) - x) > np.abs(x.astype(dtype).astype(float) - x)
-    assert optape.judge("copy", x, wrong).mismatch["outside"] == farther.sum()
+    as_near = np.abs(wrong.astype(float) - x) <= np.abs(x.astype(dtype).astype(float) - x)
+    assert optape.judge("copy", x, wrong).mismatch["outside"] == (~as_near).sum()
 
 
 @pytest.mark.parametrize(
@@ -286,3 +286,31 @@ def test_a_wrong_shape_fails_even_if_it_broadcasts():
 def test_an_invalid_call_raises_with_its_cause(op, shapes, attributes, complaint):
     with pytest.raises(optape.OptapeError, match=complaint):
         optape.judge(op, [normal(*shape) for shape in shapes], normal(2, 3), **attributes)
+
+
+@pytest.mark.parametrize("huge", [-1e9, np.finfo(f32).min])
+@pytest.mark.parametrize("garbage", [NAN, -30])
+def test_rows_wholly_under_a_huge_mask_may_not_hold_garbage(huge, garbage):
+    q, k, v = (torch.randn(1, 16, 8) for _ in range(3))
+    mask = torch.zeros(16, 16).index_fill(0, torch.arange(4), huge)
+    scores = q @ k.mT + mask
+    attended = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
+    for op, inputs, output in (
+        ("softmax", scores, scores.softmax(-1)),
+        ("attention", [q, k, v, mask], attended),
+    ):
+        assert verdict(op, inputs, output) == "pass"
+        output[0, :4] = garbage
+        assert verdict(op, inputs, output) == "fail"
+
+
+def test_python_numbers_take_the_tensors_type():
+    x = normal(50, dtype=f16)
+    assert_correct("add", [x, 0.1], x + f16(0.1))
+    assert_correct("eq", [f32([0.1, 0.2]), 0.1], np.array([True, False]))
+    assert verdict("add", [x, 0.1], x + f16(0.11)) == "fail"
+
+
+def test_floats_may_not_come_back_as_integers():
+    a = normal(8, 8, dtype=f32)
+    assert "dtype i32" in optape.judge("matmul", [a, a], (a @ a).astype(np.int32)).message

@@ -190,3 +190,25 @@ def test_the_program_keeps_its_terminal_and_a_person_gets_a_browser(workspace, f
 def test_python_dash_m_is_the_same_command(workspace):
     as_module = workspace.command(sys.executable, "-m", "optape", "--version")
     assert as_module.stdout == workspace.optape("--version").stdout != ""
+
+
+def test_an_exception_from_a_signal_handler_is_never_swallowed(workspace):
+    run = workspace.run(
+        """
+        import signal
+        def interrupt(*_):
+            raise RuntimeError("time is up")
+        signal.signal(signal.SIGALRM, interrupt)
+        x = torch.ones(1 << 22)
+        for attempt in range(20):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.005 + attempt * 3e-4)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    x.amax()
+                raise SystemExit("swallowed")
+            except RuntimeError:
+                pass
+    """,
+        "--no-verify",
+    )
+    assert run.status == 0, run.stderr

@@ -5,6 +5,7 @@ This is the hot path.
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterable
 from time import perf_counter_ns
 from typing import Any
@@ -20,6 +21,7 @@ from optape._hook.tensors import Encoder, why_unreadable
 from optape._library import ERROR, last_error, library
 
 _SMALLEST_SUBNORMAL = 5e-324
+_OWN_PACKAGES = ("optape", "torch", "json", "contextlib")
 _UNDESCRIBED = "optape could not describe it"
 
 _begin_call = library.optape_begin_call
@@ -45,6 +47,28 @@ def _region_of(
         return regions.find(operator.base_name, args[0], operator.named(args, kwargs))
 
 
+def _raise_if_the_programs(error: Exception) -> None:
+    """A signal handler can raise in the middle of the hook, and that is not the hook's fault."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _OWN_PACKAGES:
+            raise error
+
+
+def _look_up(
+    key: list[object], values: Iterable[Any], region: regions.Region | None
+) -> tuple[Description | None, list[int]]:
+    """Completes the key, or empties it where the description cannot be kept."""
+    pointers: list[int] = []
+    try:
+        fingerprint(values, key, pointers)
+        if region is None:
+            return kept.get(tuple(key)), pointers
+    except RuntimeError as error:
+        _raise_if_the_programs(error)
+    key.clear()
+    return None, pointers
+
+
 def _first_use(
     description: Description, key: list[object], pointers: list[int]
 ) -> tuple[Description, bytes]:
@@ -63,21 +87,17 @@ def _describe_call(
         numerics += ("flush-subnormals",)
     region = _region_of(operator, args, kwargs) if operator.is_indexing else None
     key: list[object] = [operator, numerics]
-    pointers: list[int] = []
-    try:
-        fingerprint(args, key, pointers)
-        if kwargs:
-            names = [name for name in operator.names or kwargs if name in kwargs]
-            key += names
-            fingerprint([kwargs[name] for name in names], key, pointers)
-    except RuntimeError:
-        key = []
-    known = kept.get(tuple(key))
-    if known is not None and region is None:
+    values = args
+    if kwargs:
+        names = [name for name in operator.names or kwargs if name in kwargs]
+        key += names
+        values += tuple(kwargs[name] for name in names)
+    known, pointers = _look_up(key, values, region)
+    if known is not None:
         return known, known.pack(*pointers)
     encoder = Encoder(session.max_tensor_size, region)
     description = descriptions.of_call(operator, operator.named(args, kwargs), numerics, encoder)
-    return _first_use(description, [] if region else key, pointers)
+    return _first_use(description, key, pointers)
 
 
 def _describe_outcome(
@@ -85,17 +105,11 @@ def _describe_outcome(
 ) -> tuple[Description, bytes]:
     region = call.encoder.region
     key: list[object] = [call.absent, len(results), *writes]
-    pointers: list[int] = []
-    try:
-        fingerprint((*results, *writes.values()) if writes else results, key, pointers)
-    except RuntimeError:
-        key = []
-    known = kept.get(tuple(key))
-    if known is not None and region is None:
+    known, pointers = _look_up(key, (*results, *writes.values()) if writes else results, region)
+    if known is not None:
         return known, known.pack(*pointers)
     encoder = Encoder(session.max_tensor_size, region)
-    description = descriptions.of_outcome(results, writes, call.absent, encoder)
-    return _first_use(description, [] if region else key, pointers)
+    return _first_use(descriptions.of_outcome(results, writes, call.absent, encoder), key, pointers)
 
 
 def _wait_for_device(values: Iterable[Any]) -> None:
@@ -123,6 +137,7 @@ def record(
             if token == ERROR:
                 raise ValueError(last_error())
     except Exception as error:
+        _raise_if_the_programs(error)
         opaque = Operator(operator.name, "opaque", f"{_UNDESCRIBED}: {error!r}")
         return record(session, opaque, (), {}, site, lambda: run(*args, **kwargs))
     start = perf_counter_ns()
@@ -150,6 +165,7 @@ def record(
         if operator.is_view:
             call.outcome = outcome.text
     except Exception as error:
+        _raise_if_the_programs(error)
         text = _wire.dump({"results": [{"object": f"result that {_UNDESCRIBED}: {error!r}"}]})
         _end_call(recorder, token, text, b"", duration)
     return result

@@ -37,6 +37,9 @@ _KEPT_WHOLE = frozenset(
         "linalg_eigvals",
     ]
 )
+# Their CPU kernels call operators that autocast lowers. It cannot be turned on within every
+# kernel, because nothing shows whether the rule of an enclosing operator has turned it off.
+_AUTOCAST_WITHIN = frozenset(("_transformer_encoder_layer_fwd", "_trilinear"))
 
 
 def _has_kernel(function: Any, key: str) -> bool:
@@ -71,6 +74,16 @@ def _on_for_caller(keys: Sequence[DispatchKey]) -> list[DispatchKey]:
     return [key for key in keys if not excluded.has(key)]
 
 
+def may_autocast_within(operator: Operator) -> bool:
+    return operator.base_name in _AUTOCAST_WITHIN
+
+
+def within_autocast(run: Callable[..., Any]) -> Callable[..., Any] | None:
+    """`run` with the caller's autocast on, or None if the caller has none."""
+    keys = [DispatchKey.AutocastCPU]
+    return with_callers_keys(run, keys) if _on_for_caller(keys) else None
+
+
 def is_split(function: Any, operator: Operator) -> bool:
     """Whether to record the operators inside a composite, as happens outside inference_mode."""
     return (
@@ -84,6 +97,9 @@ def is_split(function: Any, operator: Operator) -> bool:
 def splitter_for(function: Any) -> Callable[..., Any]:
     """Runs a composite's body, with the mode back on the stack."""
     ruled_keys = _autocast_keys(function, has_rule=True)
+    # A view such as narrow has been marked as one already, and must not be marked twice.
+    if _has_kernel(function, "ADInplaceOrView"):
+        ruled_keys.append(DispatchKey.ADInplaceOrView)
 
     def run(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with contextlib.ExitStack() as stack:

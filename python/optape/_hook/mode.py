@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -37,9 +38,15 @@ def _make_entry(function: Any) -> _Entry:
     else:
         operator = operators.from_schema(function)
         split = faithful.splitter_for(function) if faithful.is_split(function, operator) else None
+        operator.may_autocast_within = faithful.may_autocast_within(operator)
         entry = _Entry(operator, faithful.runner_for(function, operator), split, function)
     _entries[id(function)] = entry
     return entry
+
+
+@functools.cache
+def _under_autocast(name: str) -> Operator:
+    return Operator(name, "opaque", "autocast lowers the precision of unseen operators within it")
 
 
 def _is_wrapper(kind: type) -> bool:
@@ -115,6 +122,8 @@ class RecordingMode(TorchDispatchMode):
             isinstance(value, _Tensor) and why_unreadable(value) for value in args
         ):
             return split(self, args, kwargs or {})
+        if operator.may_autocast_within and (lowered := faithful.within_autocast(run)):
+            operator, run = _under_autocast(operator.name), lowered
         for value in args:
             if isinstance(value, _Tensor) and value.dtype in _COMPLEX:
                 run = faithful.with_callers_keys(run)

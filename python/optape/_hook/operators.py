@@ -86,6 +86,7 @@ class Operator:
         self.has_dropout = False
         self.is_fill = False
         self.is_view = False
+        self.may_autocast_within = False
         self.is_indexing = False
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,12 @@ std::string aten_base_name(std::string_view op) {
 
 Estimates lower_aten(const Call& call, const Evaluator& evaluator,
                      const Arguments& judged) {
-  const auto found = table().find(aten_base_name(call.op));
+  constexpr std::string_view kForeach = "_foreach_";
+  const std::string name = aten_base_name(call.op);
+  if (name.starts_with(kForeach))
+    return lower_aten_foreach(call, name.substr(kForeach.size()), evaluator,
+                              judged);
+  const auto found = table().find(name);
   if (found == table().end()) throw Unsupported("this operator");
   const Lowering lowering(call, evaluator, judged);
   Estimates estimates = found->second(lowering);

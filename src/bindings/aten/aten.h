@@ -19,6 +19,11 @@ std::string aten_base_name(std::string_view op);
 Estimates lower_aten(const Call& call, const Evaluator& evaluator,
                      const Arguments& judged);
 
+// `_foreach_OP` as OP on each tensor in turn.
+Estimates lower_aten_foreach(const Call& call, const std::string& op,
+                             const Evaluator& evaluator,
+                             const Arguments& judged);
+
 // The families.
 void add_aten_attention(BindingTable& table);
 void add_aten_creation(BindingTable& table);

@@ -164,6 +164,39 @@ Estimates lower_clamp(const Lowering& call, std::string_view low,
   return {result};
 }
 
+// `above` where self exceeds the threshold or is NaN, and `below` elsewhere.
+Estimate by_threshold(const Lowering& call, const Steps& step,
+                      const Tensor& threshold, const Estimate& above,
+                      const Estimate& below) {
+  const Estimate is_below = elementwise(
+      call.evaluator(), "le",
+      {Estimate::exact(call.tensor("self")), Estimate::exact(threshold)},
+      DType::kBool);
+  return step("where", {is_below, below, above});
+}
+
+Estimates lower_leaky_relu(const Lowering& call) {
+  const Steps step(call, {"self"});
+  const Estimate x = step.operand("self");
+  return {by_threshold(call, step, Tensor::scalar(0), x,
+                       step("mul", {x, step.factor("negative_slope")}))};
+}
+
+Estimates lower_threshold_backward(const Lowering& call) {
+  const Steps step(call, {"self", "grad_output"});
+  // Back ends differ in the type that they compare a threshold in.
+  if (call.real("threshold") != 0)
+    throw Unsupported("a threshold other than 0");
+  const Tensor zero = Tensor::integer_scalar(0);
+  return {by_threshold(call, step, zero, step.operand("grad_output"),
+                       Estimate::exact(zero))};
+}
+
+Estimates lower_hardtanh(const Lowering& call) {
+  if (!is_float(call.layout("self").dtype)) throw Unsupported("integers");
+  return lower_clamp(call, "min_val", "max_val");
+}
+
 Estimates lower_where(const Lowering& call) {
   const Steps step(call, {"self", "other"});
   return {step("where", {Estimate::exact(call.tensor("condition")),
@@ -254,6 +287,9 @@ void add_aten_elementwise(BindingTable& table) {
   table["addcdiv"] = accumulated("div");
   table["lerp"] = lower_lerp;
   table["where"] = lower_where;
+  table["leaky_relu"] = lower_leaky_relu;
+  table["threshold_backward"] = lower_threshold_backward;
+  table["hardtanh"] = lower_hardtanh;
   table["masked_fill"] = lower_masked_fill;
   table["gelu"] = lower_gelu;
   table["bitwise_not"] = lower_bitwise_not;

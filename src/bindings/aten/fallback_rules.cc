@@ -1,10 +1,12 @@
 #include "bindings/aten/fallback_rules.h"
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 #include <map>
 
 #include "bindings/aten/aten.h"
+#include "core/statistics.h"
 
 namespace optape {
 namespace {
@@ -60,6 +62,11 @@ std::string fallback_obstacle(const Call& call) {
       has_narrow_input(call)) {
     return "its coordinates round to 16 bits, which moves them by whole pixels";
   }
+  const Value* sums = find_argument(call.arguments, "logsumexp");
+  if (sums != nullptr && elements_of(*sums).defined() &&
+      statistics_of(elements_of(*sums)).min < -0x1p16) {
+    return "a row lies wholly under a huge mask, which absorbs its scores";
+  }
   return {};
 }
 
@@ -92,6 +99,22 @@ int64_t stored_additions_on_cpu(const Call& call, size_t output) {
     return most_repeats(elements_of(*indices));
   }
   return 0;
+}
+
+double instability_on_cpu(const Call& call, const Arguments& exact) {
+  if (!is_one_of(call, {"native_group_norm"}) || exact.size() != 3) return 1;
+  const Shape& strides =
+      find_argument(call.arguments, "input")->get_if<TensorValue>()->strides;
+  if (strides.size() < 3 || strides[1] != 1) return 1;
+  // With channels last the variance is E[x^2] - E[x]^2, which squares the loss
+  // from a mean that is large beside the deviation.
+  const Tensor means = elements_of(exact[1].value);
+  const Tensor scales = elements_of(exact[2].value);
+  double worst = 1;
+  for (int64_t i = 0; i < means.numel(); ++i) {
+    worst = std::max(worst, 1 + std::abs(means.at(i) * scales.at(i)));
+  }
+  return worst;
 }
 
 }  // namespace optape

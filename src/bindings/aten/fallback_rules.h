@@ -18,4 +18,8 @@ bool is_unspecified_output(const Call& call, size_t output);
 // the output's own 16-bit type.
 int64_t stored_additions_on_cpu(const Call& call, size_t output);
 
+// How many times more PyTorch's CPU kernel errs than the problem calls for,
+// given the true outputs.
+double instability_on_cpu(const Call& call, const Arguments& exact);
+
 }  // namespace optape

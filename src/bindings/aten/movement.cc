@@ -156,6 +156,22 @@ Estimates lower_flip(const Lowering& call) {
   return exact(result);
 }
 
+Estimates lower_roll(const Lowering& call) {
+  const Tensor self = call.tensor("self");
+  const Shape shifts = call.integers("shifts");
+  Shape axes = call.integers("dims");
+  Tensor result =
+      axes.empty() || self.rank() == 0 ? self.reshape({self.numel()}) : self;
+  axes.resize(shifts.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t size = result.dim(axes[i]);
+    result = rearranged(result, axes[i], size, [&](int64_t place) {
+      return (place - shifts[i] % size) % size;
+    });
+  }
+  return exact(result.reshape(self.shape()));
+}
+
 Estimates lower_repeat(const Lowering& call) {
   Tensor result = call.tensor("self");
   const Shape repeats = call.integers("repeats");
@@ -213,6 +229,7 @@ void add_aten_movement(BindingTable& table) {
     return join_tensors(call, true);
   };
   table["flip"] = lower_flip;
+  table["roll"] = lower_roll;
   table["repeat"] = lower_repeat;
   table["tril"] = triangle("le");
   table["triu"] = triangle("ge");

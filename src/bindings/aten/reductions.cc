@@ -60,6 +60,7 @@ Binding spread(bool takes_root, bool with_mean) {
     if (with_mean) {
       results.push_back(
           mean_rows(evaluator, r.input(), r.dtype).reshape(r.shape));
+      results.back().is_statistic = true;
     }
     return results;
   };

@@ -27,12 +27,15 @@ struct CoreOp {
 
 // A core op has no type rules of its own: it stores what the kernel stored.
 DType result_type(const Lowering& call, std::string_view input) {
-  return call.recorded_dtype().value_or(call.layout(input).dtype);
+  const DType dtype = call.tensor(input).dtype();
+  const DType stored = call.recorded_dtype().value_or(dtype);
+  // Only a cast or a comparison turns floats into integers.
+  return is_float(dtype) && is_integral(stored) ? dtype : stored;
 }
 
 // The arithmetic follows the inputs, even where the result is stored wider.
 DType arithmetic_type(const Lowering& call, std::string_view input) {
-  const DType dtype = call.layout(input).dtype;
+  const DType dtype = call.tensor(input).dtype();
   const DType result = result_type(call, input);
   return is_float(dtype) && result == DType::kF64 ? dtype : result;
 }
@@ -123,7 +126,8 @@ Estimates lower_gelu(const Lowering& call) {
 }
 
 Estimates lower_copy(const Lowering& call) {
-  return {cast(Estimate::exact(call.tensor("x")), result_type(call, "x"))};
+  const Tensor x = call.tensor("x");
+  return {cast(Estimate::exact(x), call.recorded_dtype().value_or(x.dtype()))};
 }
 
 Binding along_axis(decltype(softmax)* op) {
@@ -174,12 +178,32 @@ CoreOp function_op(std::string_view name, int arity) {
   inputs.resize(arity);
   const auto binding =
       [inputs, name = std::string(name)](const Lowering& call) -> Estimates {
+    const auto is_tensor = [&](const std::string& input) {
+      return call.value(input).get_if<TensorValue>() != nullptr;
+    };
+    const auto last_tensor =
+        std::find_if(inputs.rbegin(), inputs.rend(), is_tensor);
+    const std::string& typed =
+        last_tensor == inputs.rend() ? inputs[0] : *last_tensor;
+    const DType data = call.tensor(typed).dtype();
+    const bool compares = call.recorded_dtype() == DType::kBool;
     Estimates operands;
     for (const std::string& input : inputs) {
-      operands.push_back(Estimate::exact(call.tensor(input)));
+      const Tensor operand = call.tensor(input);
+      // A number may be rounded to the tensors' type, and is to compare it.
+      if (is_tensor(input) || !is_float(data)) {
+        operands.push_back(Estimate::exact(operand));
+      } else {
+        operands.push_back(compares
+                               ? Estimate::exact(operand.to(data))
+                               : may_round(Estimate::exact(operand), data));
+      }
     }
-    return {elementwise(call.evaluator(), name, operands,
-                        arithmetic_type(call, "x"))};
+    Estimate result =
+        elementwise(call.evaluator(), name, operands,
+                    compares ? DType::kBool : arithmetic_type(call, typed));
+    if (compares && !result.budget.is_exact()) result.dtype = data;
+    return {result};
   };
   return {inputs, inputs.size(), {}, binding};
 }

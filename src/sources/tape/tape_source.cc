@@ -156,7 +156,9 @@ class TapeSource : public Source {
       call.remark = "its daemon process was shut down while it ran";
     } else if (ending_.is_clean && stream.is_closed) {
       call.state = CallState::kAbandoned;
-      call.remark = "recording ended while it ran in a background thread";
+      call.remark =
+          "recording ended without its outputs: it ran in a background thread, "
+          "or a signal handler raised";
     } else if (ending_.is_clean) {
       call.remark = "the call never returned";
     } else {

@@ -155,6 +155,20 @@ def inference_mode():
 
 
 @case
+def views_of_weights_in_inference_mode():
+    attention, (q, k, v) = nn.MultiheadAttention(16, 2), torch.randn(3, 5, 2, 16)
+    with torch.inference_mode():
+        return q.chunk(2), q.narrow(0, 1, 2), q.diff(), attention(q, k, v)
+
+
+@case
+def autocast_within_kernels():
+    layer, bilinear, x = encoder().layers[0], nn.Bilinear(16, 16, 3), torch.randn(2, 5, 16)
+    with torch.no_grad(), torch.autocast("cpu"):
+        return layer(x), bilinear(x, x), torch.cdist(x.repeat(1, 9, 1), x)
+
+
+@case
 def autocast_in_inference_mode():
     a, b = torch.randn(2, 8, 8)
     with torch.inference_mode(), torch.autocast("cpu"):
