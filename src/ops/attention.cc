@@ -87,11 +87,11 @@ Buffers attend(const Evaluator& evaluator, const AttentionProblem& problem) {
   const int64_t heads = element_count(problem.head_shape());
   const Shape shape = {heads, problem.query_count(), problem.value_width()};
   const DType sum_type = evaluator.sum_type(problem.dtype());
-  const Buffers buffers{Tensor::empty(sum_type, shape),
-                        Tensor::empty(DType::kF64, slice(shape, 0, 2)),
-                        evaluator.mode == Evaluator::Mode::kFast
-                            ? Tensor()
-                            : Tensor::empty(DType::kF64, shape)};
+  Buffers buffers{Tensor::empty(sum_type, shape),
+                  Tensor::empty(DType::kF64, slice(shape, 0, 2)),
+                  evaluator.mode == Evaluator::Mode::kFast
+                      ? Tensor()
+                      : Tensor::empty(DType::kF64, shape)};
   parallel_for(heads, 1, [&](int64_t head, int64_t /*end*/) {
     sum_type == DType::kF64 ? attend_head<double>(problem, head, buffers)
                             : attend_head<float>(problem, head, buffers);

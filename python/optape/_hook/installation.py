@@ -45,8 +45,10 @@ def install() -> None:
     if state.mode is not None:
         _adopt_rank()
         return
-    if not hasattr(TorchDispatchMode, "ignore_compile_internals"):
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
         raise RuntimeError(f"PyTorch {torch.__version__} is older than 2.8")
+    if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        _adapt_to_torch_2_8()
     _hide_from_dynamo(mode.RecordingMode.__torch_dispatch__)
     composites.install(_hide_from_dynamo)
     for module, *launch in _UNSEEN_LAUNCHES:
@@ -62,6 +64,16 @@ def _hide_from_dynamo(function: Callable[..., Any]) -> None:
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def _adapt_to_torch_2_8() -> None:
+    """It sends a higher-order operator only to the modes that have a rule for it."""
+    for function in torch._ops._higher_order_ops.values():
+
+        def rule(own: Any, *args: Any, _function: Any = function, **kwargs: Any) -> Any:
+            return own.__torch_dispatch__(_function, (), args, kwargs)
+
+        function.py_impl(mode.RecordingMode)(rule)
 
 
 def _list_launches(owner: str, method: str, name: str, remedy: str, module: object) -> None:

@@ -54,6 +54,9 @@ std::string fallback_obstacle(const Call& call) {
                        "hash_tensor"})) {
     return "its meaning depends on the dtype";
   }
+  if (is_one_of(call, {"_euclidean_dist"})) {
+    return "it computes |x|^2 + |y|^2 - 2xy, which cancels for near points";
+  }
   if (is_one_of(call, {"as_strided_copy", "as_strided_scatter"})) {
     return "it reads memory outside its arguments";
   }
