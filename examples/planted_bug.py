@@ -39,9 +39,9 @@ class Block(nn.Module):
         heads = self.qkv(self.attention_norm(x)).unflatten(-1, (3, HEADS, -1))
         q, k, v = heads.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + self.projection(attended.transpose(1, 2).flatten(2))
-        x += self.down(functional.gelu(self.up(self.mlp_norm(x))))
-        return x
+        hidden: torch.Tensor = x + self.projection(attended.transpose(1, 2).flatten(2))
+        hidden += self.down(functional.gelu(self.up(self.mlp_norm(hidden))))
+        return hidden
 
 
 def main() -> None:
