@@ -39,7 +39,7 @@ optape_embed(${PROJECT_BINARY_DIR}/assets.cc ${assets})
 add_library(optape_objects OBJECT ${sources} ${PROJECT_BINARY_DIR}/assets.cc)
 target_link_libraries(optape_objects PUBLIC optape_settings optape_dependencies
                                             ${CMAKE_DL_LIBS})
-set_source_files_properties(src/cli/main.cc src/capi/boundary.cc PROPERTIES
+set_source_files_properties(src/core/installation.cc PROPERTIES
     COMPILE_DEFINITIONS OPTAPE_VERSION="${PROJECT_VERSION}")
 # Parsing flags and writing pages is not worth the compiler's time.
 set_source_files_properties(src/cli/main.cc src/report/html.cc PROPERTIES
@@ -58,7 +58,7 @@ set_target_properties(optape_launcher PROPERTIES OUTPUT_NAME optape)
 
 # The prefix is a folder on Python's path, and receives the package.
 install(TARGETS optape optape_launcher DESTINATION optape COMPONENT optape)
-install(DIRECTORY include DESTINATION optape COMPONENT optape)
+install(DIRECTORY include modules DESTINATION optape COMPONENT optape)
 if(SKBUILD)
   install(TARGETS optape_launcher DESTINATION ${SKBUILD_SCRIPTS_DIR}
           COMPONENT optape)

@@ -12,10 +12,11 @@ LAYERS = [
     ["report"],
     ["jobs"],
     ["engines", "sources"],
-    ["judge", "worker"],
+    ["judge", "worker", "jit"],
     ["bindings"],
     ["ops"],
     ["kernels", "tape"],
+    ["formats"],
     ["core"],
 ]
 DEPTHS = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}

@@ -11,7 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from make_venv import CACHE, ROOT
+from make_venv import CACHE, ROOT, VENV
 
 BUILD = ROOT / "build" / "release"
 CLEAN = CACHE / "clang-tidy"
@@ -36,7 +36,7 @@ def check(entry: dict[str, str], setup: bytes) -> str:
     marker = CLEAN / digest.hexdigest()
     if marker.exists():
         return ""
-    command = ["clang-tidy", "-p", str(BUILD), "--quiet", entry["file"]]
+    command = ["clang-tidy", "-p", entry["database"], "--quiet", entry["file"]]
     # The flags are GCC's, and clang need not know them all.
     command.append("--extra-arg=-Wno-unknown-warning-option")
     finished = subprocess.run(command, capture_output=True, text=True)
@@ -46,12 +46,28 @@ def check(entry: dict[str, str], setup: bytes) -> str:
     return ""
 
 
+def entries_in(folder: Path) -> list[dict[str, str]]:
+    entries = json.loads((folder / "compile_commands.json").read_text())
+    own = [entry for entry in entries if BUILD not in Path(entry["file"]).parents]
+    return [{**entry, "database": str(folder)} for entry in own]
+
+
+def module_entries() -> list[dict[str, str]]:
+    """For the sources that optape builds at run time."""
+    folder = ROOT / "build" / "modules"
+    folder.mkdir(exist_ok=True)
+    sources = [*ROOT.glob("modules/*.cc"), *ROOT.glob("tests/python/programs/*.cc")]
+    command = [str(VENV / "bin" / "optape"), "export-compile-commands"]
+    flags = [f"--module={source}" for source in sources]
+    subprocess.run([*command, *flags], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return entries_in(folder)
+
+
 def main() -> None:
     CLEAN.mkdir(parents=True, exist_ok=True)
     setup = subprocess.check_output(["clang-tidy", "--version"]).split(b"Default target")[0]
     setup += (ROOT / ".clang-tidy").read_bytes()
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
-    entries = [entry for entry in entries if BUILD not in Path(entry["file"]).parents]
+    entries = entries_in(BUILD) + module_entries()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         findings = [text for text in pool.map(lambda entry: check(entry, setup), entries) if text]
     print(*findings, f"clang-tidy: {len(findings)} of {len(entries)} files have findings", sep="\n")

@@ -2,7 +2,7 @@
 # Installs the Debian packages that building, testing and linting need, and says which.
 set -eu
 
-packages="ccache chromium clang-format clang-tidy cmake g++ git libcli11-dev libfmt-dev
+packages="ccache chromium clang-format clang-tidy clangd cmake g++ git libcli11-dev libfmt-dev
   libgtest-dev libhwy-dev libkainjow-mustache-dev libtbb-dev libxxhash-dev ninja-build
   nlohmann-json3-dev pkg-config python3-dev python3-venv"
 

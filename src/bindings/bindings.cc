@@ -1,22 +1,12 @@
 #include "bindings/bindings.h"
 
 #include "bindings/aten/aten.h"
+#include "bindings/attributes.h"
 #include "bindings/core/core_ops.h"
 #include "core/error.h"
 #include "core/text.h"
 
 namespace optape {
-namespace {
-
-Value parse_attribute(const std::string& text) {
-  if (text == "true" || text == "True") return {true};
-  if (text == "false" || text == "False") return {false};
-  if (const auto integer = parse_integer(text)) return {*integer};
-  if (const auto real = parse_real(text)) return {*real};
-  return {text};
-}
-
-}  // namespace
 
 UserBinding UserBinding::parse(const std::string& text) {
   UserBinding binding;
@@ -32,7 +22,7 @@ UserBinding UserBinding::parse(const std::string& text) {
       binding.op = sides[0];
       binding.target = sides[1];
     } else {
-      binding.attributes.push_back({sides[0], parse_attribute(sides[1])});
+      binding.attributes.push_back(parse_attribute(sides[0], sides[1]));
     }
   }
   if (binding.is_function()) return binding;

@@ -141,6 +141,16 @@ std::optional<DType> Lowering::recorded_dtype() const {
   return std::nullopt;
 }
 
+Outcome outcome_of(const Estimates& estimates) {
+  Outcome outcome;
+  for (const Estimate& estimate : estimates) {
+    Value& result = outcome.results.emplace_back();
+    if (!estimate.value.defined()) continue;
+    result.content = TensorValue::of(estimate.value.to(estimate.dtype));
+  }
+  return outcome;
+}
+
 void Lowering::require_all_read() const {
   for (size_t i = 0; i < read_.size(); ++i) {
     const Argument& argument = call_.arguments[i];

@@ -72,6 +72,9 @@ class Lowering {
 
 // One estimate for each output, in the order of Outcome::outputs().
 using Estimates = std::vector<Estimate>;
+// The values as a kernel would store them.
+Outcome outcome_of(const Estimates& estimates);
+
 using Binding = std::function<Estimates(const Lowering&)>;
 using BindingTable = std::map<std::string, Binding, std::less<>>;
 

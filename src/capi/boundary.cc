@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/installation.h"
 #include "optape/optape.h"
 
 namespace optape {
@@ -31,6 +32,6 @@ bool attach_buffers(const std::vector<TensorValue*>& tensors,
 
 }  // namespace optape
 
-const char* optape_version() { return OPTAPE_VERSION; }
+const char* optape_version() { return optape::version().data(); }
 
 const char* optape_last_error() { return optape::last_error.c_str(); }

@@ -11,7 +11,7 @@ namespace optape {
 
 // Where a command declares its flags. It keeps the parser's heavy header out of
 // every command's file. `names` is like "-o,--output"; a name without dashes is
-// a required positional argument.
+// a positional argument, which is required unless it is in brackets.
 class Flags {
  public:
   virtual ~Flags() = default;
@@ -48,6 +48,17 @@ class Command {
   virtual int run() = 0;
 };
 
+// Writes the message to stderr.
+void report_error(const std::exception& error);
+
+// It parses its own flags, and every error of it is status 1.
+int run_module_command(const std::vector<std::string>& words);
+
+std::unique_ptr<Command> make_build_modules_command();
+std::unique_ptr<Command> make_clear_cache_command();
+std::unique_ptr<Command> make_export_compile_commands_command();
+std::unique_ptr<Command> make_list_modules_command();
+std::unique_ptr<Command> make_module_status_command();
 std::unique_ptr<Command> make_list_command();
 std::unique_ptr<Command> make_replay_command();
 std::unique_ptr<Command> make_report_command();

@@ -26,12 +26,12 @@ double parse_share(const std::string& text) {
   return share;
 }
 
+}  // namespace
+
 bool uses_color() {
   const char* refusal = std::getenv("NO_COLOR");
   return isatty(STDOUT_FILENO) != 0 && (refusal == nullptr || *refusal == '\0');
 }
-
-}  // namespace
 
 void declare_source(Flags& flags, std::string& source) {
   flags.add("SOURCE", "PATH", source,

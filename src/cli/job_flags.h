@@ -9,6 +9,8 @@
 
 namespace optape {
 
+bool uses_color();
+
 void declare_source(Flags& flags, std::string& source);
 void declare_selection(Flags& flags, CallSelection& selection);
 

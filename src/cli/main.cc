@@ -7,7 +7,9 @@
 #include "cli/command.h"
 #include "cli/entry.h"
 #include "core/error.h"
+#include "core/installation.h"
 #include "core/text.h"
+#include "worker/kernel/serve.h"
 
 namespace optape {
 namespace {
@@ -19,7 +21,7 @@ struct CommandEntry {
   const char* example;
 };
 
-constexpr std::array<CommandEntry, 6> kCommands = {{
+constexpr std::array<CommandEntry, 11> kCommands = {{
     {"run", make_run_command, "Record a program, verify it, and write a report",
      "optape run -- python model.py"},
     {"verify", make_verify_command,
@@ -34,6 +36,19 @@ constexpr std::array<CommandEntry, 6> kCommands = {{
      "optape list optape_out --op softmax"},
     {"show", make_show_command, "Show one call, with values and statistics",
      "optape show optape_out 0:42"},
+    {"module-status", make_module_status_command,
+     "Tell which registered modules are built",
+     "optape module-status --detailed"},
+    {"list-modules", make_list_modules_command,
+     "List the registered modules, or describe one",
+     "optape list-modules matmul"},
+    {"build-modules", make_build_modules_command, "Build modules ahead of time",
+     "optape build-modules"},
+    {"export-compile-commands", make_export_compile_commands_command,
+     "Write compile_commands.json for the modules",
+     "optape export-compile-commands --module my_gemm.cc"},
+    {"clear-cache", make_clear_cache_command,
+     "Remove what was built just in time", "optape clear-cache"},
 }};
 
 class ParserFlags : public Flags {
@@ -46,7 +61,8 @@ class ParserFlags : public Flags {
   }
   void add(const std::string& names, const std::string& placeholder,
            std::string& target, const std::string& help) override {
-    option(names, placeholder, target, help)->required(names[0] != '-');
+    option(names, placeholder, target, help)
+        ->required(names[0] != '-' && names[0] != '[');
   }
   void add(const std::string& names, const std::string& placeholder,
            int64_t& target, const std::string& help) override {
@@ -58,7 +74,7 @@ class ParserFlags : public Flags {
   }
   void add(const std::string& names, const std::string& placeholder,
            std::vector<std::string>& target, const std::string& help) override {
-    option(names, placeholder, target, help)->allow_extra_args(false);
+    option(names, placeholder, target, help)->allow_extra_args(names[0] != '-');
   }
   void add_list(const std::string& names, const std::string& placeholder,
                 std::vector<std::string>& target,
@@ -72,7 +88,9 @@ class ParserFlags : public Flags {
   template <typename T>
   CLI::Option* option(const std::string& names, const std::string& placeholder,
                       T& target, const std::string& help) {
-    return app_.add_option(names, target, help)->type_name(placeholder);
+    const std::string bare =
+        names[0] == '[' ? names.substr(1, names.size() - 2) : names;
+    return app_.add_option(bare, target, help)->type_name(placeholder);
   }
 
   static CLI::Validator not_negative() {
@@ -87,10 +105,17 @@ class ParserFlags : public Flags {
   CLI::App& app_;
 };
 
+bool is_run_module(int argc, char** argv) {
+  return argc > 1 && argv[1] == std::string_view("run-module");
+}
+
 int dispatch(int argc, char** argv) {
+  if (is_run_module(argc, argv))
+    return run_module_command({argv + 2, argv + argc});
+  if (argc == 2 && argv[1] == kKernelWorkerWord) serve_kernels();
   CLI::App app("Records tensor-kernel calls, and tells which one is wrong.",
                "optape");
-  app.set_version_flag("--version", "optape " OPTAPE_VERSION);
+  app.set_version_flag("--version", fmt::format("optape {}", version()));
   app.require_subcommand(0, 1);
   std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
   for (const CommandEntry& entry : kCommands) {
@@ -100,6 +125,9 @@ int dispatch(int argc, char** argv) {
     ParserFlags flags(*parser);
     commands.back().second->declare(flags);
   }
+  app.add_subcommand(
+      "run-module",
+      "Call one kernel: a core op, an IREE module or your own source");
   // What follows "--" is another program's, and the parser must not touch it.
   char** const end = std::find(argv, argv + argc, std::string_view("--"));
   try {
@@ -125,6 +153,17 @@ int dispatch(int argc, char** argv) {
 }
 
 }  // namespace
+
+void report_error(const std::exception& error) {
+  const bool has_lines = dynamic_cast<const ToolError*>(&error) != nullptr;
+  Words lines =
+      has_lines ? split(trim(error.what()), '\n') : Words{error.what()};
+  for (std::string& line : lines)
+    line = printable(replace_all(line, "\t", " "));
+  std::fflush(stdout);
+  std::fprintf(stderr, "optape: %s\n", join(lines, "\n").c_str());
+}
+
 }  // namespace optape
 
 int optape_main(int argc, char** argv) {
@@ -139,8 +178,9 @@ int optape_main(int argc, char** argv) {
       throw optape::Error("cannot write the output");
     return status;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "optape: %s\n",
-                 optape::printable(error.what()).c_str());
-    return dynamic_cast<const optape::UsageError*>(&error) != nullptr ? 2 : 1;
+    optape::report_error(error);
+    const bool is_usage =
+        dynamic_cast<const optape::UsageError*>(&error) != nullptr;
+    return is_usage && !optape::is_run_module(argc, argv) ? 2 : 1;
   }
 }

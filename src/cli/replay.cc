@@ -10,7 +10,8 @@ class ReplayCommand : public Command {
   void declare(Flags& flags) override {
     declare_source(flags, source_);
     flags.add("--engine", "ENGINE", engine_,
-              "cpu, torch[:DEVICE], or auto (default): cpu where it has the "
+              "cpu, torch[:DEVICE], iree[:DEVICE], module:PATH[,KEY=VALUE], or "
+              "auto (default): cpu where it has the "
               "operator, else torch");
     job_.declare(flags);
   }

@@ -5,9 +5,9 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/process.h"
 #include "core/text.h"
 #include "report/html.h"
-#include "worker/process.h"
 
 namespace optape {
 namespace {

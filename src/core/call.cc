@@ -59,6 +59,13 @@ const Value* find_argument(const Arguments& arguments, std::string_view name) {
   return found == arguments.end() ? nullptr : &found->value;
 }
 
+std::string unused_name(const Arguments& arguments, const std::string& name) {
+  std::string result = name;
+  for (int i = 2; find_argument(arguments, result) != nullptr; ++i)
+    result = name + "_" + std::to_string(i);
+  return result;
+}
+
 Arguments leaves_of(const Argument& argument) {
   Arguments leaves;
   flatten(argument.name, argument.value, leaves);

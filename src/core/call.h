@@ -60,6 +60,9 @@ using Arguments = std::vector<Argument>;
 
 const Value* find_argument(const Arguments& arguments, std::string_view name);
 
+// `name`, with a number after it if an argument has it already.
+std::string unused_name(const Arguments& arguments, const std::string& name);
+
 // The values within nested lists, named as "tensors[0]".
 Arguments leaves_of(const Argument& argument);
 

@@ -35,6 +35,14 @@ class Unavailable : public Error {
   using Error::Error;
 };
 
+// A compiler or another tool refused its input. Unlike the rest of a message,
+// its words are shown on lines of their own.
+class ToolError : public Error {
+ public:
+  ToolError(const std::string& headline, const std::string& tool_output)
+      : Error("{}\n{}", headline, tool_output) {}
+};
+
 // Stored bytes are missing or fail their checksum.
 class DamagedData : public Error {
   using Error::Error;

@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -16,15 +17,24 @@
 #include "core/text.h"
 
 namespace optape {
+namespace {
+
+struct StreamCloser {
+  void operator()(std::FILE* stream) const { std::fclose(stream); }
+};
+using Stream = std::unique_ptr<std::FILE, StreamCloser>;
+
+}  // namespace
 
 File::File(Path path, Mode mode) : path_(std::move(path)) {
-  constexpr std::array<int, 4> kFlags = {
-      O_RDONLY, O_RDWR, O_RDWR | O_CREAT | O_EXCL, O_RDWR | O_CREAT | O_TRUNC};
+  constexpr std::array<int, 5> kFlags = {O_RDONLY, O_RDWR,
+                                         O_RDWR | O_CREAT | O_EXCL,
+                                         O_RDWR | O_CREAT | O_TRUNC, O_RDONLY};
+  const int links = mode == Mode::kReadNamed ? 0 : O_NOFOLLOW;
   // Without O_NONBLOCK a FIFO in the file's place would hang the open.
   descriptor_ = open(
       path_.c_str(),
-      kFlags[static_cast<size_t>(mode)] | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK,
-      0600);
+      kFlags[static_cast<size_t>(mode)] | O_CLOEXEC | links | O_NONBLOCK, 0600);
   if (descriptor_ < 0) fail("open");
 }
 
@@ -115,6 +125,60 @@ bool create_private_folder(const Path& path) {
   if (mkdir(folder.c_str(), 0700) == 0) return true;
   if (errno == EEXIST) return false;
   throw Error("cannot create {}: {}", path.string(), system_message(errno));
+}
+
+std::string read_file(const Path& path) {
+  const Stream stream(std::fopen(path.c_str(), "rbe"));
+  std::string content;
+  std::array<char, 1 << 16> block;
+  while (stream && std::feof(stream.get()) == 0 &&
+         std::ferror(stream.get()) == 0) {
+    content.append(block.data(),
+                   std::fread(block.data(), 1, block.size(), stream.get()));
+  }
+  if (!stream || std::ferror(stream.get()) != 0) {
+    throw Error("cannot read {}: {}", path.string(), system_message(errno));
+  }
+  return content;
+}
+
+std::string read_text(const Path& path) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.find('\0') != std::string::npos) {
+    throw Error("{} is binary or UTF-16; save it as UTF-8 text", path.string());
+  }
+  return text;
+}
+
+void write_file(const Path& path, std::span<const Bytes> pieces, bool appends) {
+  Stream stream(std::fopen(path.c_str(), appends ? "abe" : "wbe"));
+  const auto write = [&](Bytes piece) {
+    return piece.empty() ||
+           std::fwrite(piece.data(), piece.size(), 1, stream.get()) == 1;
+  };
+  if (!stream || !std::ranges::all_of(pieces, write) ||
+      std::fclose(stream.release()) != 0) {
+    throw Error("cannot write {}: {}", path.string(), system_message(errno));
+  }
+}
+
+void write_file(const Path& path, std::string_view text) {
+  write_file(path, std::array{bytes_of(text)});
+}
+
+ScratchFolder::ScratchFolder(const Path& parent) {
+  std::string name = absolute(parent) / "optape-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) {
+    throw Error("cannot create a folder in {}: {}", parent.string(),
+                system_message(errno));
+  }
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  remove_all(path_, ignored);
 }
 
 }  // namespace optape

@@ -21,7 +21,8 @@ inline Bytes bytes_of(std::string_view text) {
 // Failures throw an Error that names the path.
 class File {
  public:
-  enum class Mode { kRead, kUpdate, kCreate, kReplace };
+  // kReadNamed is for a file that the user named, and does follow links.
+  enum class Mode { kRead, kUpdate, kCreate, kReplace, kReadNamed };
 
   File() = default;
   File(Path path, Mode mode);
@@ -29,6 +30,7 @@ class File {
   File& operator=(File&& other) noexcept;
   ~File();
 
+  const Path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
   int64_t size() const;
 
@@ -48,5 +50,29 @@ class File {
 // Makes a folder that only its owner can enter, and any missing parents.
 // Returns false if it exists.
 bool create_private_folder(const Path& path);
+
+// All of a file that the user named, which may be a link or a pipe.
+std::string read_file(const Path& path);
+// The same for text that people edit: without a byte order mark.
+std::string read_text(const Path& path);
+// Writes a file that the user named, with the usual permissions.
+void write_file(const Path& path, std::span<const Bytes> pieces,
+                bool appends = false);
+void write_file(const Path& path, std::string_view text);
+
+// A new private folder, which goes when this object does.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(
+      const Path& parent = std::filesystem::temp_directory_path());
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
 
 }  // namespace optape

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "core/text.h"
+
 namespace optape {
 
 std::string_view name_of(Verdict verdict) {
@@ -16,6 +18,14 @@ std::string_view name_of(Verdict verdict) {
 std::string_view name_of(Method method) {
   constexpr std::array<std::string_view, 3> kNames = {"", "oracle", "fallback"};
   return kNames.at(static_cast<size_t>(method));
+}
+
+void Judgement::add_faults(const std::vector<std::string>& found) {
+  if (found.empty()) return;
+  faults = found;
+  const std::string text = "the kernel is at fault: " + join(found, "; ");
+  reason = verdict == Verdict::kFail ? text + "; " + reason : text;
+  verdict = Verdict::kFail;
 }
 
 Judgement Judgement::without_method(Verdict verdict, std::string reason) {

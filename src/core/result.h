@@ -65,6 +65,10 @@ struct Judgement {
   std::optional<bool> exceeds_hard_bound;
   std::vector<std::string> explained_by;  // Settings under which it passes.
 
+  std::vector<std::string> faults;  // What the kernel did that none may.
+
+  // Any fault is a failure, whatever the values are.
+  void add_faults(const std::vector<std::string>& found);
   static Judgement without_method(Verdict verdict, std::string reason);
   bool checked() const;
 };

@@ -199,6 +199,17 @@ Tensor Tensor::as_real() const {
   return result;
 }
 
+Tensor Tensor::reinterpret(DType dtype, Shape shape) const {
+  if (element_count(shape) * size_of(dtype) != byte_count()) {
+    throw InvalidCall("{} bytes cannot be read as {}{}", byte_count(),
+                      name_of(dtype), to_string(shape));
+  }
+  Shape strides = row_major_strides(shape);
+  Tensor result = contiguous().strided(std::move(shape), std::move(strides));
+  result.dtype_ = dtype;
+  return result;
+}
+
 Tensor Tensor::to(DType dtype) const {
   if (dtype != dtype_ || !is_contiguous()) return converted_copy(dtype);
   return strided(shape_, row_major_strides(shape_));

@@ -57,6 +57,9 @@ class Tensor {
   Tensor block(int64_t position, int64_t block_rank) const;
   // Complex elements as a last axis of two reals; other tensors unchanged.
   Tensor as_real() const;
+  // The bytes of a contiguous tensor, read as other elements.
+  Tensor reinterpret(DType dtype, Shape shape) const;
+  Tensor as_bytes() const { return reinterpret(DType::kU8, {byte_count()}); }
 
   // These copy only where a view will not do. The result is contiguous.
   Tensor to(DType dtype) const;

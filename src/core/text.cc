@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <system_error>
+#include <utility>
 
 #include "core/error.h"
 
@@ -42,6 +43,36 @@ size_t printable_length(std::string_view text) {
 }
 
 }  // namespace
+
+bool contains(const Words& words, std::string_view word) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+void append(Words& words, const Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n\f\v";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    letter =
+        static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return result;
+}
+
+std::pair<std::string, std::string> split_once(std::string_view text,
+                                               char separator) {
+  const size_t at = text.find(separator);
+  return {std::string(text.substr(0, at)),
+          std::string(at == std::string_view::npos ? "" : text.substr(at + 1))};
+}
 
 std::string join(const std::vector<std::string>& parts,
                  std::string_view separator) {
@@ -84,8 +115,8 @@ std::optional<double> parse_real(std::string_view text) {
 int64_t parse_byte_size(std::string_view text) {
   const size_t digits =
       std::min(text.find_first_not_of("0123456789."), text.size());
-  std::string unit = replace_all(text.substr(digits), " ", "");
-  for (char& letter : unit) letter = static_cast<char>(std::tolower(letter));
+  const std::string unit =
+      lower_case(replace_all(text.substr(digits), " ", ""));
   double scale = unit.empty() || unit == "b" ? 1 : 0;
   int power = 0;
   for (const std::string prefix : {"k", "m", "g", "t"}) {
@@ -136,6 +167,33 @@ std::string shell_quote(std::string_view word) {
     return std::string(word);
   }
   return "'" + replace_all(word, "'", "'\\''") + "'";
+}
+
+std::string shell_command(Words words) {
+  for (std::string& word : words) word = shell_quote(word);
+  return join(words, " ");
+}
+
+Words shell_split(std::string_view text) {
+  Words words;
+  bool in_word = false;
+  char quote = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (quote == 0 && std::isspace(static_cast<unsigned char>(letter)) != 0) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (quote == 0 ? letter == '\'' || letter == '"' : letter == quote) {
+      quote = quote == 0 ? letter : '\0';
+    } else {
+      const bool escapes =
+          letter == '\\' && quote != '\'' && i + 1 < text.size();
+      words.back() += escapes ? text[++i] : letter;
+    }
+  }
+  return words;
 }
 
 std::string system_message(int error_number) {

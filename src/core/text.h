@@ -8,6 +8,17 @@
 
 namespace optape {
 
+using Words = std::vector<std::string>;
+
+bool contains(const Words& words, std::string_view word);
+void append(Words& words, const Words& more);
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+// The text before and after the first separator, which may be absent.
+std::pair<std::string, std::string> split_once(std::string_view text,
+                                               char separator);
+
 std::string join(const std::vector<std::string>& parts,
                  std::string_view separator);
 std::vector<std::string> split(std::string_view text, char separator);
@@ -32,6 +43,9 @@ std::string printable(std::string_view text);
 
 // One word of a POSIX shell command.
 std::string shell_quote(std::string_view word);
+std::string shell_command(Words words);
+// The inverse: splits at white space, and honours quotes and backslashes.
+Words shell_split(std::string_view text);
 
 // The message for an errno value.
 std::string system_message(int error_number);

@@ -52,6 +52,15 @@ TensorValue TensorValue::of(const Tensor& tensor) {
   return value;
 }
 
+TensorValue TensorValue::without_elements(DType dtype, const Shape& shape) {
+  TensorValue value;
+  value.dtype = dtype;
+  value.shape = shape;
+  value.strides = row_major_strides(shape);
+  value.absent = kUnneeded;
+  return value;
+}
+
 Shape TensorValue::data_shape() const {
   Shape result = shape;
   for (const Selection& selection : region) {

@@ -44,6 +44,7 @@ struct TensorValue {
   std::function<Tensor()> fetch;  // Set by sources that read `data` lazily.
 
   static TensorValue of(const Tensor& tensor);
+  static TensorValue without_elements(DType dtype, const Shape& shape);
   Shape data_shape() const;
   // Throws InvalidCall where the fields contradict each other.
   void validate() const;

@@ -1,7 +1,10 @@
 #include "engines/engine.h"
 
 #include "core/error.h"
+#include "core/text.h"
 #include "engines/cpu/cpu_engine.h"
+#include "engines/iree/iree_engine.h"
+#include "engines/module/module_engine.h"
 #include "engines/torch/torch_engine.h"
 
 namespace optape {
@@ -35,15 +38,20 @@ class AutoEngine : public Engine {
 
 std::unique_ptr<Engine> make_engine(const std::string& name,
                                     const EngineContext& context) {
-  constexpr std::string_view kTorchOn = "torch:";
+  const auto [kind, detail] = split_once(name, ':');
   if (name == "auto") return std::make_unique<AutoEngine>(context);
   if (name == "cpu") return make_cpu_engine(context);
-  if (name == "torch") return make_torch_engine("cpu", context);
-  if (name.starts_with(kTorchOn) && name != kTorchOn) {
-    return make_torch_engine(name.substr(kTorchOn.size()), context);
+  if (!name.ends_with(':')) {
+    if (kind == "torch")
+      return make_torch_engine(detail.empty() ? "cpu" : detail, context);
+    if (kind == "iree") return make_iree_engine(detail, context);
+    if (kind == "module" && !detail.empty())
+      return make_module_engine(detail, context);
   }
-  throw UsageError("'{}' is not an engine; choose auto, cpu or torch[:DEVICE]",
-                   name);
+  throw UsageError(
+      "'{}' is not an engine; choose auto, cpu, torch[:DEVICE], iree[:DEVICE] "
+      "or module:PATH",
+      name);
 }
 
 }  // namespace optape

@@ -14,6 +14,12 @@ struct Execution {
   Outcome outcome;
   std::string device;
   Numerics numerics;  // The liberties that the engine took.
+  // Where the engine ran only some core ops of the call: those, with their
+  // outcomes. They are judged in place of the whole.
+  std::vector<Call> parts = {};
+  // What a kernel did that none may, such as writing out of bounds.
+  std::vector<std::string> faults = {};
+  std::string hint = {};  // May explain a failure.
 };
 
 // Runs calls. Thread-safe.
@@ -31,6 +37,7 @@ class Engine {
 struct EngineContext {
   const Bindings& bindings;
   TorchWorker& torch_worker;
+  double timeout_seconds;  // For one call in a worker; 0 is none.
 };
 
 // `name` is what --engine takes. Throws UsageError.

@@ -8,11 +8,11 @@
 
 #include "core/call_json.h"
 #include "core/error.h"
+#include "core/installation.h"
+#include "core/process.h"
 #include "core/text.h"
 #include "jobs/escapes.h"
 #include "tape/folder.h"
-#include "worker/installation.h"
-#include "worker/process.h"
 
 namespace optape {
 namespace {

@@ -17,8 +17,7 @@ Judgement run_and_judge(Engine& engine, Verifier& verifier, const Call& call) {
   } catch (const std::exception& error) {
     return Judgement::without_method(Verdict::kError, error.what());
   }
-  return verifier.judge_outcome(call, execution.outcome, execution.device,
-                                execution.numerics);
+  return verifier.judge_execution(call, execution);
 }
 
 }  // namespace
@@ -28,7 +27,7 @@ Results replay(const Source& source, const CallSelection& selection,
                const Progress& progress) {
   Verifier verifier(options);
   const std::unique_ptr<Engine> engine =
-      make_engine(engine_name, {verifier.bindings(), verifier.torch_worker()});
+      make_engine(engine_name, verifier.engine_context());
   const auto examine = [&](Call& call) {
     CallResult result = CallResult::of(call);
     result.recorded = result.replayed = Verifier::prepare(call);

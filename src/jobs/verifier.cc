@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bindings/core/core_ops.h"
 #include "bindings/regions.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -74,7 +75,8 @@ void JudgingOptions::annotate(Results& results) const {
 Verifier::Verifier(const JudgingOptions& options)
     : bindings_(options.bindings),
       declared_(Numerics::parse(options.numerics)),
-      worker_(options.worker) {}
+      worker_(options.worker),
+      timeout_seconds_(options.worker.timeout_seconds) {}
 
 std::optional<Judgement> Verifier::prepare(Call& call) {
   if (call.state == CallState::kDamaged) return incomplete(call.remark);
@@ -140,6 +142,27 @@ Judgement Verifier::judge_by_oracle(const Call& call, const Arguments& outputs,
   return judgement;
 }
 
+Judgement Verifier::judge_execution(const Call& call,
+                                    const Execution& execution) {
+  std::optional<Judgement> worst;
+  for (const Call& part : execution.parts) {
+    // A glob of --bind is meant for the program's operators, not for these.
+    Judgement judgement =
+        Verifier({}).judge_outcome(part, part.outcome, execution.device,
+                                   execution.numerics.with(declared_));
+    if (!worst || judgement.verdict > worst->verdict)
+      worst = std::move(judgement);
+  }
+  Judgement judgement =
+      worst ? *worst
+            : judge_outcome(call, execution.outcome, execution.device,
+                            execution.numerics);
+  judgement.add_faults(execution.faults);
+  if (judgement.verdict == Verdict::kFail && !execution.hint.empty())
+    judgement.reason += " (" + execution.hint + ")";
+  return judgement;
+}
+
 Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
                                   const std::string& device,
                                   Numerics numerics) {
@@ -153,7 +176,7 @@ Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
     try {
       return judge_by_oracle(call, outputs, numerics);
     } catch (const Unsupported& error) {
-      if (binding != nullptr && !binding->is_function()) {
+      if (binding != nullptr ? !binding->is_function() : is_core_op(call.op)) {
         return unchecked(
             fmt::format("the oracle does not model {}", error.what()));
       }

@@ -6,6 +6,7 @@
 
 #include "bindings/bindings.h"
 #include "core/result.h"
+#include "engines/engine.h"
 #include "worker/torch_worker.h"
 
 namespace optape {
@@ -26,7 +27,9 @@ class Verifier {
   explicit Verifier(const JudgingOptions& options);
 
   const Bindings& bindings() const { return bindings_; }
-  TorchWorker& torch_worker() { return worker_; }
+  EngineContext engine_context() {
+    return {bindings_, worker_, timeout_seconds_};
+  }
 
   // Reads a call's inputs and narrows them to their regions. Returns a verdict
   // instead where the call can be neither judged nor run.
@@ -39,6 +42,9 @@ class Verifier {
   Judgement judge_outcome(const Call& call, const Outcome& outcome,
                           const std::string& device, Numerics numerics);
 
+  // The same for what an engine did, with its parts and faults.
+  Judgement judge_execution(const Call& call, const Execution& execution);
+
   // By the oracle alone. Throws Unsupported and InvalidCall.
   Judgement judge_by_oracle(const Call& call, const Arguments& outputs,
                             Numerics numerics) const;
@@ -47,6 +53,7 @@ class Verifier {
   Bindings bindings_;
   Numerics declared_;
   TorchWorker worker_;
+  double timeout_seconds_;
 };
 
 }  // namespace optape

@@ -9,6 +9,7 @@
 #include "kernels/gemm.h"
 #include "kernels/parallel.h"
 #include "ops/attention_budget.h"
+#include "ops/offload.h"
 
 namespace optape {
 namespace {
@@ -108,8 +109,16 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
     throw Unsupported("attention in {}", name_of(dtype));
   }
   const auto problem = std::make_shared<AttentionProblem>(q, k, v, options);
-  const Buffers buffers = attend(evaluator, *problem);
+  const Shape rows =
+      concatenate(problem->head_shape(), {problem->query_count()});
   const int64_t width = problem->value_width();
+  if (evaluator.offload != nullptr) {
+    const Tensor result =
+        evaluator.offload->run("attention", problem->arguments(), dtype);
+    if (result.defined())
+      return {{result.reshape(concatenate(rows, {width})), dtype}, {}};
+  }
+  const Buffers buffers = attend(evaluator, *problem);
   const int64_t keys = problem->key_count();
   const Precision precision(evaluator, dtype);
   const Accumulation matrix(evaluator, dtype, Accumulation::Unit::kMatrix);
@@ -144,8 +153,6 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
             .of_log_sum_exp(buffers.log_sum_exp.at(row));
       });
 
-  const Shape rows =
-      concatenate(problem->head_shape(), {problem->query_count()});
   return {output.reshape(concatenate(rows, {width})), lse.reshape(rows)};
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "ops/offload.h"
 
 namespace optape {
 
@@ -41,6 +42,30 @@ AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
   }
   scale_ =
       options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1))));
+}
+
+Arguments AttentionProblem::arguments() const {
+  const auto with_one_batch_axis = [](const std::string& name,
+                                      const Tensor& tensor) {
+    const Shape& shape = tensor.shape();
+    return argument_of(name, tensor.rank() == 4
+                                 ? tensor
+                                 : tensor.reshape(concatenate(
+                                       {element_count(slice(shape, 0, -3))},
+                                       slice(shape, -3, tensor.rank()))));
+  };
+  Arguments arguments = {with_one_batch_axis("q", q_),
+                         with_one_batch_axis("k", k_),
+                         with_one_batch_axis("v", v_)};
+  if (mask_.defined()) arguments.push_back(with_one_batch_axis("mask", mask_));
+  arguments.push_back({"scale", {scale_}});
+  if (causal_ != Causal::kNone) {
+    arguments.push_back(
+        {"causal",
+         {std::string(causal_ == Causal::kTopLeft ? "top_left"
+                                                  : "bottom_right")}});
+  }
+  return arguments;
 }
 
 Tensor AttentionProblem::shared(const Tensor& heads, int64_t head) const {

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/call.h"
 #include "ops/attention.h"
 
 namespace optape {
@@ -29,6 +30,9 @@ class AttentionProblem {
 
   // What is added to each scaled score of a query: -inf where a key is hidden.
   void read_bias(int64_t head, int64_t query, std::span<double> bias) const;
+
+  // As Offload::run takes them.
+  Arguments arguments() const;
 
  private:
   Tensor shared(const Tensor& heads, int64_t head) const;

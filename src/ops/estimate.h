@@ -10,6 +10,8 @@
 
 namespace optape {
 
+class Offload;
+
 // How core ops are evaluated.
 struct Evaluator {
   enum class Mode : uint8_t {
@@ -20,6 +22,7 @@ struct Evaluator {
 
   Mode mode = Mode::kOracle;
   Numerics numerics;
+  Offload* offload = nullptr;  // With kFast only.
 
   // The type in which products of `input` are summed.
   DType sum_type(DType input) const {

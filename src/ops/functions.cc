@@ -213,17 +213,27 @@ Table transcendentals() {
   };
 }
 
-}  // namespace
-
-const Function* find_function(std::string_view name) {
+const Table& all_functions() {
   static const Table table = [] {
     Table all = arithmetic();
     all.merge(exact_functions());
     all.merge(transcendentals());
     return all;
   }();
-  const auto found = table.find(name);
-  return found == table.end() ? nullptr : &found->second;
+  return table;
+}
+
+}  // namespace
+
+const Function* find_function(std::string_view name) {
+  const auto found = all_functions().find(name);
+  return found == all_functions().end() ? nullptr : &found->second;
+}
+
+std::vector<std::string_view> function_names() {
+  std::vector<std::string_view> names;
+  for (const auto& entry : all_functions()) names.emplace_back(entry.first);
+  return names;
 }
 
 }  // namespace optape

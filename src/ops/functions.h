@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 namespace optape {
 
@@ -27,5 +28,6 @@ struct Function {
 
 // Null for an unknown name.
 const Function* find_function(std::string_view name);
+std::vector<std::string_view> function_names();
 
 }  // namespace optape

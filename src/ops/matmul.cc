@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "kernels/gemm.h"
 #include "kernels/parallel.h"
+#include "ops/offload.h"
 #include "ops/rounding.h"
 
 namespace optape {
@@ -84,6 +85,30 @@ Tensor scale_and_add(const Tensor& product, const MatmulOptions& options) {
   return result;
 }
 
+// Undefined where the other back end has no matmul.
+Tensor multiply_elsewhere(Offload& offload, const Operands& operands,
+                          DType dtype, const MatmulOptions& options) {
+  Arguments arguments = {argument_of("a", operands.a),
+                         argument_of("b", operands.b)};
+  const bool fuses =
+      (!options.addend.defined() ||
+       (offload.takes("matmul", "addend") &&
+        (options.beta == 1 || offload.takes("matmul", "beta")))) &&
+      (options.alpha == 1 || offload.takes("matmul", "alpha"));
+  if (fuses && options.alpha != 1)
+    arguments.push_back({"alpha", {options.alpha}});
+  if (fuses && options.addend.defined()) {
+    arguments.push_back(argument_of(
+        "addend", options.addend.reshape(concatenate(
+                      operands.batch, {operands.m(), operands.n()}))));
+    if (options.beta != 1) arguments.push_back({"beta", {options.beta}});
+  }
+  const Tensor product = offload.run("matmul", std::move(arguments), dtype);
+  if (!product.defined()) return {};
+  const Tensor shaped = product.reshape(operands.result_shape);
+  return fuses ? shaped : scale_and_add(shaped, options);
+}
+
 double largest_magnitude(const Tensor& tensor) {
   if (!tensor.defined()) return 0;
   if (size_of(tensor.dtype()) == 1) return 255;
@@ -123,6 +148,11 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
   if (!options.addend.defined()) {
     options.beta = 0;
     options.stores_product = false;
+  }
+  if (evaluator.offload != nullptr) {
+    const Tensor value =
+        multiply_elsewhere(*evaluator.offload, operands, dtype, options);
+    if (value.defined()) return {value, dtype};
   }
   // With mixed operands a kernel works in the wider float.
   const bool b_decides =

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "kernels/parallel.h"
+#include "ops/offload.h"
 #include "ops/rounding.h"
 
 namespace optape {
@@ -95,6 +96,22 @@ Estimate statistic(const Tensor& value, DType data, Budget budget) {
   return result;
 }
 
+// The output by another back end, where that has the op; else our own.
+Tensor output_of(const Evaluator& evaluator, const std::string& op,
+                 const Moments& m, const Tensor& input, const Tensor& weight,
+                 const Tensor& bias, double eps) {
+  if (evaluator.offload == nullptr) return m.output;
+  Arguments arguments = {argument_of("x", input.reshape(m.rows.shape()))};
+  if (weight.defined())
+    arguments.push_back(argument_of("weight", weight.reshape({m.length})));
+  if (bias.defined())
+    arguments.push_back(argument_of("bias", bias.reshape({m.length})));
+  arguments.push_back({"eps", {eps}});
+  const Tensor result =
+      evaluator.offload->run(op, std::move(arguments), input.dtype());
+  return result.defined() ? result.reshape(input.shape()) : m.output;
+}
+
 // The square root halves the error of the sum of squares.
 double scale_error(const Precision& precision, int64_t length) {
   return precision.growth(length) / 2 + 16 * precision.unit;
@@ -135,11 +152,11 @@ Normalized layer_norm(const Evaluator& evaluator, const Tensor& input,
     };
   };
   const DType dtype = input.dtype();
-  return {
-      {m.output, dtype, Budget::by_row(2 * precision.unit, m.length, for_row)},
-      statistic(m.means, dtype, Budget::by_element(0, mean_error)),
-      statistic(m.inverse_deviations, dtype,
-                Budget::by_element(relative, deviation_error))};
+  return {{output_of(evaluator, "layer_norm", m, input, weight, bias, eps),
+           dtype, Budget::by_row(2 * precision.unit, m.length, for_row)},
+          statistic(m.means, dtype, Budget::by_element(0, mean_error)),
+          statistic(m.inverse_deviations, dtype,
+                    Budget::by_element(relative, deviation_error))};
 }
 
 Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
@@ -161,7 +178,8 @@ Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
     return m.overflows(row, precision) ? Budget::kUndecided
                                        : of_scale * m.scale(row);
   };
-  Estimate output{m.output, dtype, Budget::by_element(relative, output_error)};
+  Estimate output{output_of(evaluator, "rms_norm", m, input, weight, {}, eps),
+                  dtype, Budget::by_element(relative, output_error)};
   if (is_narrow_float(dtype)) output.bias_drift = 0;
   return {output, statistic(m.means, dtype, {}),
           statistic(m.inverse_deviations, dtype,

@@ -5,6 +5,7 @@
 
 #include "kernels/exponential.h"
 #include "kernels/parallel.h"
+#include "ops/offload.h"
 #include "ops/reduce.h"
 #include "ops/rounding.h"
 
@@ -79,6 +80,11 @@ Tensor map_rows(const Tensor& rows, Fill fill) {
 Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
                  const SoftmaxOptions& options) {
   const Rows rows(input, {options.axis});
+  if (evaluator.offload != nullptr) {
+    const Tensor result = evaluator.offload->run(
+        "softmax", {argument_of("x", rows.matrix())}, dtype);
+    if (result.defined()) return rows.along_axis({result, dtype});
+  }
   const Tensor value =
       map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
         const bool is_masked = row.is_masked();

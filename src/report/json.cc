@@ -29,6 +29,7 @@ Json judgement_json(const Judgement& judgement) {
       {"method", has_method ? Json(name_of(judgement.method)) : Json()},
       {"reason", judgement.reason},
       {"undecided", judgement.undecided}};
+  if (!judgement.faults.empty()) json["faults"] = judgement.faults;
   if (judgement.mismatch) json["mismatch"] = mismatch_json(*judgement.mismatch);
   if (judgement.exceeds_hard_bound) {
     json["exceeds_hard_bound"] = *judgement.exceeds_hard_bound;

@@ -63,11 +63,21 @@ std::string unchecked_lines(const Results& results) {
 
 std::string call_lines(const Results& results, const CallResult& call,
                        bool uses_color) {
+  const std::string text = "\n" + verdict_as_text(call, uses_color);
+  return results.engine.empty()
+             ? text + "  replay: " + printable(replay_command(results, call)) +
+                   "\n"
+             : text;
+}
+
+}  // namespace
+
+std::string verdict_as_text(const CallResult& call, bool uses_color) {
   const Verdict verdict = call.judgement().verdict;
   std::string label(name_of(verdict));
   for (char& letter : label) letter = static_cast<char>(std::toupper(letter));
   std::string text = fmt::format(
-      "\n{} {}\n", painted(verdict, label, uses_color),
+      "{} {}\n", painted(verdict, label, uses_color),
       printable(fmt::format("{} {} {}", call.id, call.op, call.signature)));
   const auto add = [&](const std::string& indent, const std::string& line) {
     if (!line.empty()) text += indent + printable(line) + "\n";
@@ -75,11 +85,8 @@ std::string call_lines(const Results& results, const CallResult& call,
   add("  at ", place_of(call.origin));
   add("     ", call.origin.site.code);
   for (const std::string& finding : findings(call)) add("  ", finding);
-  if (results.engine.empty()) add("  replay: ", replay_command(results, call));
   return text;
 }
-
-}  // namespace
 
 std::string notices_as_text(const std::vector<Notice>& notices) {
   std::string text;

@@ -9,6 +9,8 @@ namespace optape {
 // The summary, then each call that needs attention.
 std::string results_as_text(const Results& results, bool uses_color);
 
+std::string verdict_as_text(const CallResult& call, bool uses_color);
+
 std::string notices_as_text(const std::vector<Notice>& notices);
 
 }  // namespace optape

@@ -105,8 +105,7 @@ std::string replay_command(const Results& results, const CallResult& call) {
   }
   words.insert(words.end(), results.judging_flags.begin(),
                results.judging_flags.end());
-  for (std::string& word : words) word = shell_quote(word);
-  return join(words, " ");
+  return shell_command(words);
 }
 
 std::vector<const CallResult*> notable_calls(const Results& results) {

@@ -213,6 +213,12 @@ void Recorder::close() {
   writer_.reset();
 }
 
+void Recorder::abandon() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  writer_.reset();
+}
+
 std::unique_ptr<Recorder> Recorder::successor() const {
   auto next = std::make_unique<Recorder>(tape_, limits_);
   next->rank_ = rank_;

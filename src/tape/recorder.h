@@ -43,6 +43,9 @@ class Recorder {
   // Later calls are ignored.
   void close();
 
+  // Stops as a crash would, so that open calls read as incomplete.
+  void abandon();
+
   // A recorder for a forked child, whose copy of this one may hold a lock of a
   // thread that no longer exists and must not be used or destroyed.
   std::unique_ptr<Recorder> successor() const;

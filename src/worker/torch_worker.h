@@ -9,7 +9,7 @@
 
 namespace optape {
 
-class Worker;
+class CallWorker;
 
 struct TorchWorkerOptions {
   std::string python;  // Empty for the default.
@@ -24,6 +24,8 @@ struct TorchRequest {
   std::string function = {};
   Arguments attributes = {};
   DType default_dtype = DType::kF32;
+  // Set if the call is of a core op: the type of its result.
+  std::optional<DType> core_result = std::nullopt;
 };
 
 // Runs calls in a PyTorch process, which starts at the first call and again
@@ -39,12 +41,9 @@ class TorchWorker {
   Outcome run(const Call& call, const TorchRequest& request);
 
  private:
-  void start();
-
   TorchWorkerOptions options_;
-  std::mutex mutex_;
-  std::unique_ptr<Worker> worker_;
-  std::string unavailable_;
+  std::once_flag made_;
+  std::unique_ptr<CallWorker> worker_;
 };
 
 }  // namespace optape

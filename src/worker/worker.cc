@@ -11,10 +11,40 @@
 #include <thread>
 #include <utility>
 
+#include "core/process.h"
 #include "core/text.h"
-#include "worker/process.h"
 
 namespace optape {
+
+void write_message(const Message& message, const Transfer& transfer) {
+  Shape sizes = {std::ssize(message.buffers) + 1, std::ssize(message.text)};
+  for (const Tensor& buffer : message.buffers) {
+    sizes.push_back(buffer.byte_count());
+  }
+  transfer(sizes.data(), sizes.size() * sizeof(int64_t), true);
+  transfer(const_cast<char*>(message.text.data()), message.text.size(), true);
+  for (const Tensor& buffer : message.buffers) {
+    transfer(buffer.data(), buffer.byte_count(), true);
+  }
+}
+
+Message read_message(const Transfer& transfer) {
+  int64_t parts = 0;
+  transfer(&parts, sizeof parts, false);
+  if (parts < 1 || parts > 1 << 24) {
+    throw WorkerFailure("the worker's answer is garbled");
+  }
+  Shape sizes(parts);
+  transfer(sizes.data(), sizes.size() * sizeof(int64_t), false);
+  Message message;
+  message.text.resize(sizes[0]);
+  transfer(message.text.data(), message.text.size(), false);
+  for (int64_t i = 1; i < parts; ++i) {
+    message.buffers.push_back(Tensor::empty(DType::kU8, {sizes[i]}));
+    transfer(message.buffers.back().data(), sizes[i], false);
+  }
+  return message;
+}
 
 Worker::Worker(const std::vector<std::string>& command) {
   std::array<int, 2> ends{};
@@ -63,7 +93,7 @@ void Worker::transfer(void* data, size_t size, bool sends) {
       throw WorkerFailure("the worker {}", describe_status(stop()));
     }
     const std::chrono::duration<double> spent = steady_clock::now() - start_;
-    if (spent.count() > timeout_seconds_) {
+    if (timeout_seconds_ > 0 && spent.count() > timeout_seconds_) {
       stop();
       throw WorkerFailure("the worker gave no answer within {:g} s (--timeout)",
                           timeout_seconds_);
@@ -76,32 +106,11 @@ void Worker::transfer(void* data, size_t size, bool sends) {
 Message Worker::exchange(const Message& request, double timeout_seconds) {
   start_ = std::chrono::steady_clock::now();
   timeout_seconds_ = timeout_seconds;
-  Shape sizes = {std::ssize(request.buffers) + 1, std::ssize(request.text)};
-  for (const Tensor& buffer : request.buffers) {
-    sizes.push_back(buffer.byte_count());
-  }
-  transfer(sizes.data(), sizes.size() * sizeof(int64_t), true);
-  transfer(const_cast<char*>(request.text.data()), request.text.size(), true);
-  for (const Tensor& buffer : request.buffers) {
-    transfer(buffer.data(), buffer.byte_count(), true);
-  }
-
-  int64_t parts = 0;
-  transfer(&parts, sizeof parts, false);
-  if (parts < 1 || parts > 1 << 24) {
-    stop();
-    throw WorkerFailure("the worker's answer is garbled");
-  }
-  sizes.resize(parts);
-  transfer(sizes.data(), sizes.size() * sizeof(int64_t), false);
-  Message reply;
-  reply.text.resize(sizes[0]);
-  transfer(reply.text.data(), reply.text.size(), false);
-  for (int64_t i = 1; i < parts; ++i) {
-    reply.buffers.push_back(Tensor::empty(DType::kU8, {sizes[i]}));
-    transfer(reply.buffers.back().data(), sizes[i], false);
-  }
-  return reply;
+  const auto over_socket = [this](void* data, size_t size, bool sends) {
+    transfer(data, size, sends);
+  };
+  write_message(request, over_socket);
+  return read_message(over_socket);
 }
 
 }  // namespace optape

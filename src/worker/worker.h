@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,13 @@ struct Message {
   std::vector<Tensor> buffers;  // Contiguous. They arrive as u8.
 };
 
+// Moves exactly `size` bytes, out if `sends` and else in.
+using Transfer = std::function<void(void* data, size_t size, bool sends)>;
+
+void write_message(const Message& message, const Transfer& transfer);
+// Throws WorkerFailure for what is no message.
+Message read_message(const Transfer& transfer);
+
 // A process that runs foreign code, and answers one message with another on
 // its descriptor 3. What it prints goes to stderr. It ends with this object.
 class Worker {
@@ -32,7 +40,7 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  // After a WorkerFailure the process is gone.
+  // A timeout of 0 is none. After a WorkerFailure the worker is of no more use.
   Message exchange(const Message& request, double timeout_seconds);
 
  private:

@@ -10,6 +10,7 @@ import torch
 
 from optape import _switches
 from optape._wire import Json
+from optape._worker.core_ops import run_core_op
 from optape._worker.serving import Refusal, import_for_user
 from optape._worker.torch_values import Exporter, Rebuilder
 
@@ -46,21 +47,19 @@ class Runner:
         call = request["call"]
         device = _device(request["device"])
         function = _function(request["function"]) if request["function"] else None
-        operator = None if function else self._operator(call["op"])
+        core_result = request["core_result"]
+        operator = None if function or core_result else self._operator(call["op"])
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
         rebuilder = Rebuilder(device, buffers)
         arguments = rebuilder.rebuild(call["arguments"])
         with _switches.applied(call["numerics"]):
+            attributes = rebuilder.rebuild(request["attributes"])
             if function:
-                attributes = rebuilder.rebuild(request["attributes"])
                 result = _call_reference(function, arguments, attributes)
+            elif operator is None:
+                result = run_core_op(call["op"], arguments, getattr(torch, core_result))
             else:
-                assert operator is not None
-                if "device" in arguments:
-                    arguments["device"] = device
-                if "pin_memory" in arguments:
-                    arguments["pin_memory"] = None
-                result = operator(**arguments)
+                result = _call_operator(operator, arguments, device)
         results = [] if result is None else list(result) if isinstance(result, tuple) else [result]
         # A reference may return what the kernel writes in place.
         written = [] if function and results else call["written"]
@@ -98,6 +97,16 @@ def _function(path: str) -> Any:
     if not callable(function):
         raise Refusal("unavailable", f"{module} has no function {name}")
     return function
+
+
+def _call_operator(operator: Any, arguments: dict[str, Any], device: torch.device) -> Any:
+    """Arguments that are named by numbers are positional."""
+    named = {name: value for name, value in arguments.items() if not name.isdigit()}
+    if "device" in named:
+        named["device"] = device
+    if "pin_memory" in named:
+        named["pin_memory"] = None
+    return operator(*(value for name, value in arguments.items() if name.isdigit()), **named)
 
 
 def _call_reference(function: Any, arguments: dict[str, Any], attributes: dict[str, Any]) -> Any:

@@ -30,6 +30,12 @@ std::string aten_base_name(std::string_view op) {
   return std::string(op);
 }
 
+std::vector<std::string> bound_aten_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : table()) names.push_back(entry.first);
+  return names;
+}
+
 Estimates lower_aten(const Call& call, const Evaluator& evaluator,
                      const Arguments& judged) {
   constexpr std::string_view kForeach = "_foreach_";

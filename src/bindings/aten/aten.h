@@ -16,6 +16,9 @@ inline bool is_aten(std::string_view op) { return op.starts_with("aten."); }
 // in-place and out= forms.
 std::string aten_base_name(std::string_view op);
 
+// The base names that have a binding.
+std::vector<std::string> bound_aten_names();
+
 Estimates lower_aten(const Call& call, const Evaluator& evaluator,
                      const Arguments& judged);
 

@@ -16,12 +16,10 @@
 namespace optape {
 namespace {
 
-using Names = std::vector<std::string>;
-
 struct CoreOp {
-  Names inputs;
+  Words inputs;
   size_t required_inputs;
-  Names attributes;
+  Words attributes;
   Binding binding;
 };
 
@@ -174,7 +172,7 @@ const std::map<std::string, CoreOp, std::less<>>& named_ops() {
 }
 
 CoreOp function_op(std::string_view name, int arity) {
-  Names inputs = {"x", "y", "z"};
+  Words inputs = {"x", "y", "z"};
   inputs.resize(arity);
   const auto binding =
       [inputs, name = std::string(name)](const Lowering& call) -> Estimates {
@@ -215,27 +213,12 @@ CoreOp core_op(std::string_view name) {
   if (const Function* function = find_function(name)) {
     return function_op(name, function->arity);
   }
-  Names names;
+  Words names;
   for (const auto& entry : named_ops()) names.push_back(entry.first);
   throw InvalidCall(
       "'{}' is not a core op; choose from {}, or an elementwise function such "
       "as add, exp or silu",
       name, join(names, ", "));
-}
-
-bool contains(const Names& names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
-// Other libraries' names for the same attributes.
-std::string canonical_name(const std::string& name) {
-  static const std::map<std::string, std::string> aliases = {
-      {"dim", "axis"},       {"keepdim", "keepdims"},
-      {"epsilon", "eps"},    {"is_causal", "causal"},
-      {"sm_scale", "scale"}, {"softmax_scale", "scale"},
-      {"attn_mask", "mask"}};
-  const auto found = aliases.find(name);
-  return found == aliases.end() ? name : found->second;
 }
 
 // Runs `op` on `inputs` in order and `named` by name. The estimates line up
@@ -279,6 +262,34 @@ Estimates evaluate(const Call& original, std::string_view name,
 
 }  // namespace
 
+std::string canonical_name(const std::string& name) {
+  static const std::map<std::string, std::string> aliases = {
+      {"dim", "axis"},       {"keepdim", "keepdims"},
+      {"epsilon", "eps"},    {"is_causal", "causal"},
+      {"sm_scale", "scale"}, {"softmax_scale", "scale"},
+      {"attn_mask", "mask"}};
+  const auto found = aliases.find(name);
+  return found == aliases.end() ? name : found->second;
+}
+
+Words core_op_names() {
+  Words names;
+  for (const auto& entry : named_ops()) names.push_back(entry.first);
+  for (const std::string_view name : function_names()) {
+    if (!named_ops().contains(name)) names.emplace_back(name);
+  }
+  return names;
+}
+
+bool is_core_op(std::string_view name) {
+  return named_ops().contains(name) || find_function(name) != nullptr;
+}
+
+CoreSignature core_signature(std::string_view name) {
+  const CoreOp op = core_op(name);
+  return {op.inputs, op.required_inputs, op.attributes};
+}
+
 void require_core_op(std::string_view name, const Arguments& attributes) {
   const CoreOp op = core_op(name);
   for (const Argument& attribute : attributes) {
@@ -289,6 +300,52 @@ void require_core_op(std::string_view name, const Arguments& attributes) {
           op.attributes.empty() ? "none" : join(op.attributes, ", "));
     }
   }
+}
+
+Words positional_attributes(std::string_view name, bool are_real) {
+  Words names = are_real ? Words{"alpha", "beta", "eps", "scale"}
+                         : Words{"causal", "axis"};
+  const Words own = core_op(name).attributes;
+  std::erase_if(names,
+                [&](const std::string& one) { return !contains(own, one); });
+  return names;
+}
+
+Call make_core_call(const std::string& name, const List& unnamed,
+                    const Arguments& named) {
+  require_core_op(name, named);
+  const CoreOp op = core_op(name);
+  Call call;
+  call.op = name;
+  for (const Argument& argument : named)
+    call.arguments.push_back({canonical_name(argument.name), argument.value});
+  const auto is_missing = [&](const std::string& one) {
+    return find_argument(call.arguments, one) == nullptr;
+  };
+  for (const Value& value : unnamed) {
+    const bool is_input = op.attributes.empty() || value.is_none() ||
+                          value.get_if<TensorValue>() != nullptr;
+    const Words places =
+        is_input
+            ? op.inputs
+            : positional_attributes(name, value.get_if<double>() != nullptr);
+    const auto place = std::ranges::find_if(places, is_missing);
+    if (place == places.end()) {
+      throw InvalidCall("{}({}) has no place for {}", name,
+                        join(op.inputs, ", "), to_string(value));
+    }
+    call.arguments.push_back({*place, value});
+  }
+  for (size_t i = 0; i < op.required_inputs; ++i) {
+    if (is_missing(op.inputs[i]))
+      throw InvalidCall("{}({}) lacks `{}`", name, join(op.inputs, ", "),
+                        op.inputs[i]);
+  }
+  // Inputs come first, as in a signature.
+  std::ranges::stable_sort(call.arguments, {}, [&](const Argument& argument) {
+    return std::ranges::find(op.inputs, argument.name);
+  });
+  return call;
 }
 
 Estimates lower_core_op(const Call& call, const Evaluator& evaluator) {

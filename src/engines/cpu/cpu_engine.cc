@@ -11,19 +11,13 @@ class CpuEngine : public Engine {
   explicit CpuEngine(const Bindings& bindings) : bindings_(bindings) {}
 
   Execution run(const Call& call) override {
-    Estimates estimates;
     try {
-      estimates = bindings_.lower(call, {Evaluator::Mode::kFast, {}});
+      return {outcome_of(bindings_.lower(call, {Evaluator::Mode::kFast, {}})),
+              "optape",
+              {}};
     } catch (const Unsupported& error) {
       throw Unsupported("the cpu engine does not implement {}", error.what());
     }
-    Execution execution{{}, "optape", {}};
-    for (const Estimate& estimate : estimates) {
-      Value& result = execution.outcome.results.emplace_back();
-      if (!estimate.value.defined()) continue;
-      result.content = TensorValue::of(estimate.value.to(estimate.dtype));
-    }
-    return execution;
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "engines/torch/torch_engine.h"
 
+#include "bindings/core/core_ops.h"
+#include "bindings/core/defaults.h"
 #include "worker/torch_worker.h"
 
 namespace optape {
@@ -25,8 +27,10 @@ class TorchEngine : public Engine {
       : device_(std::move(device)), worker_(worker) {}
 
   Execution run(const Call& call) override {
-    Outcome outcome = worker_.run(
-        call, {.device = device_, .default_dtype = default_dtype_of(call)});
+    TorchRequest request{.device = device_,
+                         .default_dtype = default_dtype_of(call)};
+    if (is_core_op(call.op)) request.core_result = default_result_type(call);
+    Outcome outcome = worker_.run(call, request);
     return {std::move(outcome), device_, call.numerics};
   }
 

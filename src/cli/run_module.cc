@@ -1,0 +1,58 @@
+#include "cli/job_flags.h"
+#include "cli/run_module_flags.h"
+#include "kernels/parallel.h"
+#include "report/json.h"
+#include "report/text.h"
+
+namespace optape {
+namespace {
+
+Print printer_to(std::FILE* stream) {
+  // What a kernel prints in its own process then comes in order.
+  return [stream](const std::string& text) {
+    if (std::fwrite(text.data(), 1, text.size(), stream) != text.size() ||
+        std::fflush(stream) != 0) {
+      throw Error("cannot write the output: {}", system_message(errno));
+    }
+  };
+}
+
+int call_function(const RunModuleFlags& flags) {
+  const Print print = printer_to(stdout);
+  const ModuleRunResult result =
+      run_module(flags.run, flags.prints_json ? printer_to(stderr) : print);
+  if (!result.verdict) {
+    if (!result.faults.empty())
+      throw Error("the kernel is at fault: {}", join(result.faults, "; "));
+    return result.matched ? 0 : 1;
+  }
+  Results results;
+  results.source =
+      flags.run.modules.empty() ? flags.run.function : flags.run.modules.back();
+  results.calls = {*result.verdict};
+  print(flags.prints_json ? results_as_json(results)
+                          : verdict_as_text(*result.verdict, uses_color()));
+  return result.matched && Gate().accepts(results) ? 0 : 1;
+}
+
+}  // namespace
+
+int run_module_command(const std::vector<std::string>& words) {
+  const RunModuleFlags flags = parse_run_module_flags(words);
+  const Print print = printer_to(stdout);
+  set_thread_count(
+      static_cast<int>(std::clamp<int64_t>(flags.threads, 0, 4096)));
+  if (flags.prints_help) {
+    print(run_module_help());
+  } else if (flags.asks_iree) {
+    ask_iree(flags.run.iree_flags, print);
+  } else if (flags.lists_functions) {
+    for (const std::string& name : list_functions(flags.run))
+      print(printable(name) + "\n");
+  } else {
+    return call_function(flags);
+  }
+  return 0;
+}
+
+}  // namespace optape

@@ -1,0 +1,111 @@
+#include "engines/module/module_engine.h"
+
+#include <algorithm>
+
+#include "bindings/core/core_ops.h"
+#include "core/error.h"
+#include "engines/module/loaded_module.h"
+#include "engines/offloading.h"
+
+namespace optape {
+namespace {
+
+const Words kOffloadedOps = {"matmul", "softmax", "rms_norm", "layer_norm",
+                             "attention"};
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+class ModuleKernels : public KernelSet {
+ public:
+  ModuleKernels(const std::string& path, const Settings& settings,
+                double timeout_seconds)
+      : module_(find_module(path), timeout_seconds) {
+    for (Kernel kernel : candidates(settings)) {
+      for (const auto& [key, value] : settings) kernel.set(key, value);
+      module_.guess_op(kernel);
+      if (!contains(kOffloadedOps, kernel.op)) continue;
+      require_core_op(kernel.op, kernel.attributes);
+      module_.deduce(kernel);
+      kernel.name_inputs();
+      kernels_.push_back(std::move(kernel));
+    }
+    if (kernels_.empty()) {
+      throw UsageError(
+          "say which op {} implements, as in module:{},op=matmul; an engine "
+          "can take {}",
+          module_.module().name, path, join(kOffloadedOps, ", "));
+    }
+  }
+
+  std::string name() const override {
+    return "the module " + module_.module().name;
+  }
+  const std::vector<Kernel>& kernels() const override { return kernels_; }
+
+  KernelOutput run(const Kernel& kernel, const Call& call) override {
+    Arguments arguments;
+    Words written;
+    for (const std::string& entry : kernel.arguments) {
+      const bool is_output = entry == "out";
+      arguments.push_back({unused_name(arguments, entry),
+                           is_output ? call.outcome.results.at(0)
+                                     : argument_value(entry, call)});
+      if (is_output) written.push_back(arguments.back().name);
+    }
+    const KernelRun run = module_.run(kernel, arguments, written);
+    const Arguments outputs =
+        written.empty() ? run.outcome.outputs() : run.outcome.writes;
+    return {outputs.empty() ? Tensor() : elements_of(outputs[0].value),
+            run.faults};
+  }
+
+ private:
+  std::vector<Kernel> candidates(const Settings& settings) const {
+    const auto setting = [&](const std::string& key) {
+      return std::ranges::find(settings, key, &Settings::value_type::first);
+    };
+    if (setting("function") != settings.end())
+      return {module_.declared(setting("function")->second)};
+    if (setting("op") != settings.end() ||
+        setting("arguments") != settings.end())
+      return {module_.declared("")};
+    std::vector<Kernel> kernels = module_.module().kernels;
+    for (Kernel& kernel : kernels)
+      kernel.function = module_.declared(kernel.function).function;
+    if (!kernels.empty()) return kernels;
+    for (const std::string& function : module_.functions()) {
+      Kernel kernel = module_.declared(function);
+      module_.guess_op(kernel);
+      // Only the first would ever run, and the other would seem to have passed.
+      const auto rival = std::ranges::find(kernels, kernel.op, &Kernel::op);
+      if (!kernel.op.empty() && rival != kernels.end()) {
+        throw UsageError(
+            "both {} and {} look like {}; choose one by adding ,function=NAME",
+            rival->function, function, kernel.op);
+      }
+      kernels.push_back(std::move(kernel));
+    }
+    return kernels;
+  }
+
+  LoadedModule module_;
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_module_engine(const std::string& text,
+                                           const EngineContext& context) {
+  const auto [path, rest] = std::filesystem::exists(text)
+                                ? std::pair(text, std::string())
+                                : split_once(text, ',');
+  Settings settings;
+  for (const std::string& setting : split(rest, ',')) {
+    if (!setting.empty()) settings.push_back(split_once(setting, '='));
+  }
+  return make_offloading_engine(
+      std::make_unique<ModuleKernels>(path, settings, context.timeout_seconds),
+      context);
+}
+
+}  // namespace optape

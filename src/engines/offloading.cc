@@ -1,0 +1,175 @@
+#include "engines/offloading.h"
+
+#include <algorithm>
+
+#include "bindings/bindings.h"
+#include "bindings/core/defaults.h"
+#include "core/error.h"
+#include "engines/adapting.h"
+#include "ops/offload.h"
+
+namespace optape {
+namespace {
+
+// The kernel ran and failed. No binding may take that for an argument that it
+// does not model.
+struct KernelFailure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <typename Change>
+Call with_tensors(Call call, const Change& change) {
+  for_each_tensor(call.arguments, [&](TensorValue& tensor) {
+    tensor = TensorValue::of(change(tensor.data));
+  });
+  return call;
+}
+
+// The core ops of one call.
+class Offloader : public Offload {
+ public:
+  explicit Offloader(KernelSet& kernels) : kernels_(kernels) {}
+
+  bool takes(const std::string& op,
+             const std::string& argument) const override {
+    return std::ranges::all_of(kernels_.kernels(), [&](const Kernel& kernel) {
+      return kernel.op != op || kernel.takes(argument);
+    });
+  }
+
+  Tensor run(const std::string& op, Arguments arguments, DType dtype) override {
+    bool is_empty = false;
+    for_each_tensor(arguments, [&](const TensorValue& tensor) {
+      is_empty |= tensor.data.numel() == 0;
+    });
+    for (const Kernel& kernel : kernels_.kernels()) {
+      if (kernel.op != op) continue;
+      Call part;
+      try {
+        if (is_empty) throw Unsupported("the call has no elements");
+        part = adapt_to_kernel(kernel, arguments, dtype);
+      } catch (const Unsupported& error) {
+        refusal =
+            fmt::format("{} has {}, but {}", kernels_.name(), op, error.what());
+        continue;
+      }
+      Tensor result = run_part(kernel, part, dtype);
+      part.outcome.results = {{TensorValue::of(result)}};
+      execution.numerics = execution.numerics.with(kernel.numerics);
+      execution.parts.push_back(std::move(part));
+      return result;
+    }
+    return {};
+  }
+
+  Execution execution{{}, "optape", {}};
+  std::string refusal;
+
+ private:
+  Tensor run_part(const Kernel& kernel, const Call& part, DType dtype) {
+    const std::string key = dtype_key(part, dtype);
+    if (kernel.dtypes.empty() && !kernel.takes_any_dtype && key != "f32") {
+      execution.hint =
+          fmt::format("the call is {}, and the kernel declares no dtypes", key);
+    }
+    try {
+      return run_batches(kernel, part, dtype);
+    } catch (const Unavailable&) {
+      throw;
+    } catch (const Unsupported& error) {
+      refusal = error.what();
+      throw;
+    } catch (const Error& error) {
+      throw KernelFailure(
+          execution.hint.empty()
+              ? error.what()
+              : fmt::format("{} ({})", error.what(), execution.hint));
+    }
+  }
+
+  Tensor run_batches(const Kernel& kernel, const Call& part, DType dtype) {
+    const Shape shape = result_shape(part);
+    if (part.op != "matmul") return run_once(kernel, part, dtype, "");
+    const int64_t count = element_count(slice(shape, 0, -2));
+    if (kernel.batched) {
+      const auto stack = [&](const Tensor& tensor) {
+        return tensor.rank() == 3 ? tensor
+               : tensor.rank() == 2
+                   ? tensor.unsqueeze(0)
+                   : tensor.reshape({count, tensor.dim(-2), tensor.dim(-1)});
+      };
+      return run_once(kernel, with_tensors(part, stack), dtype, "")
+          .reshape(shape);
+    }
+    Tensor result = Tensor::empty(dtype, shape);
+    for (int64_t i = 0; i < count; ++i) {
+      const Call one = with_tensors(
+          part, [&](const Tensor& tensor) { return tensor.block(i, 2); });
+      result.block(i, 2).copy_from(run_once(
+          kernel, one, dtype,
+          count > 1 ? fmt::format("in matrix {} of the batch, ", i) : ""));
+    }
+    return result;
+  }
+
+  Tensor run_once(const Kernel& kernel, Call call, DType dtype,
+                  const std::string& place) {
+    if (!kernel.strided)
+      call = with_tensors(
+          call, [](const Tensor& tensor) { return tensor.contiguous(); });
+    const TensorValue wanted =
+        TensorValue::without_elements(dtype, result_shape(call));
+    call.outcome.results = {{wanted}};
+    const KernelOutput output = kernels_.run(kernel, call);
+    if (!output.result.defined() || output.result.dtype() != dtype ||
+        output.result.shape() != wanted.shape) {
+      throw InvalidCall("the kernel returned {}, not {}",
+                        output.result.defined()
+                            ? to_string({TensorValue::of(output.result)})
+                            : "no tensor",
+                        to_string({wanted}));
+    }
+    // The first matrix of a batch tells enough.
+    if (execution.faults.empty()) {
+      for (const std::string& fault : output.faults)
+        execution.faults.push_back(place + fault);
+    }
+    return output.result;
+  }
+
+  KernelSet& kernels_;
+};
+
+class OffloadingEngine : public Engine {
+ public:
+  OffloadingEngine(std::unique_ptr<KernelSet> kernels, const Bindings& bindings)
+      : kernels_(std::move(kernels)), bindings_(bindings) {}
+
+  Execution run(const Call& call) override {
+    Offloader offloader(*kernels_);
+    try {
+      offloader.execution.outcome = outcome_of(
+          bindings_.lower(call, {Evaluator::Mode::kFast, {}, &offloader}));
+    } catch (const Unsupported&) {
+      offloader.execution.parts.clear();
+    }
+    if (!offloader.execution.parts.empty())
+      return std::move(offloader.execution);
+    if (!offloader.refusal.empty()) throw Unsupported("{}", offloader.refusal);
+    throw Unsupported("{} has no kernel for this operator", kernels_->name());
+  }
+
+ private:
+  std::unique_ptr<KernelSet> kernels_;
+  const Bindings& bindings_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_offloading_engine(
+    std::unique_ptr<KernelSet> kernels, const EngineContext& context) {
+  return std::make_unique<OffloadingEngine>(std::move(kernels),
+                                            context.bindings);
+}
+
+}  // namespace optape

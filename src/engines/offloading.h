@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engines/engine.h"
+#include "jit/module.h"
+
+namespace optape {
+
+struct KernelOutput {
+  Tensor result;
+  Words faults = {};
+};
+
+// Kernels for some of the core ops. Thread-safe.
+class KernelSet {
+ public:
+  virtual ~KernelSet() = default;
+
+  // For messages: "the module my_gemm".
+  virtual std::string name() const = 0;
+  virtual const std::vector<Kernel>& kernels() const = 0;
+  // `call` is of the kernel's op, in a form that it takes. Its outcome is one
+  // tensor without elements, which says what to return.
+  virtual KernelOutput run(const Kernel& kernel, const Call& call) = 0;
+};
+
+// An engine that lowers each call to core ops, and runs those that it can on
+// these kernels. They are the parts of the execution.
+std::unique_ptr<Engine> make_offloading_engine(
+    std::unique_ptr<KernelSet> kernels, const EngineContext& context);
+
+}  // namespace optape

@@ -1,0 +1,268 @@
+#include "worker/kernel/launch.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <list>
+#include <mutex>
+
+#include "worker/kernel/fenced_buffer.h"
+
+namespace optape {
+namespace {
+
+// NaN in most float types, so that reading past an input spoils the result.
+constexpr std::byte kPoison{0xFF};
+// A huge finite number. Only an element that holds each poison in turn is
+// unwritten.
+constexpr std::byte kSecondPoison{0x7F};
+constexpr std::byte kOutputFence{0xA5};
+
+using Buffers = std::list<std::shared_ptr<FencedBuffer>>;
+
+// One call of the kernel.
+class Attempt {
+ public:
+  Attempt(const FfiRuntime& runtime, const KernelDevice& device,
+          std::byte poison)
+      : runtime_(runtime), device_(device), poison_(poison) {
+    current_ = this;
+    runtime.set_allocator(allocate);
+  }
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt() { current_ = nullptr; }
+
+  Launched run(const FfiValue& kernel, const Call& call) {
+    FfiValues values;
+    for (const Argument& argument : call.arguments) {
+      values.push_back(
+          import(argument.name, argument.value, call.writes_to(argument.name)));
+    }
+    const auto start = std::chrono::steady_clock::now();
+    const FfiValue returned = runtime_.call(kernel, values);
+    device_.synchronize();
+    Launched launched;
+    launched.duration_ns =
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start)
+            .count();
+    for (const auto& buffer : buffers_)
+      append(launched.faults, buffer->reclaim());
+    for (const Lent& lent : lent_) {
+      if (lent.is_written) {
+        launched.outcome.writes.push_back(
+            {lent.name, {TensorValue::of(lent.buffer->elements().clone())}});
+      } else if (std::memcmp(lent.buffer->bytes().data(), lent.original,
+                             lent.buffer->bytes().numel()) != 0) {
+        launched.faults.push_back("it changed its input " +
+                                  lent.buffer->name());
+      }
+    }
+    Value result = export_value(returned);
+    if (List* items = result.get_if<List>()) {
+      launched.outcome.results = *items;
+    } else if (!result.is_none()) {
+      launched.outcome.results = {result};
+    }
+    return launched;
+  }
+
+ private:
+  struct Lent {
+    std::string name;
+    FencedBuffer* buffer;
+    const std::byte* original;
+    bool is_written;
+  };
+
+  // A kernel may keep a tensor that it allocated, so the runtime shares it.
+  static abi::ManagedTensor& share(
+      const std::shared_ptr<FencedBuffer>& buffer) {
+    abi::ManagedTensor& managed = buffer->lend();
+    managed.context = new std::shared_ptr(buffer);
+    managed.deleter = [](abi::ManagedTensor* self) {
+      delete static_cast<std::shared_ptr<FencedBuffer>*>(self->context);
+    };
+    return managed;
+  }
+
+  static int allocate(abi::Tensor* prototype, abi::ManagedTensor** result,
+                      void* context, abi::SetError set_error) {
+    static const KernelDevice host("cpu");
+    static std::mutex mutex;
+    try {
+      const std::lock_guard lock(mutex);
+      if (current_ == nullptr) throw Error("no call is under way");
+      const Shape shape(prototype->shape, prototype->shape + prototype->rank);
+      *result =
+          &share(current_->buffers_.emplace_back(std::make_shared<FencedBuffer>(
+              prototype->device.type == abi::kCpu ? host : current_->device_,
+              "a tensor that it allocated", from_dlpack(prototype->dtype),
+              shape, row_major_strides(shape), current_->poison_,
+              kOutputFence)));
+      return 0;
+    } catch (const std::exception& error) {
+      set_error(context, "MemoryError", error.what());
+      return -1;
+    }
+  }
+
+  FfiValue import_tensor(const std::string& name, const TensorValue& tensor,
+                         bool is_written) {
+    const bool is_dense = !tensor.data.defined() || tensor.data.is_contiguous();
+    const auto& buffer = buffers_.emplace_back(std::make_shared<FencedBuffer>(
+        device_, "`" + name + "`", tensor.dtype, tensor.shape,
+        is_dense ? row_major_strides(tensor.shape) : tensor.data.strides(),
+        poison_, is_written ? kOutputFence : kPoison));
+    if (tensor.data.defined())
+      std::copy_n(tensor.data.data(), buffer->bytes().numel(),
+                  buffer->bytes().data());
+    lent_.push_back({name, buffer.get(), tensor.data.data(), is_written});
+    return runtime_.wrap(share(buffer));
+  }
+
+  FfiValue import(const std::string& name, const Value& value,
+                  bool is_written) {
+    if (value.is_none()) return {};
+    if (const auto* tensor = value.get_if<TensorValue>())
+      return import_tensor(name, *tensor, is_written);
+    if (const auto* flag = value.get_if<bool>())
+      return FfiValue::integer(*flag ? 1 : 0, abi::kBool);
+    if (const auto* integer = value.get_if<int64_t>())
+      return FfiValue::integer(*integer);
+    if (const auto* text = value.get_if<std::string>())
+      return FfiValue::text(*text);
+    if (const auto* list = value.get_if<List>()) {
+      FfiValues items;
+      for (const Value& item : *list)
+        items.push_back(import(name, item, false));
+      return runtime_.call("ffi.Array", items);
+    }
+    FfiValue result = FfiValue::integer(0, abi::kReal);
+    const auto* symbol = value.get_if<Symbol>();
+    if (const auto* real = value.get_if<double>()) {
+      result.any.real = *real;
+    } else if (symbol != nullptr && symbol->kind == "dtype") {
+      result.any.tag = abi::kDataType;
+      result.any.dtype =
+          to_dlpack(find_dtype(symbol->name).value_or(DType::kOpaque));
+    } else {
+      throw Unsupported("a kernel cannot be given {} as `{}`", to_string(value),
+                        name);
+    }
+    return result;
+  }
+
+  Tensor export_tensor(const abi::Tensor& tensor) const {
+    const DType dtype = from_dlpack(tensor.dtype);
+    const Shape shape(tensor.shape, tensor.shape + tensor.rank);
+    const Shape strides =
+        tensor.strides != nullptr
+            ? Shape(tensor.strides, tensor.strides + tensor.rank)
+            : row_major_strides(shape);
+    const std::byte* data =
+        static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+    const Tensor span = Tensor::empty(dtype, {span_of(shape, strides)});
+    if (tensor.device.type == abi::kCpu) {
+      std::copy_n(data, span.byte_count(), span.data());
+    } else if (tensor.device.type == device_.identity().type) {
+      device_.download(span.data(), data, span.byte_count());
+    } else {
+      throw InvalidCall(
+          "the kernel returned a tensor on a device of DLPack type {}",
+          tensor.device.type);
+    }
+    return span.strided(shape, strides).contiguous();
+  }
+
+  Value export_value(const FfiValue& value) const {
+    const abi::Any& any = value.any;
+    switch (any.tag) {
+      case abi::kNone:
+        return {};
+      case abi::kInteger:
+        return {any.integer};
+      case abi::kBool:
+        return {any.integer != 0};
+      case abi::kReal:
+        return {any.real};
+      case abi::kSmallString:
+      case abi::kString:
+        return {value.as_text()};
+      case abi::kTensor:
+        return {TensorValue::of(
+            export_tensor(abi::content_of<abi::Tensor>(any.pointer)))};
+      case abi::kArray: {
+        List items(runtime_.call("ffi.ArraySize", {value}).any.integer);
+        for (int64_t i = 0; i < std::ssize(items); ++i) {
+          items[i] = export_value(
+              runtime_.call("ffi.ArrayGetItem", {value, FfiValue::integer(i)}));
+        }
+        return {items};
+      }
+      default:
+        return {Symbol{"object",
+                       fmt::format("value with the type index {}", any.tag)}};
+    }
+  }
+
+  static inline Attempt* current_ = nullptr;
+  const FfiRuntime& runtime_;
+  const KernelDevice& device_;
+  std::byte poison_;
+  Buffers buffers_;
+  std::vector<Lent> lent_;
+};
+
+// The positions at which every byte is `poison`.
+Shape poisoned(const Value& value, std::byte poison) {
+  const auto* tensor = value.get_if<TensorValue>();
+  if (tensor == nullptr) return {};
+  const int64_t width = size_of(tensor->dtype);
+  const int64_t count = tensor->data.numel();
+  Shape positions;
+  for (int64_t i = 0; i < count; ++i) {
+    const std::byte* element = tensor->data.data() + i * width;
+    if (element[0] == poison &&
+        std::count(element, element + width, poison) == width)
+      positions.push_back(i);
+  }
+  return positions;
+}
+
+std::string describe_unwritten(const Argument& output, const Shape& positions) {
+  const Shape& shape = output.value.get_if<TensorValue>()->shape;
+  return fmt::format(
+      "it left {} of `{}` unwritten, or added to what they held: the first is "
+      "at {}, the last at {}",
+      counted(std::ssize(positions), "element"), output.name,
+      to_string(unravel(positions.front(), shape)),
+      to_string(unravel(positions.back(), shape)));
+}
+
+}  // namespace
+
+Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
+                       const FfiValue& kernel, const Call& call) {
+  Launched launched = Attempt(runtime, device, kPoison).run(kernel, call);
+  const Arguments outputs = launched.outcome.outputs();
+  Arguments again;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Shape suspects = poisoned(outputs[i].value, kPoison);
+    if (suspects.empty()) continue;
+    if (again.empty())
+      again = Attempt(runtime, device, kSecondPoison)
+                  .run(kernel, call)
+                  .outcome.outputs();
+    if (i >= again.size()) break;
+    Shape unwritten;
+    std::ranges::set_intersection(suspects,
+                                  poisoned(again[i].value, kSecondPoison),
+                                  std::back_inserter(unwritten));
+    if (!unwritten.empty())
+      launched.faults.push_back(describe_unwritten(outputs[i], unwritten));
+  }
+  return launched;
+}
+
+}  // namespace optape

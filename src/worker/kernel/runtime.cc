@@ -1,0 +1,119 @@
+#include "worker/kernel/runtime.h"
+
+#include <algorithm>
+#include <array>
+
+namespace optape {
+namespace {
+
+// In the order of DType.
+constexpr std::array<uint8_t, 21> kDlpackCodes = {
+    2, 2, 2, 4, 10, 12, 11, 13, 14, 0, 0, 0, 0, 1, 1, 1, 1, 6, 5, 5, 5};
+static_assert(kDlpackCodes.size() == static_cast<size_t>(DType::kOpaque));
+
+std::string text_of(const abi::ByteArray& bytes) {
+  return {bytes.data, bytes.size};
+}
+
+}  // namespace
+
+FfiValue FfiValue::integer(int64_t number, abi::Tag tag) {
+  FfiValue value;
+  value.any.tag = tag;
+  value.any.integer = number;
+  return value;
+}
+
+FfiValue FfiValue::text(const std::string& text) {
+  FfiValue value = integer(0, abi::kCString);
+  value.any.text = text.c_str();
+  return value;
+}
+
+std::string FfiValue::as_text() const {
+  if (any.tag == abi::kSmallString)
+    return {reinterpret_cast<const char*>(&any.integer), any.small_length};
+  return any.tag == abi::kString
+             ? text_of(abi::content_of<abi::ByteArray>(any.pointer))
+             : "";
+}
+
+FfiValue FfiRuntime::own(abi::Any any) const {
+  if (any.tag < abi::kFirstObject) return {any};
+  return {any, {any.pointer, [this](void* object) {
+                  library_.call("TVMFFIObjectDecRef", object);
+                }}};
+}
+
+FfiValue FfiRuntime::own(abi::Tag tag, void* object) const {
+  abi::Any any;
+  any.tag = tag;
+  any.pointer = object;
+  return own(any);
+}
+
+void FfiRuntime::check(int status) const {
+  if (status == 0) return;
+  void* error = nullptr;
+  library_.call("TVMFFIErrorMoveFromRaised", &error);
+  if (error == nullptr)
+    throw InvalidCall("the kernel returned the status {}", status);
+  const FfiValue releases = own(abi::kFirstObject, error);
+  const auto& content = abi::content_of<abi::ErrorContent>(error);
+  throw InvalidCall("{}: {}", text_of(content.kind), text_of(content.message));
+}
+
+FfiValue FfiRuntime::call(const FfiValue& function,
+                          const FfiValues& arguments) const {
+  std::vector<abi::Any> borrowed(arguments.size());
+  std::ranges::transform(arguments, borrowed.begin(), &FfiValue::any);
+  abi::Any result;
+  check(library_.call("TVMFFIFunctionCall", function.any.pointer,
+                      borrowed.data(), static_cast<int32_t>(borrowed.size()),
+                      &result));
+  return own(result);
+}
+
+FfiValue FfiRuntime::call(const std::string& global,
+                          const FfiValues& arguments) const {
+  const abi::ByteArray name{global.data(), global.size()};
+  void* function = nullptr;
+  check(library_.call("TVMFFIFunctionGetGlobal", &name, &function));
+  if (function == nullptr)
+    throw Unavailable("this apache-tvm-ffi lacks {}; upgrade it", global);
+  return call(own(abi::kFirstObject, function), arguments);
+}
+
+FfiValue FfiRuntime::wrap(abi::ManagedTensor& tensor) const {
+  void* object = nullptr;
+  check(
+      library_.call("TVMFFITensorFromDLPackVersioned", &tensor, 0, 0, &object));
+  return own(abi::kTensor, object);
+}
+
+void FfiRuntime::set_allocator(abi::Allocator allocator) const {
+  abi::Allocator former = nullptr;
+  check(library_.call("TVMFFIEnvSetDLPackManagedTensorAllocator", allocator, 1,
+                      &former));
+}
+
+abi::DataType to_dlpack(DType dtype) {
+  if (dtype == DType::kOpaque)
+    throw Unsupported("a kernel cannot be given an opaque type");
+  return {kDlpackCodes.at(static_cast<size_t>(dtype)),
+          static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType from_dlpack(abi::DataType type) {
+  for (size_t i = 0; i < kDlpackCodes.size(); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (kDlpackCodes.at(i) == type.code && 8 * size_of(dtype) == type.bits &&
+        type.lanes == 1)
+      return dtype;
+  }
+  throw Unsupported(
+      "the kernel uses the DLPack type {} of {} bits and {} lanes", type.code,
+      type.bits, type.lanes);
+}
+
+}  // namespace optape
