@@ -11,3 +11,13 @@ def workspace(tmp_path):
 @pytest.fixture(scope="module")
 def shared_workspace(tmp_path_factory):
     return Workspace(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_build_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("builds")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPTAPE_WORKSPACE_BASE", str(folder))
+        patch.setenv("OPTAPE_AOT_DIR", str(folder / "aot"))
+        patch.delenv("OPTAPE_MODULE_PATH", raising=False)
+        yield

@@ -1,6 +1,7 @@
 """Drives the installed command, as a user would."""
 
 import contextlib
+import importlib.util
 import itertools
 import json
 import os
@@ -33,6 +34,18 @@ class Finished:
             for call in self.json["calls"]
             if op in call["op"] and verdict in (None, call["verdict"])
         ]
+
+    @property
+    def values(self):
+        """The results that run-module printed."""
+        assert self.status == 0, self.stderr
+        lines = [line.split("]: ")[-1] for line in self.stdout.splitlines()[1:]]
+        return [line for line in lines if line != "hal.buffer_view"]
+
+    def refuses(self, message):
+        assert self.status == 1
+        assert message in self.stderr
+        return True
 
     @property
     def alarms(self):
@@ -71,6 +84,10 @@ class Workspace:
     def optape(self, *words, **options):
         return self.command(OPTAPE, *words, **options)
 
+    def call(self, *flags, inputs=(), **options):
+        """`optape run-module`."""
+        return self.optape("run-module", *flags, *(f"--input={x}" for x in inputs), **options)
+
     def run(self, source, *flags, **options):
         """`optape run --json` on a program that has torch imported."""
         program = self.write("program.py", "import torch\n" + textwrap.dedent(source))
@@ -94,6 +111,11 @@ class Workspace:
 
     def replay(self, *flags, **options):
         return self.optape("replay", self.tape, "--json", *flags, **options)
+
+
+def iree_tool(name):
+    runtime = Path(importlib.util.find_spec("iree._runtime_libs").origin).parent
+    return runtime / name
 
 
 def recorded(source, op=""):
