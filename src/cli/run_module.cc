@@ -30,6 +30,7 @@ int call_function(const RunModuleFlags& flags) {
   results.source =
       flags.run.modules.empty() ? flags.run.function : flags.run.modules.back();
   results.calls = {*result.verdict};
+  Gate().note_coverage(results);
   print(flags.prints_json ? results_as_json(results)
                           : verdict_as_text(*result.verdict, uses_color()));
   return result.matched && Gate().accepts(results) ? 0 : 1;

@@ -32,7 +32,11 @@ bool names_a_file(std::string_view text) {
 }
 
 // The type that a bare number has by how it is written, if it is one.
-std::optional<DType> literal_type(std::string_view text) {
+std::optional<DType> literal_type(std::string_view text, Slot slot) {
+  // 0xf32 is also a tensor with no elements.
+  if (!is_scalar(slot) && text.starts_with("0x") &&
+      ElementType::find(text.substr(2)))
+    return std::nullopt;
   if (text == "true" || text == "false") return DType::kBool;
   if (!reads_as_number(text)) return std::nullopt;
   const bool is_hex = text.find("0x") != std::string_view::npos;
@@ -105,7 +109,8 @@ void OperandReader::read_one(std::string_view text) {
     while (cursor.remaining() > 0) add({Form::kTensor, read_npy(cursor)});
   } else if (names_a_file(text)) {
     add({Form::kTensor, read_stored(text, std::nullopt)});
-  } else if (const std::optional<DType> literal = literal_type(text)) {
+  } else if (const std::optional<DType> literal =
+                 literal_type(text, next_slot())) {
     if (next_slot() == Slot::kReference) {
       throw Error(
           "a tensor is wanted here; write it with its type, as in f32={}",

@@ -63,6 +63,35 @@ CacheEntry jit_entry(const Module& module, Words recipe) {
   return {jit_folder() / (module.name + "-" + key), module.name + ".so", key};
 }
 
+// The objects and archives that the flags name, by path or by -L and -l.
+std::set<Path> linked_files(const Words& flags, const Path& folder) {
+  Words folders;
+  Words archives;
+  for (size_t i = 0; i < flags.size(); ++i) {
+    if (!flags[i].starts_with("-L") && !flags[i].starts_with("-l")) continue;
+    const std::string value = flags[i].size() == 2 && i + 1 < flags.size()
+                                  ? flags[i + 1]
+                                  : flags[i].substr(2);
+    if (flags[i][1] == 'L') folders.push_back(value);
+    if (flags[i][1] == 'l')
+      archives.push_back(value.starts_with(':') ? value.substr(1)
+                                                : "lib" + value + ".a");
+  }
+  append(folders, split(environment_value("LIBRARY_PATH"), ':'));
+  Words candidates = flags;
+  for (const Path place : folders) {
+    for (const std::string& archive : archives)
+      candidates.push_back(place / archive);
+  }
+  std::set<Path> files;
+  for (const std::string& candidate : candidates) {
+    std::error_code error;
+    if (is_regular_file(folder / candidate, error))
+      files.insert(folder / candidate);
+  }
+  return files;
+}
+
 void require_program(const Compiler& compiler) {
   const std::string program = compiler.program().front();
   if (!find_program(program).empty()) return;
@@ -147,12 +176,7 @@ std::vector<Path> ModuleBuild::build_in(const Path& scratch) const {
       inputs.insert(module_.folder / input);
     }
   }
-  // Objects and archives that are linked by their path.
-  for (const std::string& flag : link_flags_) {
-    std::error_code error;
-    if (is_regular_file(module_.folder / flag, error))
-      inputs.insert(module_.folder / flag);
-  }
+  inputs.merge(linked_files(link_flags_, module_.folder));
   return {inputs.begin(), inputs.end()};
 }
 

@@ -49,6 +49,9 @@ Path compile_mlir(const std::string& text, const Path& file,
       if (!is_set(split_once(flag, '=').first + "=")) flags.push_back(flag);
     }
   }
+  // IREE would compute a function of f64 in f32.
+  if (!is_set("--iree-input-demote-f64-to-f32"))
+    flags.emplace_back("--iree-input-demote-f64-to-f32=false");
   Words recipe = flags;
   append(recipe, {text, file, features,
                   identity_of(compiler.parent_path() / "libIREECompiler.so")});

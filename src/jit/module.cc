@@ -121,11 +121,15 @@ void read_manifest(const Path& path, Module& module) {
     }
     module.flags = words_of("flags", take("flags"));
     module.link_flags = words_of("link_flags", take("link_flags"));
-    for (const Json& kernel :
-         value_of<std::vector<Json>>("kernels", take("kernels"), "a list")) {
+    const auto kernels =
+        value_of<std::vector<Json>>("kernels", take("kernels"), "a list");
+    // The keys that are left hold for every kernel.
+    for (Json kernel : kernels) {
+      if (kernel.is_object()) kernel.insert(json.begin(), json.end());
       module.kernels.push_back(kernel_of(kernel));
     }
-    if (!json.empty()) module.kernels.push_back(kernel_of(json));
+    if (kernels.empty() && !json.empty())
+      module.kernels.push_back(kernel_of(json));
   } catch (const Json::exception& error) {
     throw Error("{}:{}", path.string(), split_once(error.what(), ']').second);
   } catch (const Error& error) {

@@ -185,3 +185,15 @@ def test_each_suffix_has_its_compiler(workspace, suffix, variable, architectures
 def test_a_cuda_module_compiles_without_a_device(workspace):
     flags = [f"--module={ROOT / 'examples' / 'naive_gemm.cu'}", "--list_functions"]
     assert workspace.call(*flags, env={"OPTAPE_CUDA_ARCH_LIST": "9.0"}).stdout == "gemm\n"
+
+
+def test_a_changed_archive_is_linked_again(project):
+    project.write(
+        "my modules/number.h", "int number();\n#define NUMBER number()\n#define EXTRA 0\n"
+    )
+    project.write("my modules/answer.optape.json", '{"link_flags": ["-L..", "-lnumber"]}')
+    for number in (7, 8):
+        project.write("number.cc", f"int number() {{ return {number}; }}")
+        project.command("c++", "-fPIC", "-c", "number.cc")
+        project.command("ar", "rcs", "libnumber.a", "number.o")
+        assert answer(project) == number

@@ -101,3 +101,14 @@ def test_json_is_alone_on_stdout(workspace):
 def test_the_stored_signatures_are_pytorchs(workspace):
     printed = workspace.command(sys.executable, ROOT / "scripts" / "aten_signatures.py").stdout
     assert printed == (ROOT / "src" / "bindings" / "aten" / "signatures.inc").read_text()
+
+
+@pytest.mark.parametrize("engine", ["cpu", "iree"])
+def test_the_op_to_verify_need_not_be_the_one_that_ran(workspace, engine):
+    flags = ["--function=softmax", "--verify=log_softmax", "--json", f"--engine={engine}"]
+    assert workspace.call(*flags, inputs=["2x4xf32=random"]).calls("fail")
+
+
+def test_a_result_that_cannot_be_checked_is_no_success(workspace):
+    finished = workspace.call("--function=matmul", "--verify", inputs=["2xf32=3e38", "2xf32=9 -9"])
+    assert (finished.status, "UNCHECKED" in finished.stdout) == (1, True)

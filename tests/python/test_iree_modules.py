@@ -193,3 +193,12 @@ def test_a_missing_extra_names_its_install_command(workspace, module, extra):
     python = os.fspath(workspace.folder / "bare" / "bin" / "python")
     finished = workspace.call(f"--module={module}", env={"OPTAPE_PYTHON": python})
     assert finished.refuses(f"{python} -m pip install 'optape[{extra}]'")
+
+
+def test_a_library_goes_to_iree_by_its_symbols(workspace):
+    """The wheel has no headers to build a whole module with, so this one only declines."""
+    for name in ("iree_vm_dynamic_module_create", "other"):
+        workspace.write("native.c", f"long {name}(void) {{ return 12; }}")
+        workspace.command("cc", "-shared", "-fPIC", "native.c", "-o", f"{name[:4]}.so")
+    assert workspace.call("--module=./iree.so", "--function=main").refuses("UNIMPLEMENTED")
+    assert workspace.call("--module=./othe.so").refuses("exports neither a kernel")

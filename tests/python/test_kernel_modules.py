@@ -52,6 +52,7 @@ def test_ways_to_call(workspace, flags, inputs, values):
         (["--function=good", "--verify=matmul"], OPERANDS),
         (["--function=allocates", "--verify=matmul"], OPERANDS),
         (["--function=fused", "--verify=matmul", "--attr=alpha=2"], OPERANDS),
+        (["--function=blas", "--verify=matmul"], OPERANDS),
         (["--function=negate", "--verify=neg"], ["&9xf32=random"]),
         (["--function=rmsnorm", "--verify"], ["&2x9xf32", "2x9xf32=random", "9xf32=random", "0.1"]),
     ],
@@ -94,6 +95,8 @@ def test_a_crash_names_the_tensor_and_leaves_the_inputs_on_the_tape(workspace):
     ("flags", "inputs", "message"),
     [
         ([], [], "name the function"),
+        (["--function=counts", "--result=1xi16"], [], "added to what they held"),
+        (["--function=allocates", "--verify=matmul", "--result=f64"], OPERANDS, "the declared f64"),
         (["--function=goof"], [], "good"),
         (["--function=good"], OPERANDS, "TypeError"),
         (["--function=good", "--verify"], [*OPERANDS, "&3x11xf32"], "--verify=matmul"),
@@ -170,6 +173,7 @@ def test_a_crash_or_a_hang_is_one_error(workspace):
         ["good", "strided"],
         ["allocates"],
         ["fused"],
+        ["blas"],
         ["transposed", "transpose_b=true"],
     ],
     ids="-".join,
@@ -207,3 +211,20 @@ def test_the_manuals_example_works_as_it_says(workspace):
     )
     assert workspace.optape(*call, "--record=optape_out").values[-1].startswith("PASS 0 matmul")
     assert "1 pass, 0 fail" in workspace.optape(*replay).stdout
+
+
+def test_a_manifest_of_several_kernels(workspace):
+    workspace.call(MODULE, "--list_functions")
+    library = json.loads(workspace.optape("list-modules", KERNELS).stdout)["library_path"]
+    workspace.call("--function=matmul", "--record=tape", inputs=OPERANDS)
+
+    def replay_with(**second):
+        kernels = [{"function": "good"}, {"function": "short_tail", **second}]
+        manifest = {"library": library, "op": "matmul", "dtypes": ["f32"], "kernels": kernels}
+        workspace.write("two.json", json.dumps(manifest))
+        return workspace.optape("replay", "tape", "--engine=module:two.json")
+
+    assert "both good and short_tail" in replay_with().stderr
+    assert replay_with(dtypes=["f16"]).status == 0
+    halves = workspace.call("--module=two.json", "--function=good", inputs=["1x1xf16", "1x1xf16"])
+    assert halves.refuses("good takes f32, and this call is f16")

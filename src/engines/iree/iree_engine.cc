@@ -38,8 +38,7 @@ class IreeKernels : public KernelSet {
   KernelOutput run(const Kernel& /*kernel*/, const Call& call) override {
     const TensorValue& result =
         *call.outcome.results.at(0).get_if<TensorValue>();
-    const Path module = compile_mlir(mlir_for(call, result), {}, device_,
-                                     {"--iree-input-demote-f64-to-f32=false"});
+    const Path module = compile_mlir(mlir_for(call, result), {}, device_, {});
     IreeCall request{
         {module}, {"--device=" + device_}, "main", {}, timeout_seconds_};
     for_each_tensor(call.arguments, [&](const TensorValue& tensor) {

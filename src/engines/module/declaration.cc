@@ -13,8 +13,8 @@ namespace optape {
 namespace {
 
 struct Signature {
-  Words parameters;  // "tensor", or TVM-FFI's name of another type.
-  bool returns = false;
+  Words parameters;      // "tensor", or TVM-FFI's name of another type.
+  bool returns = false;  // A tensor, rather than nothing or a status.
 };
 
 std::string kind_of(const Json& type) {
@@ -34,7 +34,8 @@ std::optional<Signature> signature_in(const std::string& metadata) {
     Json returned = is_named ? schema["named_args"].at("return") : types.at(0);
     if (!is_named) types.erase(0);
     Signature signature{
-        {}, kind_of(returned.is_array() ? returned.at(0) : returned) != "None"};
+        {},
+        kind_of(returned.is_array() ? returned.at(0) : returned) == "tensor"};
     for (const Json& type : types)
       signature.parameters.push_back(kind_of(type));
     return signature;
@@ -102,10 +103,7 @@ Words deduce_arguments(const Kernel& kernel, const std::string& metadata) {
     arguments.push_back(names.front());
     names.pop_front();
   }
-  // Three tensors and a beta are the GEMM of BLAS, whose output is its addend
-  // too.
-  if (fits && (!contains(arguments, "beta") || contains(arguments, "addend")))
-    return arguments;
+  if (fits) return arguments;
   throw UsageError(
       "cannot tell how {}({}) takes the arguments of {} ({}); declare its "
       "`arguments`, as in {}",

@@ -121,7 +121,8 @@ std::optional<Value> constant_in(const std::string& entry) {
   return value;
 }
 
-Value argument_value(const std::string& entry, const Call& call) {
+Value argument_value(const Kernel& kernel, const std::string& entry,
+                     const Call& call) {
   const std::string name = canonical_name(entry);
   if (const Value* given = find_argument(call.arguments, name)) {
     // Which corner a kernel masks from is its own affair.
@@ -131,6 +132,8 @@ Value argument_value(const std::string& entry, const Call& call) {
   }
   if (const std::optional<Value> constant = constant_in(entry))
     return *constant;
+  // As in BLAS, the output is then the addend, and it holds poison.
+  if (name == "beta" && !kernel.takes("addend")) return {0.0};
   if (is_core_op(call.op)) {
     const CoreSignature signature = core_signature(call.op);
     if (contains(signature.inputs, name) ||

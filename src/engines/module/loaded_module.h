@@ -53,6 +53,7 @@ std::optional<Value> constant_in(const std::string& entry);
 
 // The value for an entry of a kernel's `arguments` that is not an output: an
 // argument of `call`, its default, or a constant.
-Value argument_value(const std::string& entry, const Call& call);
+Value argument_value(const Kernel& kernel, const std::string& entry,
+                     const Call& call);
 
 }  // namespace optape

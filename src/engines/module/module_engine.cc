@@ -27,6 +27,7 @@ class ModuleKernels : public KernelSet {
       require_core_op(kernel.op, kernel.attributes);
       module_.deduce(kernel);
       kernel.name_inputs();
+      refuse_rivals(kernel);
       kernels_.push_back(std::move(kernel));
     }
     if (kernels_.empty()) {
@@ -49,7 +50,7 @@ class ModuleKernels : public KernelSet {
       const bool is_output = entry == "out";
       arguments.push_back({unused_name(arguments, entry),
                            is_output ? call.outcome.results.at(0)
-                                     : argument_value(entry, call)});
+                                     : argument_value(kernel, entry, call)});
       if (is_output) written.push_back(arguments.back().name);
     }
     const KernelRun run = module_.run(kernel, arguments, written);
@@ -60,6 +61,32 @@ class ModuleKernels : public KernelSet {
   }
 
  private:
+  // Only the first would ever run, and the other would seem to have passed.
+  void refuse_rivals(const Kernel& kernel) const {
+    for (const Kernel& earlier : kernels_) {
+      const auto is_taken = [&](const std::string& dtype) {
+        return contains(earlier.dtypes, dtype);
+      };
+      const bool shares_dtype = earlier.dtypes.empty() ||
+                                kernel.dtypes.empty() ||
+                                std::ranges::any_of(kernel.dtypes, is_taken);
+      const auto differs = [&](const std::string& name) {
+        const Value* own = kernel.attribute(name);
+        const Value* other = earlier.attribute(name);
+        return !earlier.takes(name) &&
+               (own != nullptr ? to_string(*own) : "") !=
+                   (other != nullptr ? to_string(*other) : "");
+      };
+      if (earlier.op != kernel.op || !shares_dtype ||
+          std::ranges::any_of(Words{"causal", "eps", "scale"}, differs))
+        continue;
+      throw UsageError(
+          "both {} and {} would take the same calls of {}; choose one by "
+          "adding ,function=NAME",
+          earlier.function, kernel.function, kernel.op);
+    }
+  }
+
   std::vector<Kernel> candidates(const Settings& settings) const {
     const auto setting = [&](const std::string& key) {
       return std::ranges::find(settings, key, &Settings::value_type::first);
@@ -74,16 +101,7 @@ class ModuleKernels : public KernelSet {
       kernel.function = module_.declared(kernel.function).function;
     if (!kernels.empty()) return kernels;
     for (const std::string& function : module_.functions()) {
-      Kernel kernel = module_.declared(function);
-      module_.guess_op(kernel);
-      // Only the first would ever run, and the other would seem to have passed.
-      const auto rival = std::ranges::find(kernels, kernel.op, &Kernel::op);
-      if (!kernel.op.empty() && rival != kernels.end()) {
-        throw UsageError(
-            "both {} and {} look like {}; choose one by adding ,function=NAME",
-            rival->function, function, kernel.op);
-      }
-      kernels.push_back(std::move(kernel));
+      kernels.push_back(module_.declared(function));
     }
     return kernels;
   }

@@ -53,6 +53,9 @@ class BuiltinCallee : public Callee {
     Invocation invocation{{}, engine->run(call)};
     for (const Argument& output : invocation.execution.outcome.outputs())
       invocation.results.push_back(Operand::of(output.value));
+    // Its parts are of the op that ran, which need not be the one to verify.
+    if (!run_.op.empty() && run_.op != call.op)
+      invocation.execution.parts.clear();
     require_declared_results(invocation.results);
     return invocation;
   }

@@ -6,6 +6,7 @@
 #include "bindings/core/core_ops.h"
 #include "bindings/core/defaults.h"
 #include "core/error.h"
+#include "engines/adapting.h"
 #include "engines/module/loaded_module.h"
 #include "jobs/run_module/callee.h"
 
@@ -66,7 +67,7 @@ class KernelCallee : public Callee {
       const Value value = operand != nullptr ? value_of(*operand)
                           : entry == "out"
                               ? Value{output_of(kernel, call, outputs++)}
-                              : argument_value(entry, call);
+                              : argument_value(kernel, entry, call);
       arguments.push_back(
           {unused_name(arguments,
                        entry == "in" ? fmt::format("argument {}", i) : entry),
@@ -74,11 +75,17 @@ class KernelCallee : public Callee {
       if (entry == "out" || (operand != nullptr && is_storage(*operand)))
         written.push_back(arguments.back().name);
     }
-    if (outputs < run_.results.size())
+    if (!written.empty() && outputs < run_.results.size())
       throw UsageError("--result={} has no `out` among the arguments {}",
                        run_.results[outputs], join(kernel.arguments, ", "));
+    for (const std::string& name : written) {
+      if (outputs > 0 && name == "out")
+        require_declared_dtypes(kernel, call, *find_argument(arguments, name));
+    }
     print("EXEC @" + kernel.function + "\n");
     const KernelRun run = module_.run(kernel, arguments, written);
+    if (written.empty())
+      require_declared_results(kernel, call, run.outcome.outputs());
     Invocation invocation{.results = {}, .duration_ns = run.duration_ns};
     invocation.execution.faults = run.faults;
     for (const Argument& write : run.outcome.writes)
@@ -110,6 +117,31 @@ class KernelCallee : public Callee {
                ? TensorValue::without_elements(declared.dtype,
                                                result_shape(call))
                : declared;
+  }
+
+  static void require_declared_dtypes(const Kernel& kernel, const Call& call,
+                                      const Value& result) {
+    const auto* tensor = result.get_if<TensorValue>();
+    if (tensor == nullptr || kernel.dtypes.empty() ||
+        contains(kernel.dtypes, dtype_key(call, tensor->dtype)))
+      return;
+    throw Error("{} takes {}, and this call is {}", kernel.function,
+                join(kernel.dtypes, " or "), dtype_key(call, tensor->dtype));
+  }
+
+  // A result of a narrower type would be judged by that type's wider budget.
+  static void require_declared_results(const Kernel& kernel, const Call& call,
+                                       const Arguments& returned) {
+    if (!returned.empty())
+      require_declared_dtypes(kernel, call, returned[0].value);
+    for (size_t i = 0; i < kernel.results.size(); ++i) {
+      const std::string wanted = to_string({output_of(kernel, call, i)});
+      const std::string found =
+          i < returned.size() ? to_string(returned[i].value) : "nothing";
+      if (found != wanted)
+        throw Error("{} returned {}, not the declared {}", kernel.function,
+                    found, wanted);
+    }
   }
 
   Kernel flagged_kernel() const {

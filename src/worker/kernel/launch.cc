@@ -214,17 +214,40 @@ class Attempt {
   std::vector<Lent> lent_;
 };
 
-// The positions at which every byte is `poison`.
-Shape poisoned(const Value& value, std::byte poison) {
-  const auto* tensor = value.get_if<TensorValue>();
-  if (tensor == nullptr) return {};
-  const int64_t width = size_of(tensor->dtype);
-  const int64_t count = tensor->data.numel();
+// The bits of an element, or of the first half of one of 16 bytes.
+uint64_t bits_at(const Tensor& tensor, int64_t position) {
+  uint64_t bits = 0;
+  const int64_t width = size_of(tensor.dtype());
+  std::memcpy(&bits, tensor.data() + position * width,
+              std::min<int64_t>(width, 8));
+  return bits;
+}
+
+uint64_t pattern_of(std::byte poison, DType dtype) {
+  return static_cast<uint64_t>(poison) * 0x0101010101010101 >>
+         (64 - 8 * std::min<int64_t>(size_of(dtype), 8));
+}
+
+// Adding to an integer leaves no trace of the poison.
+bool may_be_unwritten(const Tensor& output) {
+  if (is_integral(output.dtype())) return true;
+  const uint64_t poison = pattern_of(kPoison, output.dtype());
+  for (int64_t i = 0, count = output.numel(); i < count; ++i) {
+    if (bits_at(output, i) == poison) return true;
+  }
+  return false;
+}
+
+// Where the two outputs differ just as their poisons do.
+Shape unwritten_positions(const Tensor& first, const Tensor& second) {
+  const uint64_t ones = pattern_of(kPoison, first.dtype());
+  const uint64_t gap = (pattern_of(kSecondPoison, first.dtype()) - ones) & ones;
+  const bool is_integer = is_integral(first.dtype());
   Shape positions;
-  for (int64_t i = 0; i < count; ++i) {
-    const std::byte* element = tensor->data.data() + i * width;
-    if (element[0] == poison &&
-        std::count(element, element + width, poison) == width)
+  for (int64_t i = 0, count = first.numel(); i < count; ++i) {
+    const uint64_t bits = bits_at(first, i);
+    if ((is_integer || bits == ones) &&
+        ((bits_at(second, i) - bits) & ones) == gap)
       positions.push_back(i);
   }
   return positions;
@@ -248,17 +271,17 @@ Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
   const Arguments outputs = launched.outcome.outputs();
   Arguments again;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Shape suspects = poisoned(outputs[i].value, kPoison);
-    if (suspects.empty()) continue;
+    const auto* output = outputs[i].value.get_if<TensorValue>();
+    if (output == nullptr || !may_be_unwritten(output->data)) continue;
     if (again.empty())
       again = Attempt(runtime, device, kSecondPoison)
                   .run(kernel, call)
                   .outcome.outputs();
-    if (i >= again.size()) break;
-    Shape unwritten;
-    std::ranges::set_intersection(suspects,
-                                  poisoned(again[i].value, kSecondPoison),
-                                  std::back_inserter(unwritten));
+    if (i >= again.size() ||
+        to_string(again[i].value) != to_string(outputs[i].value))
+      continue;
+    const Shape unwritten =
+        unwritten_positions(output->data, elements_of(again[i].value));
     if (!unwritten.empty())
       launched.faults.push_back(describe_unwritten(outputs[i], unwritten));
   }

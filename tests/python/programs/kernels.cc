@@ -99,6 +99,16 @@ void fused(TensorView a, TensorView b, TensorView addend, TensorView out,
   });
 }
 
+int blas(TensorView a, TensorView b, TensorView out, double alpha,
+         double beta) {
+  fill(out, [&](int64_t i, int64_t j, float held) {
+    return alpha * dot(a, b, i, j, a.size(1)) + (beta == 0 ? 0 : beta * held);
+  });
+  return 0;
+}
+
+void counts(TensorView out) { static_cast<int16_t*>(out.data_ptr())[0] += 5; }
+
 void transposed(TensorView a, TensorView b, TensorView out) {
   fill(out, [&](int64_t i, int64_t j, float) {
     float sum = 0;
@@ -159,4 +169,6 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(rmsnorm, rmsnorm)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(negate, negate)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(minus_ones, minus_ones)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(numbers, numbers)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(blas, blas)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(counts, counts)
 // NOLINTEND(misc-unused-parameters)
