@@ -62,7 +62,7 @@ class BuiltinCallee : public Callee {
 
  private:
   std::string engine_name() const {
-    const std::string engine = run_.engine.empty() ? "cpu" : run_.engine;
+    std::string engine = run_.engine.empty() ? "cpu" : run_.engine;
     if (run_.devices.empty()) return engine;
     if (engine == "torch" || engine == "iree")
       return engine + ":" + run_.devices[0];
@@ -71,7 +71,7 @@ class BuiltinCallee : public Callee {
   }
 
   std::string op() const {
-    const std::string name = replace_all(run_.function, "::", ".");
+    std::string name = replace_all(run_.function, "::", ".");
     if (name.empty())
       throw UsageError("give a --module or a --function; see --help");
     if (is_core_op(name) || name.find('.') != std::string::npos) return name;

@@ -21,7 +21,7 @@ std::string scalar_text(const Tensor& scalar) {
 std::string input_text(const Operand& input, const Path& file) {
   if (input.form == Form::kNull) return "(null)";
   if (input.form == Form::kScalar) return scalar_text(input.array.tensor());
-  const std::string head =
+  std::string head =
       (input.form == Form::kStorage ? "&" : "") + input.array.type.name() + "=";
   if (input.is_blank || input.array.content().empty()) return head;
   write_file(file, std::array{input.array.content()});

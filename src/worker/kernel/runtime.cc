@@ -58,8 +58,8 @@ void FfiRuntime::check(int status) const {
   library_.call("TVMFFIErrorMoveFromRaised", &error);
   if (error == nullptr)
     throw InvalidCall("the kernel returned the status {}", status);
-  const FfiValue releases = own(abi::kFirstObject, error);
-  const auto& content = abi::content_of<abi::ErrorContent>(error);
+  const FfiValue owned = own(abi::kFirstObject, error);
+  const auto& content = abi::content_of<abi::ErrorContent>(owned.any.pointer);
   throw InvalidCall("{}: {}", text_of(content.kind), text_of(content.message));
 }
 
