@@ -1,4 +1,8 @@
-"""Runs clang-tidy on every C++ file, and remembers by content which ones are clean."""
+"""Runs clang-tidy on every C++ file, and remembers by content which ones are clean.
+
+Most of its time goes to the standard headers, so files that share flags and no names are checked
+as one.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,12 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from make_venv import CACHE, ROOT, VENV
@@ -16,6 +23,18 @@ from make_venv import CACHE, ROOT, VENV
 BUILD = ROOT / "build" / "release"
 CLEAN = CACHE / "clang-tidy"
 OWN_INCLUDE = re.compile(rb'#include "([^"]+)"')
+TOP_LEVEL_NAME = re.compile(
+    r"^(?=[a-zA-Z])(?!namespace|template|TEST).*?(\w+)(?:\(| =| \{| :|;)", re.MULTILINE
+)
+BATCH_SIZE = 12
+
+
+@dataclass
+class Unit:
+    file: Path
+    flags: list[str]
+    marker: Path  # Exists once the file has been found clean.
+    names: set[str]
 
 
 def with_own_headers(path: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
@@ -28,28 +47,60 @@ def with_own_headers(path: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
     return found
 
 
-def check(entry: dict[str, str], setup: bytes) -> str:
-    """What clang-tidy has to say, or nothing."""
-    digest = hashlib.sha256(setup + entry["command"].replace(str(ROOT), "").encode())
-    for content in with_own_headers(Path(entry["file"]), {}).values():
+def unit_of(entry: dict[str, str], setup: bytes) -> Unit:
+    file = Path(entry["file"])
+    words = shlex.split(entry["command"])[1:]
+    flags = [word for word, before in zip(words, ["", *words]) if not {word, before} & {"-o", "-c"}]
+    digest = hashlib.sha256(setup + " ".join(flags).replace(str(ROOT), "").encode())
+    for content in with_own_headers(file, {}).values():
         digest.update(content)
-    marker = CLEAN / digest.hexdigest()
-    if marker.exists():
+    text = file.read_text()
+    # Highway includes such a file again for each instruction set.
+    names = {"HWY"} if "HWY_TARGET_INCLUDE" in text else set(TOP_LEVEL_NAME.findall(text))
+    return Unit(file, flags, CLEAN / digest.hexdigest(), names)
+
+
+def batches_of(units: list[Unit]) -> list[list[Unit]]:
+    batches: list[list[Unit]] = []
+    for unit in units:
+        for batch in batches:
+            clashes = any(
+                unit.names & other.names or "HWY" in unit.names | other.names for other in batch
+            )
+            if batch[0].flags == unit.flags and len(batch) < BATCH_SIZE and not clashes:
+                batch.append(unit)
+                break
+        else:
+            batches.append([unit])
+    return sorted(batches, key=len, reverse=True)
+
+
+def check(batch: list[Unit]) -> str:
+    """What clang-tidy has to say, or nothing."""
+    # By this name the static analyser knows to look into the included files.
+    with tempfile.NamedTemporaryFile("w", prefix="UnifiedSource", suffix=".cc", dir=BUILD) as whole:
+        for unit in batch:
+            print(f'#include "{unit.file}"  // NOLINT(bugprone-suspicious-include)', file=whole)
+        whole.flush()
+        main = whole.name if len(batch) > 1 else str(batch[0].file)
+        # The flags are GCC's, and clang need not know them all. Templates that nothing instantiates
+        # are those of system headers.
+        more = ["-Wno-unknown-warning-option", "-fdelayed-template-parsing"]
+        command = ["clang-tidy", "--quiet", main, "--", *batch[0].flags, *more]
+        finished = subprocess.run(command, capture_output=True, text=True)
+    if finished.returncode == 0:
+        for unit in batch:
+            unit.marker.touch()
         return ""
-    command = ["clang-tidy", "-p", entry["database"], "--quiet", entry["file"]]
-    # The flags are GCC's, and clang need not know them all.
-    command.append("--extra-arg=-Wno-unknown-warning-option")
-    finished = subprocess.run(command, capture_output=True, text=True)
-    if finished.returncode != 0:
-        return finished.stdout or finished.stderr or f"clang-tidy failed on {entry['file']}"
-    marker.touch()
-    return ""
+    if len(batch) > 1 and "[clang-diagnostic-" in finished.stdout:
+        # The files may only disagree with each other.
+        return check(batch[: len(batch) // 2]) + check(batch[len(batch) // 2 :])
+    return finished.stdout or finished.stderr or f"clang-tidy failed on {batch[0].file}"
 
 
 def entries_in(folder: Path) -> list[dict[str, str]]:
     entries = json.loads((folder / "compile_commands.json").read_text())
-    own = [entry for entry in entries if BUILD not in Path(entry["file"]).parents]
-    return [{**entry, "database": str(folder)} for entry in own]
+    return [entry for entry in entries if BUILD not in Path(entry["file"]).parents]
 
 
 def module_entries() -> list[dict[str, str]]:
@@ -67,10 +118,15 @@ def main() -> None:
     CLEAN.mkdir(parents=True, exist_ok=True)
     setup = subprocess.check_output(["clang-tidy", "--version"]).split(b"Default target")[0]
     setup += (ROOT / ".clang-tidy").read_bytes()
-    entries = entries_in(BUILD) + module_entries()
+    units = [unit_of(entry, setup) for entry in entries_in(BUILD) + module_entries()]
+    batches = batches_of([unit for unit in units if not unit.marker.exists()])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        findings = [text for text in pool.map(lambda entry: check(entry, setup), entries) if text]
-    print(*findings, f"clang-tidy: {len(findings)} of {len(entries)} files have findings", sep="\n")
+        findings = [text for text in pool.map(check, batches) if text]
+    print(
+        *findings,
+        f"clang-tidy: {len(units)} files, {'some' if findings else 'no'} findings",
+        sep="\n",
+    )
     sys.exit(1 if findings else 0)
 
 
