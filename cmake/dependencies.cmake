@@ -52,6 +52,11 @@ endif()
 target_link_libraries(optape_dependencies INTERFACE fmt::fmt
     nlohmann_json::nlohmann_json CLI11::CLI11 TBB::tbb hwy::hwy)
 
+# Kernels keep vectors in arrays, which rules out those of unknown length. x86
+# without AVX2 gets the portable code.
+target_compile_definitions(optape_dependencies INTERFACE
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
 find_path(MUSTACHE_INCLUDE_DIR mustache.hpp PATH_SUFFIXES kainjow)
 if(NOT MUSTACHE_INCLUDE_DIR)
   optape_fetch(mustache kainjow/Mustache v4.1 SOURCE_SUBDIR none)
@@ -65,6 +70,7 @@ target_include_directories(optape_dependencies SYSTEM
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
   pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash>=0.8.1)
+  pkg_check_modules(hwloc QUIET IMPORTED_TARGET hwloc>=2.9)
 endif()
 if(xxhash_FOUND)
   target_link_libraries(optape_dependencies INTERFACE PkgConfig::xxhash)
@@ -86,6 +92,28 @@ else()
 endif()
 if(XXHASH_DISPATCHES)
   target_compile_definitions(optape_dependencies INTERFACE OPTAPE_XXHASH_DISPATCH)
+endif()
+
+if(hwloc_FOUND)
+  target_link_libraries(optape_dependencies INTERFACE PkgConfig::hwloc)
+else()
+  # It has no CMake build for Linux, and only its releases have `configure`.
+  message(STATUS "hwloc is not installed; fetching 2.9.0")
+  FetchContent_Declare(hwloc SOURCE_SUBDIR none URL
+      https://download.open-mpi.org/release/hwloc/v2.9/hwloc-2.9.0.tar.gz)
+  FetchContent_MakeAvailable(hwloc)
+  if(NOT EXISTS ${hwloc_BINARY_DIR}/lib/libhwloc.a)
+    execute_process(COMMAND ./configure --prefix=${hwloc_BINARY_DIR} --with-pic
+                    --enable-static --disable-shared --disable-io
+                    --disable-libxml2 --disable-libudev --disable-cairo
+                    WORKING_DIRECTORY ${hwloc_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+    execute_process(COMMAND make install
+                    WORKING_DIRECTORY ${hwloc_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+  target_include_directories(optape_dependencies SYSTEM
+                             INTERFACE ${hwloc_BINARY_DIR}/include)
+  target_link_libraries(optape_dependencies
+                        INTERFACE ${hwloc_BINARY_DIR}/lib/libhwloc.a)
 endif()
 
 if(OPTAPE_BUILD_TESTS)

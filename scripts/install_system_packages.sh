@@ -3,7 +3,7 @@
 set -eu
 
 packages="ccache chromium clang-format clang-tidy clangd cmake g++ git libcli11-dev libfmt-dev
-  libgtest-dev libhwy-dev libkainjow-mustache-dev libtbb-dev libxxhash-dev ninja-build
+  libgtest-dev libhwloc-dev libhwy-dev libkainjow-mustache-dev libtbb-dev libxxhash-dev ninja-build
   nlohmann-json3-dev pkg-config python3-dev python3-venv"
 
 if ! command -v apt-get >/dev/null; then

@@ -36,6 +36,9 @@ class Flags {
                         const std::string& help) = 0;
 };
 
+// A flag has asked for something to be printed, and that is all: exit status 0.
+struct Answered {};
+
 class Command {
  public:
   virtual ~Command() = default;
@@ -54,6 +57,7 @@ void report_error(const std::exception& error);
 // It parses its own flags, and every error of it is status 1.
 int run_module_command(const std::vector<std::string>& words);
 
+std::unique_ptr<Command> make_bench_command();
 std::unique_ptr<Command> make_build_modules_command();
 std::unique_ptr<Command> make_clear_cache_command();
 std::unique_ptr<Command> make_export_compile_commands_command();

@@ -50,7 +50,15 @@ void JobFlags::declare(Flags& flags) {
   flags.add_switch("--json", prints_json_,
                    "Print the results as one JSON object");
   flags.add("--junit", "FILE", junit_path_, "Also write JUnit XML");
-  flags.add("--threads", "N", threads_, "Use at most N threads");
+  flags.add("--threads", "N", threads_.threads, "Use at most N threads");
+  flags.add("--task_topology_cpu_ids", "LIST", threads_.cpu_ids, "A thread on each of these CPUs, as 0,2,4");
+  flags.add("--task_topology_group_count", "N", threads_.group_count, "So many threads, not pinned");
+  flags.add("--task_topology_mode", "MODE", threads_.mode, "physical_cores: a thread on each core; the next three imply it");
+  flags.add("--task_topology_nodes", "NODES", threads_.nodes, "NUMA nodes: current (default), all, or a list");
+  flags.add("--task_topology_max_group_count", "N", threads_.max_group_count, "At most so many cores of a node (default 64)");
+  flags.add("--task_topology_performance_level", "LEVEL", threads_.performance_level, "any, low or high");
+  flags.add("--task_worker_stack_size", "BYTES", threads_.stack_size, "Of each worker thread");
+  flags.add_switch("--dump_task_topologies", dumps_topology_, "Print the threads that these flags give, and exit");
   flags.add_list("--fail-on", "VERDICTS", fail_on_,
                  "Also exit 1 on suspect, unchecked or both");
   flags.add("--min-coverage", "SHARE", min_coverage_,
@@ -66,6 +74,10 @@ void JobFlags::declare(Flags& flags) {
             "How long a worker may take over one call (default 300)");
 }
 
+void JobFlags::declare_tile(Flags& flags) {
+  flags.add("--tile", "M,N,K", judging.tile, "Tile sizes of the cpu engine's products; 0 is the default");
+}
+
 void JobFlags::start() {
   for (const std::string& verdict : fail_on_) {
     if (verdict != "suspect" && verdict != "unchecked") {
@@ -79,7 +91,11 @@ void JobFlags::start() {
   // `run` has to refuse these before the program starts, not after.
   const Verifier checks_the_judging_flags(judging);
   selection.validate();
-  set_thread_count(static_cast<int>(std::min<int64_t>(threads_, 4096)));
+  set_threads(plan_threads(threads_));
+  if (dumps_topology_) {
+    fmt::print("{}", describe_threads(thread_plan()));
+    throw Answered();
+  }
 }
 
 Progress JobFlags::progress() {

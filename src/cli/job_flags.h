@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "jobs/selection.h"
 #include "jobs/verifier.h"
+#include "kernels/topology.h"
 
 namespace optape {
 
@@ -18,6 +19,9 @@ void declare_selection(Flags& flags, CallSelection& selection);
 class JobFlags {
  public:
   void declare(Flags& flags);
+
+  // For commands that run the cpu engine.
+  void declare_tile(Flags& flags);
 
   // Applies --threads, and throws UsageError for any flag that is wrong.
   void start();
@@ -36,7 +40,8 @@ class JobFlags {
  private:
   bool prints_json_ = false;
   std::string junit_path_;
-  int64_t threads_ = 0;
+  ThreadOptions threads_;
+  bool dumps_topology_ = false;
   std::vector<std::string> fail_on_;
   std::string min_coverage_;
   Gate gate_;

@@ -21,7 +21,7 @@ struct CommandEntry {
   const char* example;
 };
 
-constexpr std::array<CommandEntry, 11> kCommands = {{
+constexpr std::array<CommandEntry, 12> kCommands = {{
     {"run", make_run_command, "Record a program, verify it, and write a report",
      "optape run -- python model.py"},
     {"verify", make_verify_command,
@@ -30,6 +30,7 @@ constexpr std::array<CommandEntry, 11> kCommands = {{
     {"replay", make_replay_command,
      "Run calls again, and judge the new outputs beside the recorded ones",
      "optape replay optape_out --engine torch:cuda"},
+    {"bench", make_bench_command, "Time calls on engines, if their outputs are right", "optape bench optape_out --engine cpu --engine torch"},
     {"report", make_report_command, "Verify, and write index.html",
      "optape report optape_out"},
     {"list", make_list_command, "List the calls of a source",
@@ -146,7 +147,11 @@ int dispatch(int argc, char** argv) {
   for (const auto& [parser, command] : commands) {
     if (!parser->parsed()) continue;
     if (end != argv + argc) command->take_program({end + 1, argv + argc});
-    return command->run();
+    try {
+      return command->run();
+    } catch (const Answered&) {
+      return 0;
+    }
   }
   fmt::print(stderr, "{}", app.help());
   return 2;

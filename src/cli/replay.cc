@@ -14,6 +14,7 @@ class ReplayCommand : public Command {
               "auto (default): cpu where it has the "
               "operator, else torch");
     job_.declare(flags);
+    job_.declare_tile(flags);
   }
 
   int run() override {

@@ -18,6 +18,9 @@ Print printer_to(std::FILE* stream) {
 }
 
 int call_function(const RunModuleFlags& flags) {
+  // For its own modules, IREE reads these flags.
+  const bool is_ours = flags.run.modules.empty();
+  set_threads(is_ours ? plan_threads(flags.threads) : ThreadPlan{static_cast<int>(std::clamp<int64_t>(flags.threads.threads, 0, 4096))});
   const Print print = printer_to(stdout);
   const ModuleRunResult result =
       run_module(flags.run, flags.prints_json ? printer_to(stderr) : print);
@@ -41,8 +44,6 @@ int call_function(const RunModuleFlags& flags) {
 int run_module_command(const std::vector<std::string>& words) {
   const RunModuleFlags flags = parse_run_module_flags(words);
   const Print print = printer_to(stdout);
-  set_thread_count(
-      static_cast<int>(std::clamp<int64_t>(flags.threads, 0, 4096)));
   if (flags.prints_help) {
     print(run_module_help());
   } else if (flags.asks_iree) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "jobs/run_module/run_module.h"
+#include "kernels/topology.h"
 
 // run-module keeps iree-run-module's way with flags, and so has its own parser.
 
@@ -14,7 +15,7 @@ struct RunModuleFlags {
   bool prints_json = false;
   bool lists_functions = false;
   bool asks_iree = false;  // A flag makes IREE print something and exit.
-  int64_t threads = 0;
+  ThreadOptions threads;
 };
 
 // Throws UsageError.

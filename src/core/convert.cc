@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/convert_vectors.h"
 #include "core/error.h"
 
 namespace optape {
@@ -160,6 +161,13 @@ void convert_through(DType from, DType to, const Run& run, Store store) {
 
 void convert(DType from, const void* source, int64_t source_stride, DType to,
              void* target, int64_t target_stride, int64_t count) {
+  if (from != to && source_stride == 1 && target_stride == 1 && count >= 32) {
+    const int64_t done = convert_vectors(from, source, to, target, count);
+    source = static_cast<const std::byte*>(source) + done * size_of(from);
+    target = static_cast<std::byte*>(target) + done * size_of(to);
+    count -= done;
+    if (count == 0) return;
+  }
   const Run run{source, source_stride, target, target_stride, count};
   if (from == to) return copy(size_of(to), run);
   if (std::max(info(from).kind, info(to).kind) > DTypeKind::kFloat) {

@@ -20,6 +20,10 @@ std::string_view name_of(Method method) {
   return kNames.at(static_cast<size_t>(method));
 }
 
+std::string_view name_of(Change change) {
+  return change == Change::kFaster ? "faster" : change == Change::kSlower ? "slower" : "within noise";
+}
+
 void Judgement::add_faults(const std::vector<std::string>& found) {
   if (found.empty()) return;
   faults = found;

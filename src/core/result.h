@@ -73,6 +73,41 @@ struct Judgement {
   bool checked() const;
 };
 
+enum class Change : uint8_t { kFaster, kWithinNoise, kSlower };
+
+std::string_view name_of(Change change);
+
+struct Timing {
+  double median_ns = 0;
+  double spread = 0;  // Between the quartiles, over the median.
+  int64_t samples = 0;
+  bool is_stable = false;
+  double operations = 0;  // 0 where they are not known.
+  double bytes = 0;
+  double share = 0;  // Of the time that the engine takes for all timed calls.
+  std::optional<Change> change = std::nullopt;
+  double baseline_ns = 0;
+};
+
+// The equal calls that one was run for, and on what.
+struct CallGroup {
+  std::string key;  // The same in every source.
+  std::string engine;
+  int64_t size = 1;
+};
+
+struct Ceilings {
+  double gflops;  // In f32.
+  double gbps;    // Reading memory.
+};
+
+// How calls were timed.
+struct Sampling {
+  int64_t threads = 0;
+  bool is_cold = false;
+  std::optional<Ceilings> ceilings = std::nullopt;
+};
+
 struct CallResult {
   std::string id;
   std::string op;
@@ -82,6 +117,8 @@ struct CallResult {
   Numerics numerics;
   std::optional<Judgement> recorded;
   std::optional<Judgement> replayed;
+  std::optional<CallGroup> group;  // After `bench`.
+  std::optional<Timing> timing;    // Never for a wrong output.
 
   static CallResult of(const Call& call);
   // The judgement that decides the call's verdict: the worse of the two.
@@ -101,6 +138,8 @@ struct Results {
   std::string engine;  // Empty unless the calls were run again.
   // The flags that shaped the verdicts, which a rerun has to repeat.
   std::vector<std::string> judging_flags;
+  bool can_be_replayed = true;  // `source` is a path.
+  std::optional<Sampling> sampling;
   std::vector<CallResult> calls;
   int64_t skipped = 0;
   std::vector<Notice> notices;

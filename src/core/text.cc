@@ -157,6 +157,12 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string markup_escaped(std::string_view text) {
+  std::string result = replace_all(printable(text), "&", "&amp;");
+  result = replace_all(replace_all(result, "<", "&lt;"), ">", "&gt;");
+  return replace_all(result, "\"", "&quot;");
+}
+
 std::string shell_quote(std::string_view word) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||

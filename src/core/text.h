@@ -41,6 +41,9 @@ std::string counted(int64_t count, std::string_view noun);
 // cannot drive a terminal or break an XML file.
 std::string printable(std::string_view text);
 
+// The same, fit for the text or an attribute of XML or HTML.
+std::string markup_escaped(std::string_view text);
+
 // One word of a POSIX shell command.
 std::string shell_quote(std::string_view word);
 std::string shell_command(Words words);

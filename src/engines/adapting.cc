@@ -141,6 +141,10 @@ class Adapter {
                   {q.dim(0), shared.dim(1), q.dim(1) / shared.dim(1)}, rows))
               .reshape(concatenate(slice(q.shape(), 0, 2), rows)));
     }
+    // A window hangs from the causal corner, which the rest may change.
+    if (find("window_left") != nullptr && q.dim(2) != tensor("k").dim(2)) {
+      throw Unsupported("a window is not passed on unless queries and keys are equal in number");
+    }
     int64_t wanted = diagonal_of(find("causal"));
     const Value* declared = kernel_.attribute("causal");
     const bool has_switch = kernel_.takes("causal");

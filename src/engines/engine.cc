@@ -17,12 +17,12 @@ class AutoEngine : public Engine {
       : cpu_(make_cpu_engine(context)),
         torch_(make_torch_engine("cpu", context)) {}
 
-  Execution run(const Call& call) override {
+  Execution run(const Call& call, const Repeats& repeats) override {
     try {
-      return cpu_->run(call);
+      return cpu_->run(call, repeats);
     } catch (const Unsupported& on_cpu) {
       try {
-        return torch_->run(call);
+        return torch_->run(call, repeats);
       } catch (const Unavailable& on_torch) {
         throw Unsupported("{}, and {}", on_cpu.what(), on_torch.what());
       }

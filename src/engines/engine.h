@@ -4,6 +4,8 @@
 #include <string>
 
 #include "core/call.h"
+#include "kernels/schedule.h"
+#include "kernels/timing.h"
 
 namespace optape {
 
@@ -20,6 +22,7 @@ struct Execution {
   // What a kernel did that none may, such as writing out of bounds.
   std::vector<std::string> faults = {};
   std::string hint = {};  // May explain a failure.
+  Samples samples = {};
 };
 
 // Runs calls. Thread-safe.
@@ -30,7 +33,8 @@ class Engine {
   // The call is loaded and narrowed to its regions. Throws Unsupported for a
   // call that this engine does not implement, Unavailable where the engine
   // cannot work on this machine, and any other Error where the call failed.
-  virtual Execution run(const Call& call) = 0;
+  // After any repeats, the outcome is the last one's.
+  virtual Execution run(const Call& call, const Repeats& repeats) = 0;
 };
 
 // What engines are built from. It outlives them.
@@ -38,6 +42,7 @@ struct EngineContext {
   const Bindings& bindings;
   TorchWorker& torch_worker;
   double timeout_seconds;  // For one call in a worker; 0 is none.
+  Schedule schedule;  // For the cpu engine.
 };
 
 // `name` is what --engine takes. Throws UsageError.

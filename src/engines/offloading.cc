@@ -28,7 +28,7 @@ Call with_tensors(Call call, const Change& change) {
 // The core ops of one call.
 class Offloader : public Offload {
  public:
-  explicit Offloader(KernelSet& kernels) : kernels_(kernels) {}
+  Offloader(KernelSet& kernels, const Repeats& repeats) : kernels_(kernels), repeats_(repeats) {}
 
   bool takes(const std::string& op,
              const std::string& argument) const override {
@@ -120,7 +120,10 @@ class Offloader : public Offload {
     const TensorValue wanted =
         TensorValue::without_elements(dtype, result_shape(call));
     call.outcome.results = {{wanted}};
-    const KernelOutput output = kernels_.run(kernel, call);
+    const KernelOutput output = kernels_.run(kernel, call, repeats_);
+    // The time of the call is that of all its kernels.
+    execution.samples.resize(output.samples.size());
+    std::ranges::transform(output.samples, execution.samples, execution.samples.begin(), std::plus());
     if (!output.result.defined() || output.result.dtype() != dtype ||
         output.result.shape() != wanted.shape) {
       throw InvalidCall("the kernel returned {}, not {}",
@@ -138,6 +141,7 @@ class Offloader : public Offload {
   }
 
   KernelSet& kernels_;
+  Repeats repeats_;
 };
 
 class OffloadingEngine : public Engine {
@@ -145,8 +149,8 @@ class OffloadingEngine : public Engine {
   OffloadingEngine(std::unique_ptr<KernelSet> kernels, const Bindings& bindings)
       : kernels_(std::move(kernels)), bindings_(bindings) {}
 
-  Execution run(const Call& call) override {
-    Offloader offloader(*kernels_);
+  Execution run(const Call& call, const Repeats& repeats) override {
+    Offloader offloader(*kernels_, repeats);
     try {
       offloader.execution.outcome = outcome_of(
           bindings_.lower(call, {Evaluator::Mode::kFast, {}, &offloader}));

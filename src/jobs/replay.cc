@@ -4,12 +4,11 @@
 #include "engines/engine.h"
 
 namespace optape {
-namespace {
 
-Judgement run_and_judge(Engine& engine, Verifier& verifier, const Call& call) {
-  Execution execution;
+std::optional<Judgement> try_to_run(Engine& engine, const Call& call, const Repeats& repeats, Execution& execution) {
   try {
-    execution = engine.run(call);
+    execution = engine.run(call, repeats);
+    return std::nullopt;
   } catch (const Unavailable&) {
     throw;
   } catch (const Unsupported& error) {
@@ -17,10 +16,7 @@ Judgement run_and_judge(Engine& engine, Verifier& verifier, const Call& call) {
   } catch (const std::exception& error) {
     return Judgement::without_method(Verdict::kError, error.what());
   }
-  return verifier.judge_execution(call, execution);
 }
-
-}  // namespace
 
 Results replay(const Source& source, const CallSelection& selection,
                const JudgingOptions& options, const std::string& engine_name,
@@ -33,7 +29,9 @@ Results replay(const Source& source, const CallSelection& selection,
     result.recorded = result.replayed = Verifier::prepare(call);
     if (result.recorded) return result;
     result.recorded = verifier.judge_recorded(call);
-    result.replayed = run_and_judge(*engine, verifier, call);
+    Execution execution;
+    result.replayed = try_to_run(*engine, call, {}, execution);
+    if (!result.replayed) result.replayed = verifier.judge_execution(call, execution);
     return result;
   };
   Results results = examine_calls(source, selection, examine, progress);

@@ -21,12 +21,6 @@ std::pair<int64_t, int64_t> parse_shard(const std::string& text) {
   return {index, count};
 }
 
-bool is_skipped(const Call& call) {
-  return call.state == CallState::kThrew ||
-         (!call.computes() && (call.state == CallState::kReturned ||
-                               call.state == CallState::kAbandoned));
-}
-
 int64_t element_total(const Call& call) {
   int64_t total = 0;
   const auto add = [&](const TensorValue& tensor) {
@@ -38,6 +32,12 @@ int64_t element_total(const Call& call) {
 }
 
 }  // namespace
+
+bool is_skipped(const Call& call) {
+  return call.state == CallState::kThrew ||
+         (!call.computes() && (call.state == CallState::kReturned ||
+                               call.state == CallState::kAbandoned));
+}
 
 void CallSelection::validate() const { parse_shard(shard); }
 

@@ -64,6 +64,7 @@ void JudgingOptions::annotate(Results& results) const {
     }
     flags.insert(flags.end(), {"--bind", binding});
   }
+  if (!tile.empty()) flags.insert(flags.end(), {"--tile", tile});
   if (!numerics.empty()) {
     flags.insert(flags.end(), {"--numerics", join(numerics, ",")});
   }
@@ -76,7 +77,7 @@ Verifier::Verifier(const JudgingOptions& options)
     : bindings_(options.bindings),
       declared_(Numerics::parse(options.numerics)),
       worker_(options.worker),
-      timeout_seconds_(options.worker.timeout_seconds) {}
+      timeout_seconds_(options.worker.timeout_seconds), schedule_(Schedule::parse(options.tile)) {}
 
 std::optional<Judgement> Verifier::prepare(Call& call) {
   if (call.state == CallState::kDamaged) return incomplete(call.remark);

@@ -15,6 +15,7 @@ struct JudgingOptions {
   std::vector<std::string> bindings;  // As --bind takes them.
   std::vector<std::string> numerics;  // Declared for every call.
   TorchWorkerOptions worker;
+  std::string tile = {};  // As --tile takes it.
 
   // Adds the flags that give these options, and a notice for each --bind that
   // matched no call.
@@ -28,7 +29,7 @@ class Verifier {
 
   const Bindings& bindings() const { return bindings_; }
   EngineContext engine_context() {
-    return {bindings_, worker_, timeout_seconds_};
+    return {bindings_, worker_, timeout_seconds_, schedule_};
   }
 
   // Reads a call's inputs and narrows them to their regions. Returns a verdict
@@ -54,6 +55,7 @@ class Verifier {
   Numerics declared_;
   TorchWorker worker_;
   double timeout_seconds_;
+  Schedule schedule_;
 };
 
 }  // namespace optape

@@ -11,6 +11,8 @@
 #include <mutex>
 
 #include "kernels/parallel.h"
+#include "kernels/rows.h"
+#include "kernels/screening.h"
 
 namespace optape {
 namespace {
@@ -23,22 +25,10 @@ class OutputRounding {
  public:
   explicit OutputRounding(DType dtype)
       : type_(info(dtype)),
-        half_step_(std::ldexp(0.5, -type_.fraction_bits)),
-        min_normal_(std::ldexp(1.0, type_.min_exponent)),
+        finite_{std::ldexp(0.5, -type_.fraction_bits), std::ldexp(1.0, type_.min_exponent)},
         overflow_(type_.max + spacing(dtype, type_.max) / 2) {}
 
-  // NaN or infinite where either number is not finite.
-  double finite_excess(double actual, double expected) const {
-    constexpr uint64_t kExponent = uint64_t{0x7FF} << 52;
-    // Just below a power of two the gap is half as wide.
-    const double size = std::abs(actual);
-    const double toward =
-        size > std::abs(expected) ? size * (1 - 0x1p-53) : size;
-    const auto binade =
-        std::bit_cast<double>(std::bit_cast<uint64_t>(toward) & kExponent);
-    return std::abs(actual - expected) -
-           half_step_ * (binade > min_normal_ ? binade : min_normal_);
-  }
+  const StorageRounding& finite() const { return finite_; }
 
   double excess(double actual, double expected) const {
     if (std::isnan(expected)) return std::isnan(actual) ? 0 : kInfinity;
@@ -53,13 +43,12 @@ class OutputRounding {
         std::abs(expected) > type_.max) {
       return 0;
     }
-    return finite_excess(actual, expected);
+    return finite_.excess(actual, expected);
   }
 
  private:
   DTypeInfo type_;
-  double half_step_;
-  double min_normal_;
+  StorageRounding finite_;
   double overflow_;
 };
 
@@ -78,24 +67,20 @@ void screen_reals(const Estimate& expected, const Tensor& actual, int64_t begin,
                   int64_t end, Doubts& doubts) {
   const OutputRounding rounding(actual.dtype());
   const Budget& budget = expected.budget;
-  const double relative = budget.relative_floor;
   std::array<double, kBlock> y;
-  std::array<double, kBlock> reference;
-  std::array<double, kBlock> margin;
+  std::array<double, kBlock> converted;
+  std::array<int32_t, kBlock> indices;
+  const bool is_ready = expected.value.dtype() == DType::kF64 && expected.value.is_contiguous();
   for (; begin < end; begin += kBlock) {
     const int64_t count = std::min(kBlock, end - begin);
     actual.read(begin, count, DType::kF64, y.data());
-    expected.value.read(begin, count, DType::kF64, reference.data());
-    for (int64_t i = 0; i < count; ++i) {
-      margin[i] = relative * std::abs(reference[i]) -
-                  rounding.finite_excess(y[i], reference[i]);
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      if (margin[i] >= 0) continue;
+    if (!is_ready) expected.value.read(begin, count, DType::kF64, converted.data());
+    const double* reference = is_ready ? expected.value.data<double>() + begin : converted.data();
+    const double* floors = budget.floor.defined() ? budget.floor.data<double>() + begin : nullptr;
+    const int64_t found = find_doubts(rounding.finite(), std::span(y).first(count), reference, budget.relative_floor, floors, indices.data());
+    for (const int32_t i : std::span(indices).first(found)) {
       const double excess = rounding.excess(y[i], reference[i]);
-      const double floor =
-          budget.floor.defined() ? budget.floor.data<double>()[begin + i] : 0;
-      if (!(excess <= floor)) doubts.add(begin + i, excess);
+      if (!(excess <= (floors != nullptr ? floors[i] : 0))) doubts.add(begin + i, excess);
     }
   }
 }
@@ -115,11 +100,12 @@ void screen_integers(const Estimate& expected, const Tensor& actual,
 }
 
 double largest_finite(const Tensor& values, int64_t begin, int64_t end) {
-  std::vector<double> block(end - begin);
-  values.read(begin, end - begin, DType::kF64, block.data());
+  std::array<double, kBlock> block;
   double largest = 0;
-  for (const double value : block) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  for (; begin < end; begin += kBlock) {
+    const int64_t count = std::min(kBlock, end - begin);
+    values.read(begin, count, DType::kF64, block.data());
+    largest = std::max(largest, largest_magnitude(std::span(block).first(count)));
   }
   return largest;
 }

@@ -1,38 +1,32 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "kernels/matrix.h"
+#include "kernels/schedule.h"
 
-#include "core/dtype.h"
+// One thread's share of a product, on the best instruction set of the host.
 
 namespace optape {
-
-struct Matrix {
-  std::byte* data;
-  DType dtype;
-  int64_t row_stride;
-  int64_t column_stride;
-
-  Matrix from(int64_t row, int64_t column) const {
-    return {data + (row * row_stride + column * column_stride) * size_of(dtype),
-            dtype, row_stride, column_stride};
-  }
-  Matrix transposed() const { return {data, dtype, column_stride, row_stride}; }
-};
 
 struct GemmTile {
   Matrix a;
   Matrix b;
-  Matrix c;
+  Matrix
+      c;  // f64, f32, or i32 for operands of one byte. Its rows are contiguous.
   int64_t m;
   int64_t n;
   int64_t k;
+  bool accumulates;
+  Schedule schedule;  // Without defaults.
+  bool streams_b;     // It comes from memory, and is used only briefly.
 };
 
 // Up to this many rows, packing `b` costs more than it saves.
-inline constexpr int64_t kFewRows = 4;
+inline constexpr int64_t kFewRows = 8;
 
-// One thread's share of a product, on the best instruction set of the host.
-void multiply_tile(const GemmTile& tile);
+void multiply_blocked(const GemmTile& tile);
+
+// Streams `b` once. Returns false, having done nothing, unless one of its axes
+// is contiguous and its type is a common one.
+bool multiply_few_rows(const GemmTile& tile);
 
 }  // namespace optape

@@ -5,16 +5,16 @@
 #include <memory>
 
 #include "core/error.h"
-#include "kernels/exponential.h"
 #include "kernels/gemm.h"
 #include "kernels/parallel.h"
+#include "kernels/gemm_tile.h"
+#include "kernels/rows.h"
 #include "ops/attention_budget.h"
 #include "ops/offload.h"
 
 namespace optape {
 namespace {
 
-constexpr int64_t kQueriesPerBlock = 96;
 constexpr double kHidden = -Budget::kInFull;
 
 struct Buffers {
@@ -33,55 +33,56 @@ Tensor absolute_values(const Tensor& values) {
 }
 
 // Turns a row of products into probabilities, and returns its log-sum-exp.
-template <typename T>
-double to_probabilities(std::span<T> row, std::span<const double> bias,
-                        double scale) {
-  auto max = static_cast<T>(kHidden);
-  bool sees_a_key = false;
-  for (size_t j = 0; j < row.size(); ++j) {
-    row[j] =
-        static_cast<T>(bias[j] == kHidden ? kHidden : scale * row[j] + bias[j]);
-    max = std::max(max, row[j]);
-    sees_a_key |= row[j] != kHidden;
-  }
-  if (!sees_a_key) {
+double to_probabilities(std::span<double> row, std::span<const double> bias, const AttentionProblem& problem) {
+  const double cap = problem.soft_cap();
+  for (double& score : row) score *= cap == 0 ? problem.scale() : problem.scale() / cap;
+  if (cap != 0) activate(Activation::kTanh, row, row.data());
+  for (size_t j = 0; j < row.size(); ++j) row[j] = bias[j] == kHidden ? kHidden : (cap == 0 ? 1 : cap) * row[j] + bias[j];
+  if (std::ranges::all_of(row, [](double score) { return score == kHidden; })) {
     std::ranges::fill(row, 0);
     return kHidden;
   }
-  const T sum = exponentiate(row, max);
-  const T inverse = 1 / sum;
-  for (T& power : row) power *= inverse;
-  return max + std::log(static_cast<double>(sum));
+  const double max = largest_of(row);
+  const double sum = exponentiate(row, max);
+  for (double& power : row) power *= 1 / sum;
+  return max + std::log(sum);
 }
 
-template <typename T>
-void attend_head(const AttentionProblem& problem, int64_t head,
-                 const Buffers& buffers) {
-  const Tensor q = problem.queries(head);
-  const Tensor k = problem.keys(head);
-  const Tensor v = problem.values(head);
-  const Tensor sizes =
-      buffers.magnitudes.defined() ? absolute_values(v) : Tensor();
+// A few queries would leave a tile's lanes empty. Their whole rows of scores are
+// small, and their products stream the keys and values.
+void attend_by_rows(const AttentionProblem& problem, int64_t head, const Buffers& buffers) {
   const int64_t queries = problem.query_count();
-  parallel_for(queries, kQueriesPerBlock, [&](int64_t first, int64_t end) {
-    const int64_t count = end - first;
-    const int64_t keys = problem.visible_keys(end - 1);
-    const Tensor p = Tensor::empty(buffers.output.dtype(), {count, keys});
-    gemm(q.narrow(0, first, count), k.narrow(0, 0, keys).move_axis(0, 1), p);
-    std::vector<double> bias(keys);
-    for (int64_t query = first; query < end; ++query) {
-      problem.read_bias(head, query, bias);
-      const std::span row(p.data<T>() + (query - first) * keys, keys);
-      buffers.log_sum_exp.data<double>()[head * queries + query] =
-          to_probabilities(row, bias, problem.scale());
-    }
-    const auto weigh = [&](const Tensor& columns, const Tensor& result) {
-      gemm(p, columns.narrow(0, 0, keys),
-           result.select(0, head).narrow(0, first, count));
-    };
-    weigh(v, buffers.output);
-    if (sizes.defined()) weigh(sizes, buffers.magnitudes);
-  });
+  const int64_t first = problem.band().first(0);
+  const int64_t keys = problem.band().end(queries - 1) - first;
+  const Tensor products = Tensor::empty(buffers.output.dtype(), {queries, keys});
+  gemm(problem.queries(head), problem.keys(head).narrow(0, first, keys).move_axis(0, 1), products);
+  const Tensor p = products.to(DType::kF64);
+  std::vector<double> bias(problem.key_count());
+  for (int64_t query = 0; query < queries; ++query) {
+    problem.read_bias(head, query, bias);
+    buffers.log_sum_exp.data<double>()[head * queries + query] =
+        to_probabilities({p.data<double>() + query * keys, static_cast<size_t>(keys)}, std::span(bias).subspan(first), problem);
+  }
+  const Tensor v = problem.values(head).narrow(0, first, keys);
+  gemm(p, v, buffers.output.select(0, head));
+  if (buffers.magnitudes.defined()) gemm(p, absolute_values(v), buffers.magnitudes.select(0, head));
+}
+
+void attend_by_tile(const AttentionProblem& problem, int64_t head, int64_t first, int64_t end, const Buffers& buffers) {
+  const auto matrix = [](const Tensor& tensor) { return tensor.defined() ? Matrix::of(tensor) : Matrix(); };
+  const auto of_head = [&](const Tensor& buffer) { return matrix(buffer.defined() ? buffer.select(0, head) : buffer); };
+  const Tensor q = problem.queries(head);
+  attend_tile({matrix(q), matrix(problem.keys(head)), matrix(problem.values(head)), matrix(problem.mask(head)), first, end,
+               q.dim(1), problem.value_width(), problem.band(), problem.scale(), problem.soft_cap(), of_head(buffers.output),
+               of_head(buffers.magnitudes), buffers.log_sum_exp.data<double>() + head * problem.query_count()});
+}
+
+double operations_of(const AttentionProblem& problem, int64_t key_width) {
+  double scores = 0;
+  for (int64_t query = 0; query < problem.query_count(); ++query) {
+    scores += static_cast<double>(problem.band().end(query) - problem.band().first(query));
+  }
+  return 2 * scores * static_cast<double>(element_count(problem.head_shape()) * (key_width + problem.value_width()));
 }
 
 Buffers attend(const Evaluator& evaluator, const AttentionProblem& problem) {
@@ -93,9 +94,14 @@ Buffers attend(const Evaluator& evaluator, const AttentionProblem& problem) {
                   evaluator.mode == Evaluator::Mode::kFast
                       ? Tensor()
                       : Tensor::empty(DType::kF64, shape)};
-  parallel_for(heads, 1, [&](int64_t head, int64_t /*end*/) {
-    sum_type == DType::kF64 ? attend_head<double>(problem, head, buffers)
-                            : attend_head<float>(problem, head, buffers);
+  // So many queries share each block of converted keys, and still fit in L2.
+  const int64_t per_tile = sum_type == DType::kF64 ? 128 : 256;
+  const int64_t queries = problem.query_count();
+  const int64_t tiles = (queries + per_tile - 1) / per_tile;
+  parallel_for(heads * tiles, 1, [&](int64_t task, int64_t /*end*/) {
+    if (queries <= kFewRows) return attend_by_rows(problem, task, buffers);
+    const int64_t first = task % tiles * per_tile;
+    attend_by_tile(problem, task / tiles, first, std::min(queries, first + per_tile), buffers);
   });
   return buffers;
 }
@@ -112,6 +118,7 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
   const Shape rows =
       concatenate(problem->head_shape(), {problem->query_count()});
   const int64_t width = problem->value_width();
+  evaluator.count(operations_of(*problem, q.dim(-1)));
   if (evaluator.offload != nullptr) {
     const Tensor result =
         evaluator.offload->run("attention", problem->arguments(), dtype);

@@ -15,6 +15,11 @@ struct AttentionOptions {
   Causal causal = Causal::kNone;
   // Broadcast to [..., H, L, S]. Bool keeps where true; a float is added.
   Tensor mask = {};
+  // How many keys before and after its diagonal a query sees; negative is all.
+  // Unless `causal` is kTopLeft, the diagonal ends in the bottom right corner.
+  int64_t window_left = -1;
+  int64_t window_right = -1;
+  double soft_cap = 0;  // If not 0, a score s becomes cap * tanh(s / cap).
 };
 
 struct Attended {

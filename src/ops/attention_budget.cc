@@ -34,12 +34,19 @@ std::vector<double> AttentionRowBudget::score(const Evaluator& evaluator,
       is_undecided_ |= std::isnan(product + kHidden);
       continue;
     }
-    scores[j] += product;
+    const double cap = problem.soft_cap();
+    const double capped = cap == 0 ? product : cap * std::tanh(product / cap);
+    scores[j] += capped;
     const SumSize size =
         accumulation_.measure({width, Run::of(q.data<double>()),
                                Run::of(key.data()), problem.scale()});
     errors_[j] = accumulation_.budget(size, width);
     is_undecided_ |= errors_[j] < 0;
+    if (cap != 0) {
+      // tanh stretches no error. It may be computed as 1 - 2 / (1 + e^2x), which
+      // cancels; 16-bit kernels use the GPU's instruction, good to 2^-11.
+      errors_[j] += 16 * precision_.unit * cap + (precision_.storage_unit > 0 ? 0x1p-11 * std::abs(capped) : 0);
+    }
     if (stores_scores) {
       errors_[j] += precision_.storage_unit *
                     (2 * std::abs(scores[j]) +

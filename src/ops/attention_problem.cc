@@ -11,7 +11,7 @@ namespace optape {
 AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
                                    const Tensor& v,
                                    const AttentionOptions& options)
-    : q_(q), k_(k), v_(v), causal_(options.causal) {
+    : q_(q), k_(k), v_(v), options_(options) {
   const auto mismatch = [&] {
     return InvalidCall(
         "attention: q {}, k {} and v {} do not fit [..., heads, length, width]",
@@ -42,6 +42,12 @@ AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
   }
   scale_ =
       options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1))));
+  if (!(options.soft_cap >= 0) || std::isinf(options.soft_cap)) {
+    throw InvalidCall("attention: soft_cap is {}; it may be positive, or 0 for none", options.soft_cap);
+  }
+  const int64_t diagonal = options.causal == Causal::kTopLeft ? 0 : key_count() - query_count();
+  const auto reach = [](int64_t window) { return window < 0 ? KeyBand::kUnlimited : std::min(window, KeyBand::kUnlimited); };
+  band_ = {key_count(), diagonal - reach(options.window_left), diagonal + (options.causal != Causal::kNone ? 0 : reach(options.window_right))};
 }
 
 Arguments AttentionProblem::arguments() const {
@@ -59,12 +65,17 @@ Arguments AttentionProblem::arguments() const {
                          with_one_batch_axis("v", v_)};
   if (mask_.defined()) arguments.push_back(with_one_batch_axis("mask", mask_));
   arguments.push_back({"scale", {scale_}});
-  if (causal_ != Causal::kNone) {
+  if (options_.causal != Causal::kNone) {
     arguments.push_back(
         {"causal",
-         {std::string(causal_ == Causal::kTopLeft ? "top_left"
+         {std::string(options_.causal == Causal::kTopLeft ? "top_left"
                                                   : "bottom_right")}});
   }
+  if (options_.window_left >= 0 || options_.window_right >= 0) {
+    arguments.push_back({"window_left", {options_.window_left}});
+    arguments.push_back({"window_right", {options_.window_right}});
+  }
+  if (options_.soft_cap != 0) arguments.push_back({"soft_cap", {options_.soft_cap}});
   return arguments;
 }
 
@@ -72,24 +83,17 @@ Tensor AttentionProblem::shared(const Tensor& heads, int64_t head) const {
   return heads.block(head / (q_.dim(-3) / heads.dim(-3)), 2);
 }
 
-int64_t AttentionProblem::visible_keys(int64_t query) const {
-  if (causal_ == Causal::kNone) return key_count();
-  const int64_t shift =
-      causal_ == Causal::kBottomRight ? key_count() - query_count() : 0;
-  return std::clamp<int64_t>(query + shift + 1, 0, key_count());
-}
-
 void AttentionProblem::read_bias(int64_t head, int64_t query,
                                  std::span<double> bias) const {
   constexpr double kHidden = -Budget::kInFull;
-  const int64_t visible = std::min(visible_keys(query), std::ssize(bias));
-  std::ranges::fill(bias.first(visible), 0);
-  std::ranges::fill(bias.subspan(visible), kHidden);
+  const int64_t first = band_.first(query);
+  const std::span visible = bias.subspan(first, band_.end(query) - first);
+  std::ranges::fill(bias, kHidden);
+  std::ranges::fill(visible, 0);
   if (!mask_.defined()) return;
-  mask_.read((head * query_count() + query) * key_count(), visible, DType::kF64,
-             bias.data());
+  mask_.read((head * query_count() + query) * key_count() + first, std::ssize(visible), DType::kF64, visible.data());
   if (mask_.dtype() != DType::kBool) return;
-  for (double& keep : bias.first(visible)) keep = keep != 0 ? 0 : kHidden;
+  for (double& keep : visible) keep = keep != 0 ? 0 : kHidden;
 }
 
 }  // namespace optape

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/call.h"
+#include "kernels/attention_tile.h"
 #include "ops/attention.h"
 
 namespace optape {
@@ -25,8 +26,9 @@ class AttentionProblem {
   Tensor keys(int64_t head) const { return shared(k_, head); }
   Tensor values(int64_t head) const { return shared(v_, head); }
 
-  // How many leading keys the causal rule lets a query see.
-  int64_t visible_keys(int64_t query) const;
+  Tensor mask(int64_t head) const { return mask_.defined() ? mask_.block(head, 2) : Tensor(); }
+  const KeyBand& band() const { return band_; }
+  double soft_cap() const { return options_.soft_cap; }
 
   // What is added to each scaled score of a query: -inf where a key is hidden.
   void read_bias(int64_t head, int64_t query, std::span<double> bias) const;
@@ -43,7 +45,8 @@ class AttentionProblem {
   Tensor mask_;
   Shape head_shape_;
   double scale_;
-  Causal causal_;
+  AttentionOptions options_;
+  KeyBand band_;
 };
 
 }  // namespace optape

@@ -180,6 +180,7 @@ Estimate elementwise(const Evaluator& evaluator, std::string_view name,
       throw Unsupported("arithmetic on u64");
     }
   }
+  evaluator.count(static_cast<double>(element_count(shape)));
   std::vector<Tensor> expanded;
   expanded.reserve(inputs.size());
   for (const Estimate& input : inputs) {

@@ -7,6 +7,7 @@
 
 #include "core/numerics.h"
 #include "core/tensor.h"
+#include "kernels/schedule.h"
 
 namespace optape {
 
@@ -23,6 +24,12 @@ struct Evaluator {
   Mode mode = Mode::kOracle;
   Numerics numerics;
   Offload* offload = nullptr;  // With kFast only.
+  Schedule schedule = {};
+  double* operations = nullptr;  // Where each op adds its arithmetic, if set.
+
+  void count(double amount) const {
+    if (operations != nullptr) *operations += amount;
+  }
 
   // The type in which products of `input` are summed.
   DType sum_type(DType input) const {

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "core/error.h"
+#include "kernels/rows.h"
 
 namespace optape {
 namespace {
@@ -175,6 +176,11 @@ Table exact_functions() {
   };
 }
 
+template <Activation kActivation>
+void activate_all(int64_t count, const double* x, const double* /*y*/, const double* /*z*/, double* result) {
+  activate(kActivation, {x, static_cast<size_t>(count)}, result);
+}
+
 Table transcendentals() {
   const auto absolute = [](double, double, double) { return kLibrary; };
   return {
@@ -218,6 +224,12 @@ const Table& all_functions() {
     Table all = arithmetic();
     all.merge(exact_functions());
     all.merge(transcendentals());
+    all.at("exp").loop = activate_all<Activation::kExp>;
+    all.at("tanh").loop = activate_all<Activation::kTanh>;
+    all.at("sigmoid").loop = activate_all<Activation::kSigmoid>;
+    all.at("silu").loop = activate_all<Activation::kSilu>;
+    all.at("gelu").loop = activate_all<Activation::kGelu>;
+    all.at("gelu_tanh").loop = activate_all<Activation::kGeluTanh>;
     return all;
   }();
   return table;

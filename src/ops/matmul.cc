@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "kernels/gemm.h"
 #include "kernels/parallel.h"
+#include "kernels/rows.h"
 #include "ops/offload.h"
 #include "ops/rounding.h"
 
@@ -19,7 +20,7 @@ struct Operands {
   Shape batch;
   Shape result_shape;
 
-  Operands(const Tensor& left, const Tensor& right) {
+  Operands(const Tensor& left, const Tensor& right, bool may_fold) {
     if (left.rank() == 0 || right.rank() == 0 ||
         left.dim(-1) != right.dim(right.rank() == 1 ? 0 : -2)) {
       throw InvalidCall("matmul: shapes {} and {} cannot be multiplied",
@@ -31,7 +32,7 @@ struct Operands {
     result_shape = batch;
     if (left.rank() > 1) result_shape.push_back(m());
     if (right.rank() > 1) result_shape.push_back(n());
-    if (b.rank() == 2 && a.rank() > 2) {
+    if (may_fold && b.rank() == 2 && a.rank() > 2) {
       // One tall product packs `b` once.
       a = a.reshape({element_count(slice(a.shape(), 0, -1)), k()});
       batch.clear();
@@ -45,26 +46,77 @@ struct Operands {
   int64_t n() const { return b.dim(-1); }
 
   Sum sum_at(int64_t position) const {
-    const int64_t row = position / n();
-    const int64_t column = row / m() * k() * n() + position % n();
-    return {k(), Run::in(a, a.offset_of(row * k()), a.strides().back()),
-            Run::in(b, k() == 0 ? 0 : b.offset_of(column),
-                    b.strides()[b.rank() - 2])};
+    const int64_t depth = a.shape().back();
+    const int64_t width = b.shape().back();
+    const int64_t row = position / width;
+    const int64_t column = position - row * width;
+    const bool is_single = batch.empty() || depth == 0;
+    const int64_t in_a = is_single ? row * a.strides()[0] : a.offset_of(row * depth);
+    const int64_t in_b = is_single ? column * b.strides().back() : b.offset_of(row / m() * depth * width + column);
+    return {depth, Run::in(a, in_a, a.strides().back()), Run::in(b, in_b, b.strides()[b.rank() - 2])};
   }
 };
 
-Tensor multiply(const Operands& operands, DType sum_type) {
-  const Tensor product = Tensor::empty(
-      sum_type, concatenate(operands.batch, {operands.m(), operands.n()}));
-  const int64_t work = operands.m() * operands.n() * operands.k();
-  parallel_for(element_count(operands.batch), grain_for(work / 16),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t i = begin; i < end; ++i) {
-                   gemm(operands.a.block(i, 2), operands.b.block(i, 2),
-                        product.block(i, 2));
-                 }
-               });
-  return product.reshape(operands.result_shape);
+Scales scales_of(const std::string& name, const Tensor& given, const Tensor& operand, int64_t group_size) {
+  if (!given.defined()) return {};
+  const Tensor values = given.numel() == 1 ? given.reshape({1, 1}) : given.rank() == 1 ? given.unsqueeze(name == "a" ? 1 : 0) : given;
+  const auto block = [&](int64_t axis) {
+    const int64_t size = operand.dim(axis);
+    const int64_t count = values.rank() == 2 ? values.dim(axis) : 0;
+    if (count == 1 || (count == size && size > 0)) return count == 1 ? std::max<int64_t>(size, 1) : 1;
+    if (group_size > 0 && count == (size + group_size - 1) / group_size) return group_size;
+    if (count > 0 && size >= count && size % count == 0) return size / count;
+    throw InvalidCall("matmul: {}_scale {} is no grid of equal blocks over {}; give group_size if the last is shorter",
+                      name, to_string(given.shape()), to_string(slice(operand.shape(), -2, operand.rank())));
+  };
+  return {values, block(-2), block(-1)};
+}
+
+Tensor dequantized(const Tensor& operand, const Scales& scales) {
+  if (!scales.values.defined()) return operand;
+  Tensor result = Tensor::empty(DType::kF64, operand.shape());
+  result.copy_from(operand);
+  const Tensor factors = scales.values.to(DType::kF64);
+  const int64_t width = operand.dim(-1);
+  for (int64_t row = 0; row * width < result.numel(); ++row) {
+    const double* blocks = factors.data<double>() + row % operand.dim(-2) / scales.block_rows * factors.dim(1);
+    for (int64_t j = 0; j < width; ++j) result.data<double>()[row * width + j] *= blocks[j / scales.block_columns];
+  }
+  return result;
+}
+
+// The oracle scales the operands, and so shares nothing with a kernel that
+// scales sums. So does the cpu engine where the two have different groups.
+void apply_scales(const Evaluator& evaluator, const MatmulOptions& options, Operands& operands, GemmOptions& kernel) {
+  const Scales a = scales_of("a", options.a_scale, operands.a, options.group_size);
+  const Scales b = scales_of("b", options.b_scale, operands.b, options.group_size);
+  const bool differ = a.values.defined() && b.values.defined() && a.block_columns != b.block_rows &&
+                      std::max(a.block_columns, b.block_rows) < operands.k();
+  if (evaluator.mode == Evaluator::Mode::kFast && !differ) {
+    kernel.a_scales = a;
+    kernel.b_scales = b;
+  } else {
+    operands.a = dequantized(operands.a, a);
+    operands.b = dequantized(operands.b, b);
+  }
+}
+
+Tensor multiply(const Operands& operands, DType sum_type, const MatmulOptions& options, GemmOptions kernel) {
+  const Tensor result = Tensor::empty(sum_type, operands.result_shape);
+  const Tensor matrices = result.reshape(concatenate(operands.batch, {operands.m(), operands.n()}));
+  if (options.addend.defined()) {
+    result.copy_from(options.addend);
+    kernel.accumulates = true;
+  }
+  const auto scale = [&](auto* values) {
+    for (auto& value : std::span(values, result.numel())) value *= options.beta;
+  };
+  if (options.addend.defined() && options.beta != 1) sum_type == DType::kF64 ? scale(result.data<double>()) : scale(result.data<float>());
+  kernel.alpha = options.alpha;
+  // BLAS does not read the operands at all where alpha is 0.
+  const int64_t depth = options.alpha == 0 ? 0 : operands.k();
+  gemm(operands.a.narrow(-1, 0, depth), operands.b.narrow(-2, 0, depth), matrices, kernel);
+  return result;
 }
 
 Tensor scale_and_add(const Tensor& product, const MatmulOptions& options) {
@@ -109,24 +161,20 @@ Tensor multiply_elsewhere(Offload& offload, const Operands& operands,
   return fuses ? shaped : scale_and_add(shaped, options);
 }
 
-double largest_magnitude(const Tensor& tensor) {
+double reach_of(const Tensor& tensor) {
   if (!tensor.defined()) return 0;
   if (size_of(tensor.dtype()) == 1) return 255;
   const Tensor values = tensor.to(DType::kF64);
-  double largest = 0;
-  for (const double value : std::span(values.data<double>(), values.numel())) {
-    largest = std::max(largest, std::abs(value));
-  }
-  return largest;
+  return largest_magnitude({values.data<double>(), static_cast<size_t>(values.numel())});
 }
 
 void require_exact_in_f64(const Operands& operands,
                           const MatmulOptions& options) {
   const double reach =
-      largest_magnitude(operands.a) * largest_magnitude(operands.b) *
+      reach_of(operands.a) * reach_of(operands.b) *
           static_cast<double>(operands.k()) *
           std::max(1.0, std::abs(options.alpha)) +
-      largest_magnitude(options.addend) * std::abs(options.beta);
+      reach_of(options.addend) * std::abs(options.beta);
   if (reach > 0x1p53) throw Unsupported("integer products beyond 2^53");
 }
 
@@ -140,7 +188,9 @@ double stored_product_error(DType dtype, double product) {
 
 Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
                 DType dtype, const MatmulOptions& given) {
-  const Operands operands(a, b);
+  const bool is_scaled = given.a_scale.defined() || given.b_scale.defined();
+  Operands operands(a, b, !given.a_scale.defined());
+  evaluator.count(2.0 * static_cast<double>(element_count(operands.result_shape)) * static_cast<double>(operands.k()));
   MatmulOptions options = given;
   options.addend = given.addend.defined() && given.beta != 0
                        ? given.addend.expand(operands.result_shape)
@@ -149,7 +199,7 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
     options.beta = 0;
     options.stores_product = false;
   }
-  if (evaluator.offload != nullptr) {
+  if (evaluator.offload != nullptr && !is_scaled) {
     const Tensor value =
         multiply_elsewhere(*evaluator.offload, operands, dtype, options);
     if (value.defined()) return {value, dtype};
@@ -158,15 +208,19 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
   const bool b_decides =
       is_integral(a.dtype()) ||
       (is_float(b.dtype()) && size_of(b.dtype()) > size_of(a.dtype()));
-  const DType data = b_decides ? b.dtype() : a.dtype();
-  if (is_integral(data)) require_exact_in_f64(operands, options);
+  DType data = b_decides ? b.dtype() : a.dtype();
+  if (is_scaled && is_integral(data)) data = DType::kF32;
+  if (is_scaled && is_integral(dtype)) throw Unsupported("a scaled product that is stored as {}", name_of(dtype));
+  const bool fits_i32 = !is_scaled && options.alpha == 1 && !options.addend.defined() && sums_in_i32(a.dtype(), b.dtype(), operands.k());
+  if (is_integral(data) && !fits_i32) require_exact_in_f64(operands, options);
 
-  const Tensor value =
-      scale_and_add(multiply(operands, evaluator.sum_type(data)), options);
+  GemmOptions kernel{.schedule = evaluator.schedule};
+  if (is_scaled) apply_scales(evaluator, options, operands, kernel);
+  const Tensor value = multiply(operands, fits_i32 ? DType::kI32 : evaluator.sum_type(data), options, kernel);
   if (is_integral(data) && is_integral(dtype)) {
-    return Estimate::exact(value.to(DType::kI64).to(dtype));
+    return Estimate::exact((fits_i32 ? value : value.to(DType::kI64)).to(dtype));
   }
-  const Accumulation accumulation(evaluator, data, Accumulation::Unit::kMatrix);
+  const Accumulation accumulation(evaluator, data, Accumulation::Unit::kMatrix, is_scaled);
   const auto budget = [=](int64_t position, double enough) {
     Sum sum = operands.sum_at(position);
     sum.scale = options.alpha;
@@ -174,13 +228,10 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
       sum.addend = options.beta * options.addend.at(position);
     }
     const double summed = accumulation.budget(sum, enough);
+    if (!options.stores_scalings && !options.stores_product) return summed;
     const double product = value.at(position) - sum.addend;
     const double stored =
-        options.stores_scalings
-            ? stored_product_error(
-                  dtype, 2 * (std::abs(product) + std::abs(sum.addend)))
-        : options.stores_product ? stored_product_error(dtype, product)
-                                 : 0;
+        stored_product_error(dtype, options.stores_scalings ? 2 * (std::abs(product) + std::abs(sum.addend)) : product);
     return summed < 0 || stored < 0 ? Budget::kUndecided : summed + stored;
   };
   return {

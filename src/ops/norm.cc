@@ -1,10 +1,10 @@
 #include "ops/norm.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "core/error.h"
 #include "kernels/parallel.h"
+#include "kernels/rows.h"
 #include "ops/offload.h"
 #include "ops/rounding.h"
 
@@ -73,19 +73,13 @@ struct Moments {
   void normalize(int64_t row, double eps, bool centers) const {
     const std::span values(x(row), length);
     const auto n = static_cast<double>(length);
-    const double center =
-        centers ? std::reduce(values.begin(), values.end()) / n : 0;
-    double sum = 0;
-    for (const double value : values)
-      sum += (value - center) * (value - center);
+    const double center = centers ? sum_of_row(values) / n : 0;
+    const double sum = sum_of_squares(values, center);
     const double inverse = 1 / std::sqrt(sum / n + eps);
     means.data<double>()[row] = center;
     squares.data<double>()[row] = sum;
     inverse_deviations.data<double>()[row] = inverse;
-    double* result = output.data<double>() + row * length;
-    for (int64_t i = 0; i < length; ++i) {
-      result[i] = (values[i] - center) * inverse * weight_at(i) + bias_at(i);
-    }
+    normalize_row(values, center, inverse, weights.data<double>(), biases.data<double>(), output.data<double>() + row * length);
   }
 };
 
@@ -123,6 +117,7 @@ Normalized layer_norm(const Evaluator& evaluator, const Tensor& input,
                       int64_t axes, const Tensor& weight, const Tensor& bias,
                       double eps) {
   const Moments m("layer_norm", input, axes, weight, bias, eps, true);
+  evaluator.count(8.0 * static_cast<double>(input.numel()));
   const Precision precision(evaluator, input.dtype());
   const Accumulation adder(evaluator, input.dtype(),
                            Accumulation::Unit::kAdder);
@@ -162,6 +157,7 @@ Normalized layer_norm(const Evaluator& evaluator, const Tensor& input,
 Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
                     int64_t axes, const Tensor& weight, double eps) {
   const Moments m("rms_norm", input, axes, weight, {}, eps, false);
+  evaluator.count(4.0 * static_cast<double>(input.numel()));
   const DType dtype = input.dtype();
   const Precision precision(evaluator, dtype);
   const double of_scale = scale_error(precision, m.length);

@@ -97,6 +97,7 @@ Estimate sum_rows(const Evaluator& evaluator, const Estimate& rows,
                   DType dtype) {
   const int64_t length = rows.value.dim(1);
   const Shape column = {rows.value.dim(0), 1};
+  evaluator.count(static_cast<double>(rows.value.numel()));
   if (length == 0) return Estimate::exact(Tensor::full(dtype, column, 0));
   if (is_integral(dtype)) {
     return Estimate::exact(

@@ -12,6 +12,8 @@ namespace {
 // The running sum is read after each of this many equal blocks.
 constexpr int64_t kBlocks = 16;
 constexpr int64_t kBatch = 128;
+// So few terms already give most elements the room that they need.
+constexpr int64_t kFirstLook = 8;
 
 void load(const Run& run, int64_t start, int64_t count, double* target) {
   convert(run.dtype, run.data + start * run.stride * size_of(run.dtype),
@@ -46,7 +48,7 @@ double Precision::growth(int64_t n) const {
          (is_hard_bound ? 2 * (count + 1) : 2 * std::sqrt(count) + count / 2);
 }
 
-Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit)
+Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit, bool is_scaled)
     : precision_(evaluator, data), unit_(precision_.unit) {
   const Numerics& numerics = evaluator.numerics;
   const bool is_matrix = unit == Unit::kMatrix;
@@ -76,6 +78,8 @@ Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit)
     per_term_ += precision_.storage_tiny;
     precision_.max = info(data).max;
   }
+  // A kernel may apply each scale to its operand, and store that.
+  if (is_scaled) per_absolute_ += 2 * precision_.unit + (is_16_bit ? 2 * precision_.storage_unit : 0);
   has_fp8_accumulator_ = is_matrix && is_float(data) && size_of(data) == 1 &&
                          numerics.has(Setting::kFp8Accumulator);
   if (is_float(data) && numerics.has(Setting::kFlushSubnormals)) {
@@ -99,7 +103,7 @@ SumSize Accumulation::measure_until(const Sum& sum, Stop stop) const {
   int64_t start = 0;
   for (int64_t block = 1; block <= kBlocks; ++block) {
     for (const int64_t end = sum.count * block / kBlocks; start < end;) {
-      const int64_t count = std::min(kBatch, end - start);
+      const int64_t count = std::min(start == 0 ? kFirstLook : kBatch, end - start);
       load(sum.a, start, count, a.data());
       if (has_products) load(sum.b, start, count, b.data());
       for (int64_t i = 0; i < count; ++i) {
@@ -114,6 +118,7 @@ SumSize Accumulation::measure_until(const Sum& sum, Stop stop) const {
         }
       }
       start += count;
+      if (start == kFirstLook && stop(size)) return size;
     }
     highest = std::max(highest, running);
     lowest = std::min(lowest, running);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/exponential.h"
 #include "kernels/parallel.h"
+#include "kernels/rows.h"
 #include "ops/offload.h"
 #include "ops/reduce.h"
 #include "ops/rounding.h"
@@ -21,7 +21,7 @@ struct Row {
 
   Row(const Tensor& rows, int64_t row) : x(rows.dim(1)) {
     rows.read(row * rows.dim(1), rows.dim(1), DType::kF64, x.data());
-    for (const double value : x) max = std::max(max, value);
+    max = largest_of(x);
     powers = x;
     sum = exponentiate(powers, max);
   }
@@ -80,6 +80,7 @@ Tensor map_rows(const Tensor& rows, Fill fill) {
 Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
                  const SoftmaxOptions& options) {
   const Rows rows(input, {options.axis});
+  evaluator.count(5.0 * static_cast<double>(input.numel()));
   if (evaluator.offload != nullptr) {
     const Tensor result = evaluator.offload->run(
         "softmax", {argument_of("x", rows.matrix())}, dtype);
@@ -87,10 +88,8 @@ Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
   }
   const Tensor value =
       map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
-        const bool is_masked = row.is_masked();
-        for (int64_t i = 0; i < std::ssize(result); ++i) {
-          result[i] = is_masked ? 0 : row.probability(i);
-        }
+        if (row.is_masked()) return std::fill(result.begin(), result.end(), 0);
+        std::ranges::transform(row.powers, result.begin(), [inverse = 1 / row.sum](double power) { return power * inverse; });
       });
   const Precision precision = precision_for(evaluator, dtype, options);
   const auto for_row = [precision, matrix = rows.matrix()](int64_t index) {
@@ -112,6 +111,7 @@ Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
 Estimate log_softmax(const Evaluator& evaluator, const Tensor& input,
                      DType dtype, const SoftmaxOptions& options) {
   const Rows rows(input, {options.axis});
+  evaluator.count(5.0 * static_cast<double>(input.numel()));
   const Tensor value =
       map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
         const double log_sum = std::log(row.sum);

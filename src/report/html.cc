@@ -5,9 +5,11 @@
 #include <cmath>
 #include <map>
 #include <mustache.hpp>
+#include <span>
 
 #include "core/text.h"
 #include "report/assets.h"
+#include "report/timings.h"
 #include "report/wording.h"
 
 namespace optape {
@@ -55,7 +57,7 @@ Data card_of(const Results& results, const CallResult& call) {
   set_if_any(card, "place", place_of(call.origin));
   set_if_any(card, "code", call.origin.site.code);
   card.set("findings", text_list(findings(call)));
-  card.set("command", printable(replay_command(results, call)));
+  set_if_any(card, "command", replay_command(results, call));
   if (judgement.mismatch) {
     const Mismatch& mismatch = *judgement.mismatch;
     Data map;
@@ -94,6 +96,18 @@ void set_table(Data& page, const Results& results) {
   }
   page.set("table_texts", texts);
   page.set("table_rows", rows);
+}
+
+Data timings_of(const Results& results) {
+  Data timings;
+  Data rows(Data::type::list);
+  const std::vector<Words> table = timing_table(results);
+  for (const Words& row : std::span(table).subspan(1)) rows.push_back(Data("cells", text_list(row)));
+  timings.set("headings", text_list(table[0]));
+  timings.set("rows", rows);
+  timings.set("sampling", sampling_sentence(*results.sampling));
+  timings.set("roofline", roofline_svg(results));
+  return timings;
 }
 
 std::string headline_of(const Results& results) {
@@ -151,6 +165,7 @@ std::string results_as_html(const Results& results) {
              calls.size() > kMostCards
                  ? std::to_string(calls.size() - kMostCards)
                  : "");
+  if (results.sampling) page.set("timings", timings_of(results));
   set_table(page, results);
   page.set("style", std::string(assets::report_css));
   page.set("script", std::string(assets::report_js));

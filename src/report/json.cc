@@ -38,6 +38,24 @@ Json judgement_json(const Judgement& judgement) {
   return json;
 }
 
+Json timing_json(const CallResult& call) {
+  const Timing timing = call.timing.value_or(Timing());
+  const auto when = [](bool is_known, const Json& value) { return is_known ? value : Json(); };
+  const bool is_timed = call.timing.has_value();
+  return {{"engine", call.group->engine},
+          {"key", call.group->key},
+          {"count", call.group->size},
+          {"median_us", when(is_timed, timing.median_ns / 1e3)},
+          {"spread", when(is_timed, timing.spread)},
+          {"samples", timing.samples},
+          {"stable", timing.is_stable},
+          {"gflops", when(timing.operations > 0, timing.operations / timing.median_ns)},
+          {"gbps", when(is_timed, timing.bytes / timing.median_ns)},
+          {"share", when(is_timed, timing.share)},
+          {"baseline_us", when(timing.change.has_value(), timing.baseline_ns / 1e3)},
+          {"change", timing.change ? Json(name_of(*timing.change)) : Json()}};
+}
+
 Json call_json(const CallResult& call) {
   Json json = {{"id", call.id}, {"op", call.op}};
   json.update(judgement_json(call.judgement()));
@@ -45,6 +63,7 @@ Json call_json(const CallResult& call) {
   json.update(to_json(call.origin));
   json["duration_us"] = static_cast<double>(call.duration_ns) / 1e3;
   json["numerics"] = call.numerics.names();
+  if (call.group) json.update(timing_json(call));
   if (call.replayed) {
     json["recorded"] = call.recorded ? judgement_json(*call.recorded) : Json();
     json["replayed"] = judgement_json(*call.replayed);
@@ -71,6 +90,10 @@ std::string results_as_json(const Results& results) {
                {"source", results.source},
                {"notices", notices}};
   if (!results.engine.empty()) head["engine"] = results.engine;
+  if (const std::optional<Sampling>& sampling = results.sampling) {
+    head.update({{"threads", sampling->threads}, {"cold", sampling->is_cold}});
+    if (sampling->ceilings) head["ceilings"] = {{"gflops", sampling->ceilings->gflops}, {"gbps", sampling->ceilings->gbps}};
+  }
   // Written call by call, since a tree of them all would dwarf the text.
   std::string text = dump(head);
   text.back() = ',';

@@ -10,12 +10,6 @@
 namespace optape {
 namespace {
 
-std::string escaped(std::string_view text) {
-  std::string result = replace_all(printable(text), "&", "&amp;");
-  result = replace_all(replace_all(result, "<", "&lt;"), ">", "&gt;");
-  return replace_all(result, "\"", "&quot;");
-}
-
 // The element that reports a verdict, or nothing for a success.
 std::string_view element_for(Verdict verdict, const Gate& gate) {
   if (!gate.rejects(verdict)) {
@@ -39,10 +33,10 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
     ++counts[element];
     cases += fmt::format(
         R"(  <testcase classname="{}" name="{}" time="{:.6f}">)",
-        escaped(group), escaped(name), static_cast<double>(duration_ns) / 1e9);
+        markup_escaped(group), markup_escaped(name), static_cast<double>(duration_ns) / 1e9);
     if (!element.empty()) {
       cases += fmt::format(R"(<{0} message="{1}">{2}</{0}>)", element,
-                           escaped(message), body);
+                           markup_escaped(message), body);
     }
     cases += "</testcase>\n";
   };
@@ -51,11 +45,11 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
         element_for(call.judgement().verdict, gate);
     std::string body;
     if (!element.empty()) {
-      body = escaped(place_of(call.origin));
+      body = markup_escaped(place_of(call.origin));
       for (const std::string& line : findings(call))
-        body += "\n" + escaped(line);
+        body += "\n" + markup_escaped(line);
     }
-    add(call.op, call.id, call.duration_ns, element, call.judgement().reason,
+    add(call.op, call.group ? call.id + " on " + call.group->engine : call.id, call.timing ? static_cast<int64_t>(call.timing->median_ns) : call.duration_ns, element, call.judgement().reason,
         body);
   }
   for (const Notice& notice : results.notices) {
@@ -66,7 +60,7 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
       R"(<testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}">)"
       "\n{}</testsuite>\n",
-      escaped(results.source), total, counts["failure"], counts["error"],
+      markup_escaped(results.source), total, counts["failure"], counts["error"],
       counts["skipped"], cases);
 }
 

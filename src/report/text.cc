@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/text.h"
+#include "report/timings.h"
 #include "report/wording.h"
 
 namespace optape {
@@ -70,6 +71,21 @@ std::string call_lines(const Results& results, const CallResult& call,
              : text;
 }
 
+std::string timing_lines(const Results& results) {
+  const std::vector<Words> rows = timing_table(results);
+  if (rows.size() == 1) return {};
+  std::vector<size_t> widths(rows[0].size());
+  for (const Words& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Words& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:>{}}  ", row[i], widths[i]);
+    text += row.back() + "\n";
+  }
+  return text + "\n" + sampling_sentence(*results.sampling) + "\n";
+}
+
 }  // namespace
 
 std::string verdict_as_text(const CallResult& call, bool uses_color) {
@@ -99,8 +115,7 @@ std::string notices_as_text(const std::vector<Notice>& notices) {
 
 std::string results_as_text(const Results& results, bool uses_color) {
   constexpr size_t kShown = 20;
-  std::string text =
-      coverage_sentence(results) + "\n" + unchecked_lines(results) +
+  std::string text = timing_lines(results) + coverage_sentence(results) + "\n" + unchecked_lines(results) +
       counts_line(results, uses_color) + notices_as_text(results.notices);
   const std::vector<const CallResult*> calls = notable_calls(results);
   size_t hidden = 0;

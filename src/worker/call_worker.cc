@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "kernels/parallel.h"
 #include "tape/layout.h"
 
 namespace optape {
@@ -50,7 +51,7 @@ std::string CallWorker::greeting() {
   return greeting_;
 }
 
-Message CallWorker::run(Call call, Json request) {
+Message CallWorker::run(Call call, Json request, const Repeats& repeats) {
   Message message;
   call.outcome = {};
   for (TensorValue* tensor : buffered_tensors(call.arguments)) {
@@ -59,12 +60,13 @@ Message CallWorker::run(Call call, Json request) {
     tensor->data = layout.view(message.buffers.back());
   }
   request["call"] = to_json(call);
+  request.update({{"repeats", repeats.count}, {"cold", repeats.is_cold}, {"threads", thread_plan().count}});
   message.text = dump(request);
 
   const std::lock_guard lock(mutex_);
   start();
   try {
-    Message reply = worker_->exchange(message, timeout_seconds_);
+    Message reply = worker_->exchange(message, timeout_seconds_ * static_cast<double>(1 + std::min<int64_t>(repeats.count, 3)));
     const Json json = parse_reply(reply.text);
     // A device fault or a crash spoils the process for all later calls.
     if (json.value("status", "") == "fault") worker_.reset();
@@ -75,6 +77,8 @@ Message CallWorker::run(Call call, Json request) {
     throw;
   }
 }
+
+Samples samples_of(const Message& reply) { return parse_reply(reply.text).at("samples_ns"); }
 
 Outcome outcome_of(const Message& reply) {
   Outcome outcome = parse_outcome(reply.text);

@@ -6,6 +6,7 @@
 
 #include "core/call_json.h"
 #include "core/text.h"
+#include "kernels/timing.h"
 #include "worker/worker.h"
 
 namespace optape {
@@ -21,10 +22,10 @@ class CallWorker {
   // The answer to `hello`. Throws Unavailable if the worker does not start.
   std::string greeting();
 
-  // Sends `request` with the call added to it. Throws Unavailable and
+  // Sends `request` with the call, the repeats and any thread count added to it. Throws Unavailable and
   // Unsupported as the worker says, InvalidCall where the callee raised, and
   // WorkerFailure.
-  Message run(Call call, Json request);
+  Message run(Call call, Json request, const Repeats& repeats);
 
  private:
   void start();
@@ -40,5 +41,6 @@ class CallWorker {
 
 // The results and writes of an answer, whose buffers are row-major.
 Outcome outcome_of(const Message& reply);
+Samples samples_of(const Message& reply);
 
 }  // namespace optape

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/call.h"
+#include "kernels/timing.h"
 
 namespace optape {
 
@@ -26,6 +27,7 @@ struct TorchRequest {
   DType default_dtype = DType::kF32;
   // Set if the call is of a core op: the type of its result.
   std::optional<DType> core_result = std::nullopt;
+  Repeats repeats = {};
 };
 
 // Runs calls in a PyTorch process, which starts at the first call and again
@@ -38,7 +40,7 @@ class TorchWorker {
   // Throws Unavailable without PyTorch or the device, Unsupported for an
   // operator that is not there or not allowed, InvalidCall where the operator
   // raised, and WorkerFailure.
-  Outcome run(const Call& call, const TorchRequest& request);
+  Outcome run(const Call& call, const TorchRequest& request, Samples* samples = nullptr);
 
  private:
   TorchWorkerOptions options_;

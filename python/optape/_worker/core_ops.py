@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Optional, Union
 
@@ -10,6 +11,21 @@ from torch import Tensor
 from torch.nn import functional
 
 Axes = Optional[Union[int, list[int]]]
+
+_NOT_IN_PYTORCH = frozenset(
+    [
+        "a_scale",
+        "b_scale",
+        "group_size",
+        "window_left",
+        "window_right",
+        "soft_cap",
+        "query_starts",
+        "key_starts",
+        "key_lengths",
+        "page_table",
+    ]
+)
 
 
 def _matmul(
@@ -84,13 +100,15 @@ _OPS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def run_core_op(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> Tensor:
+def bind_core_op(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> Callable[[], Tensor]:
     """`name` is known to be a core op, and `dtype` is the type of its result."""
     given = {key: value for key, value in arguments.items() if value is not None}
+    if lacking := sorted(_NOT_IN_PYTORCH.intersection(given)):
+        raise NotImplementedError(f"PyTorch's {name} has no {lacking[0]}")
     if name == "matmul":
-        result = _matmul(dtype=dtype, **given)
+        run = functools.partial(_matmul, dtype=dtype, **given)
     elif name in _OPS:
-        result = _OPS[name](**given)
+        run = functools.partial(_OPS[name], **given)
     else:
-        result = getattr(torch.ops.aten, name)(*(given[key] for key in sorted(given)))
-    return result.to(dtype)
+        run = functools.partial(getattr(torch.ops.aten, name), *map(given.get, sorted(given)))
+    return lambda: run().to(dtype)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from optape import _switches
 from optape._wire import Json
-from optape._worker.core_ops import run_core_op
+from optape._worker.core_ops import bind_core_op
 from optape._worker.serving import Refusal, import_for_user
+from optape._worker.timing import time_repeats
 from optape._worker.torch_values import Exporter, Rebuilder
 
 _BUILT_IN_NAMESPACES = ("aten", "prims")
@@ -52,19 +54,27 @@ class Runner:
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
         rebuilder = Rebuilder(device, buffers)
         arguments = rebuilder.rebuild(call["arguments"])
-        with _switches.applied(call["numerics"]):
+        if request["threads"]:
+            torch.set_num_threads(request["threads"])
+        run: Callable[[], Any]
+        if function:
             attributes = rebuilder.rebuild(request["attributes"])
-            if function:
-                result = _call_reference(function, arguments, attributes)
-            elif operator is None:
-                result = run_core_op(call["op"], arguments, getattr(torch, core_result))
-            else:
-                result = _call_operator(operator, arguments, device)
+            run = functools.partial(_call_reference, function, arguments, attributes)
+        elif operator is None:
+            run = bind_core_op(call["op"], arguments, getattr(torch, core_result))
+        else:
+            run = _bind_operator(operator, arguments, device)
+        with _switches.applied(call["numerics"]):
+            changed = [arguments[name] for name in call["written"]]
+            result, samples = time_repeats(
+                run, changed, device, request["repeats"], request["cold"]
+            )
         results = [] if result is None else list(result) if isinstance(result, tuple) else [result]
         # A reference may return what the kernel writes in place.
         written = [] if function and results else call["written"]
         exporter = Exporter()
         reply = {
+            "samples_ns": samples,
             "results": exporter.export(results),
             "writes": {name: exporter.export(arguments[name]) for name in written},
         }
@@ -99,14 +109,17 @@ def _function(path: str) -> Any:
     return function
 
 
-def _call_operator(operator: Any, arguments: dict[str, Any], device: torch.device) -> Any:
+def _bind_operator(
+    operator: Any, arguments: dict[str, Any], device: torch.device
+) -> Callable[[], Any]:
     """Arguments that are named by numbers are positional."""
     named = {name: value for name, value in arguments.items() if not name.isdigit()}
     if "device" in named:
         named["device"] = device
     if "pin_memory" in named:
         named["pin_memory"] = None
-    return operator(*(value for name, value in arguments.items() if name.isdigit()), **named)
+    positional = [value for name, value in arguments.items() if name.isdigit()]
+    return functools.partial(operator, *positional, **named)
 
 
 def _call_reference(function: Any, arguments: dict[str, Any], attributes: dict[str, Any]) -> Any:

@@ -8,26 +8,32 @@ namespace {
 
 class CpuEngine : public Engine {
  public:
-  explicit CpuEngine(const Bindings& bindings) : bindings_(bindings) {}
+  explicit CpuEngine(const EngineContext& context) : context_(context) {}
 
-  Execution run(const Call& call) override {
+  Execution run(const Call& call, const Repeats& repeats) override {
+    Execution execution{{}, "optape", {}};
+    const auto run_once = [&] {
+      // The allocator then has the last outcome's memory to give again.
+      execution.outcome = {};
+      execution.outcome = outcome_of(context_.bindings.lower(call, {Evaluator::Mode::kFast, {}, nullptr, context_.schedule}));
+    };
     try {
-      return {outcome_of(bindings_.lower(call, {Evaluator::Mode::kFast, {}})),
-              "optape",
-              {}};
+      run_once();
+      execution.samples = time_repeats(repeats, run_once);
+      return execution;
     } catch (const Unsupported& error) {
       throw Unsupported("the cpu engine does not implement {}", error.what());
     }
   }
 
  private:
-  const Bindings& bindings_;
+  EngineContext context_;
 };
 
 }  // namespace
 
 std::unique_ptr<Engine> make_cpu_engine(const EngineContext& context) {
-  return std::make_unique<CpuEngine>(context.bindings);
+  return std::make_unique<CpuEngine>(context);
 }
 
 }  // namespace optape

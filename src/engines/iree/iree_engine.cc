@@ -5,10 +5,19 @@
 #include "engines/iree/mlir.h"
 #include "engines/offloading.h"
 #include "jit/mlir.h"
+#include "kernels/parallel.h"
 #include "worker/iree/runner.h"
 
 namespace optape {
 namespace {
+
+Words iree_thread_flags() {
+  const ThreadPlan& plan = thread_plan();
+  Words ids;
+  for (const int cpu : plan.cpus) ids.push_back(std::to_string(cpu));
+  if (!ids.empty()) return {"--task_topology_cpu_ids=" + join(ids, ",")};
+  return {fmt::format("--task_topology_group_count={}", std::min(thread_count(), 64))};
+}
 
 class IreeKernels : public KernelSet {
  public:
@@ -35,7 +44,8 @@ class IreeKernels : public KernelSet {
   std::string name() const override { return "the iree engine"; }
   const std::vector<Kernel>& kernels() const override { return kernels_; }
 
-  KernelOutput run(const Kernel& /*kernel*/, const Call& call) override {
+  KernelOutput run(const Kernel& /*kernel*/, const Call& call, const Repeats& repeats) override {
+    if (repeats.is_cold) throw Unsupported("IREE's timer cannot clear the caches between runs");
     const TensorValue& result =
         *call.outcome.results.at(0).get_if<TensorValue>();
     const Path module = compile_mlir(mlir_for(call, result), {}, device_, {});
@@ -44,8 +54,8 @@ class IreeKernels : public KernelSet {
     for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
       request.inputs.push_back(Operand::of({tensor}));
     });
-    return {
-        call_iree(request, ArrayType::of(result.dtype, result.shape)).tensor()};
+    append(request.flags, iree_thread_flags());
+    return {call_iree(request, ArrayType::of(result.dtype, result.shape)).tensor(), {}, time_iree(request, repeats.count)};
   }
 
  private:

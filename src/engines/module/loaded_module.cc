@@ -86,7 +86,7 @@ void LoadedModule::deduce(Kernel& kernel) {
 }
 
 KernelRun LoadedModule::run(const Kernel& kernel, const Arguments& arguments,
-                            const Words& written) {
+                            const Words& written, const Repeats& repeats) {
   Call call;
   call.op = kernel.function;
   call.arguments = arguments;
@@ -97,9 +97,9 @@ KernelRun LoadedModule::run(const Kernel& kernel, const Arguments& arguments,
       "its arguments were taken to be {}; declare them if they are not",
       join(kernel.arguments, ", "));
   try {
-    const Message reply = worker_->run(std::move(call), {{"device", device}});
+    const Message reply = worker_->run(std::move(call), {{"device", device}}, repeats);
     const Json json = Json::parse(reply.text);
-    KernelRun run{outcome_of(reply), json.at("faults"), json.at("duration_ns")};
+    KernelRun run{outcome_of(reply), json.at("faults"), json.at("duration_ns"), samples_of(reply)};
     const auto changed_input = [](const std::string& fault) {
       return fault.starts_with("it changed its input");
     };

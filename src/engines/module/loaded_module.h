@@ -4,6 +4,7 @@
 #include <string>
 
 #include "jit/module.h"
+#include "kernels/timing.h"
 
 namespace optape {
 
@@ -13,6 +14,7 @@ struct KernelRun {
   Outcome outcome;
   Words faults;
   int64_t duration_ns = 0;
+  Samples samples;
 };
 
 // A kernel module, built if need be, in a worker process of its own.
@@ -36,7 +38,7 @@ class LoadedModule {
   // `arguments` are in the kernel's order. A tensor without elements is an
   // output; `written` also names those that are written in place. Thread-safe.
   KernelRun run(const Kernel& kernel, const Arguments& arguments,
-                const Words& written);
+                const Words& written, const Repeats& repeats = {});
 
  private:
   Module module_;

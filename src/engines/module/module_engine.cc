@@ -43,7 +43,7 @@ class ModuleKernels : public KernelSet {
   }
   const std::vector<Kernel>& kernels() const override { return kernels_; }
 
-  KernelOutput run(const Kernel& kernel, const Call& call) override {
+  KernelOutput run(const Kernel& kernel, const Call& call, const Repeats& repeats) override {
     Arguments arguments;
     Words written;
     for (const std::string& entry : kernel.arguments) {
@@ -53,11 +53,11 @@ class ModuleKernels : public KernelSet {
                                      : argument_value(kernel, entry, call)});
       if (is_output) written.push_back(arguments.back().name);
     }
-    const KernelRun run = module_.run(kernel, arguments, written);
+    const KernelRun run = module_.run(kernel, arguments, written, repeats);
     const Arguments outputs =
         written.empty() ? run.outcome.outputs() : run.outcome.writes;
     return {outputs.empty() ? Tensor() : elements_of(outputs[0].value),
-            run.faults};
+            run.faults, run.samples};
   }
 
  private:

@@ -26,12 +26,14 @@ class TorchEngine : public Engine {
   TorchEngine(std::string device, TorchWorker& worker)
       : device_(std::move(device)), worker_(worker) {}
 
-  Execution run(const Call& call) override {
+  Execution run(const Call& call, const Repeats& repeats) override {
     TorchRequest request{.device = device_,
                          .default_dtype = default_dtype_of(call)};
     if (is_core_op(call.op)) request.core_result = default_result_type(call);
-    Outcome outcome = worker_.run(call, request);
-    return {std::move(outcome), device_, call.numerics};
+    Execution execution{{}, device_, call.numerics};
+    request.repeats = repeats;
+    execution.outcome = worker_.run(call, request, &execution.samples);
+    return execution;
   }
 
  private:

@@ -50,7 +50,7 @@ class BuiltinCallee : public Callee {
     const std::unique_ptr<Engine> engine =
         make_engine(engine_name(), verifier_.engine_context());
     print(exec_line);
-    Invocation invocation{{}, engine->run(call)};
+    Invocation invocation{{}, engine->run(call, {})};
     for (const Argument& output : invocation.execution.outcome.outputs())
       invocation.results.push_back(Operand::of(output.value));
     // Its parts are of the op that ran, which need not be the one to verify.

@@ -38,8 +38,10 @@ std::unique_ptr<Callee> open_callee(const ModuleRun& run, Verifier& verifier) {
     refuse(!run.results.empty(), "--result", kind);
     return make_iree_callee(run);
   }
-  if (!run.iree_flags.empty())
-    refuse(true, split_once(run.iree_flags[0], '=').first, kind);
+  for (const std::string& flag : run.iree_flags) {
+    // These steer our own threads too.
+    refuse(!flag.starts_with("--task_"), split_once(flag, '=').first, kind);
+  }
   refuse(run.devices.size() > 1, "a second --device", kind);
   refuse(run.modules.size() > 1, "a second --module", kind);
   refuse(is_builtin && !run.compile_flags.empty(), "--compile_flag", kind);
@@ -66,6 +68,11 @@ std::vector<ParameterFile> parameter_files(const ModuleRun& run) {
   for (const std::string& text : run.parameters)
     files.push_back(ParameterFile::parse(text));
   return files;
+}
+
+Operands read_inputs(const ModuleRun& run, Callee& callee) {
+  const auto [slots, rest] = callee.slots();
+  return OperandReader("--input", parameter_files(run)).read(run.inputs, slots, rest);
 }
 
 Outcome outcome_for(const Call& call, const Operands& results) {
@@ -188,9 +195,7 @@ ModuleRunResult run_module(const ModuleRun& run, const Print& print) {
   validate(run);
   Verifier verifier(run.judging);
   const std::unique_ptr<Callee> callee = open_callee(run, verifier);
-  const auto [slots, rest] = callee->slots();
-  const Operands inputs = OperandReader("--input", parameter_files(run))
-                              .read(run.inputs, slots, rest);
+  const Operands inputs = read_inputs(run, *callee);
   std::optional<Call> call;
   if (run.verifies || !run.record.empty()) {
     call = callee->describe(inputs);
@@ -208,6 +213,14 @@ ModuleRunResult run_module(const ModuleRun& run, const Print& print) {
         verifier.judge_execution(*call, invocation.execution);
   }
   return result;
+}
+
+Call describe_call(const ModuleRun& run) {
+  Verifier verifier(run.judging);
+  const std::unique_ptr<Callee> callee = open_callee(run, verifier);
+  Call call = callee->describe(read_inputs(run, *callee));
+  call.id = "0";
+  return call;
 }
 
 Words list_functions(const ModuleRun& run) {

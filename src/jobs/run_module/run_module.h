@@ -44,6 +44,9 @@ struct ModuleRunResult {
 // Calls one function, and hands iree-run-module's lines to `print`.
 ModuleRunResult run_module(const ModuleRun& run, const Print& print);
 
+// The call that run_module would judge, without running it.
+Call describe_call(const ModuleRun& run);
+
 // What --function may be.
 Words list_functions(const ModuleRun& run);
 

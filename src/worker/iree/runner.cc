@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
+
+#include "core/call_json.h"
 #include "core/error.h"
 #include "core/process.h"
 #include "formats/cursor.h"
@@ -42,8 +45,7 @@ void require_success(const Finished& finished, double timeout_seconds) {
 // The files and runs of one call.
 class Session {
  public:
-  explicit Session(const IreeCall& call)
-      : call_(call), command_{iree_program("iree-run-module")} {
+  explicit Session(const IreeCall& call, const std::string& program = "iree-run-module") : call_(call), command_{iree_program(program)} {
     append(command_, call.flags);
     for (const std::string& module : call.modules)
       command_.push_back("--module=" + module);
@@ -192,6 +194,20 @@ Operands call_iree(const IreeCall& call, const std::optional<VmModule>& module,
     }
   }
   return call_twice(session, call, element_budget, print);
+}
+
+std::vector<double> time_iree(const IreeCall& call, int64_t count) {
+  if (count == 0) return {};
+  const Finished finished = Session(call, "iree-benchmark-module").run(
+      {fmt::format("--benchmark_repetitions={}", count + 1), "--benchmark_min_time=1x", "--time_unit=ns", "--benchmark_format=json"}, true);
+  require_success(finished, call.timeout_seconds);
+  std::vector<double> samples;
+  const Json report = Json::parse(finished.output);
+  for (const Json& run : report.at("benchmarks")) {
+    if (run.at("run_type") == "iteration" && run.at("repetition_index") > 0) samples.push_back(run.at("real_time"));
+  }
+  if (std::ssize(samples) != count) throw WorkerFailure("iree-benchmark-module gave {} of {} times", samples.size(), count);
+  return samples;
 }
 
 void ask_iree(const Words& flags, const Print& print) {

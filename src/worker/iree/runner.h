@@ -26,6 +26,9 @@ struct IreeCall {
 // the exception.
 Array call_iree(const IreeCall& call, const ArrayType& result);
 
+// The nanoseconds of `count` runs, by iree-benchmark-module.
+std::vector<double> time_iree(const IreeCall& call, int64_t count);
+
 // For any function. IREE's messages go to stderr and its other lines to
 // `print`. `module` is the last one, unless that is native. Lists, which are
 // known only as text, show `element_budget` elements of each tensor.

@@ -72,6 +72,13 @@ std::shared_ptr<std::byte> KernelDevice::allocate(size_t size) const {
           }};
 }
 
+void KernelDevice::clear_caches() const {
+  constexpr size_t kLargerThanAnyCache = 256 << 20;
+  const std::shared_ptr<std::byte> ballast = allocate(kLargerThanAnyCache);
+  call("MemsetD8_v2", ballast.get(), uint8_t{0}, kLargerThanAnyCache);
+  synchronize();
+}
+
 void KernelDevice::upload(std::byte* target, const std::byte* source,
                           size_t size) const {
   call("MemcpyHtoD_v2", target, source, size);

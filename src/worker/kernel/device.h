@@ -27,6 +27,7 @@ class KernelDevice {
   void synchronize() const;
 
   // For an accelerator only.
+  void clear_caches() const;
   std::shared_ptr<std::byte> allocate(size_t size) const;
   void upload(std::byte* target, const std::byte* source, size_t size) const;
   void download(std::byte* target, const std::byte* source, size_t size) const;

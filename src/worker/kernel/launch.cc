@@ -20,7 +20,24 @@ constexpr std::byte kOutputFence{0xA5};
 
 using Buffers = std::list<std::shared_ptr<FencedBuffer>>;
 
-// One call of the kernel.
+// Memory without fences, which its deleter frees.
+abi::ManagedTensor& plain_tensor(const KernelDevice& device, DType dtype, const Shape& shape) {
+  struct Owner {
+    Shape shape;
+    Shape strides;
+    Tensor on_host;
+    std::shared_ptr<std::byte> on_device;
+    abi::ManagedTensor managed;
+  };
+  auto owner = std::make_unique<Owner>(Owner{shape, row_major_strides(shape), Tensor::empty(dtype, device.is_host() ? shape : Shape()), nullptr, {}});
+  if (!device.is_host()) owner->on_device = device.allocate(element_count(shape) * size_of(dtype) + 1);
+  owner->managed = {1, 0, owner.get(), [](abi::ManagedTensor* self) { delete static_cast<Owner*>(self->context); }, 0,
+                    {device.is_host() ? owner->on_host.data() : owner->on_device.get(), device.identity(), static_cast<int32_t>(shape.size()),
+                     to_dlpack(dtype), owner->shape.data(), owner->strides.data(), 0}};
+  return owner.release()->managed;
+}
+
+// One call of the kernel, and any repeats of it.
 class Attempt {
  public:
   Attempt(const FfiRuntime& runtime, const KernelDevice& device,
@@ -33,19 +50,27 @@ class Attempt {
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt() { current_ = nullptr; }
 
-  Launched run(const FfiValue& kernel, const Call& call) {
+  Launched run(const FfiValue& kernel, const Call& call, const Repeats& repeats) {
     FfiValues values;
     for (const Argument& argument : call.arguments) {
       values.push_back(
           import(argument.name, argument.value, call.writes_to(argument.name)));
     }
     const auto start = std::chrono::steady_clock::now();
-    const FfiValue returned = runtime_.call(kernel, values);
+    FfiValue returned = runtime_.call(kernel, values);
     device_.synchronize();
     Launched launched;
     launched.duration_ns =
         std::chrono::nanoseconds(std::chrono::steady_clock::now() - start)
             .count();
+    // Fencing what a kernel allocates would be timed with it.
+    is_timing_ = true;
+    const auto run_again = [&] {
+      returned = {};
+      returned = runtime_.call(kernel, values);
+      device_.synchronize();
+    };
+    launched.samples = time_repeats(repeats, run_again, device_.is_host() ? std::function<void()>() : [&] { device_.clear_caches(); });
     for (const auto& buffer : buffers_)
       append(launched.faults, buffer->reclaim());
     for (const Lent& lent : lent_) {
@@ -94,9 +119,14 @@ class Attempt {
       const std::lock_guard lock(mutex);
       if (current_ == nullptr) throw Error("no call is under way");
       const Shape shape(prototype->shape, prototype->shape + prototype->rank);
+      const KernelDevice& device = prototype->device.type == abi::kCpu ? host : current_->device_;
+      if (current_->is_timing_) {
+        *result = &plain_tensor(device, from_dlpack(prototype->dtype), shape);
+        return 0;
+      }
       *result =
           &share(current_->buffers_.emplace_back(std::make_shared<FencedBuffer>(
-              prototype->device.type == abi::kCpu ? host : current_->device_,
+              device,
               "a tensor that it allocated", from_dlpack(prototype->dtype),
               shape, row_major_strides(shape), current_->poison_,
               kOutputFence)));
@@ -210,6 +240,7 @@ class Attempt {
   const FfiRuntime& runtime_;
   const KernelDevice& device_;
   std::byte poison_;
+  bool is_timing_ = false;
   Buffers buffers_;
   std::vector<Lent> lent_;
 };
@@ -266,8 +297,9 @@ std::string describe_unwritten(const Argument& output, const Shape& positions) {
 }  // namespace
 
 Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
-                       const FfiValue& kernel, const Call& call) {
-  Launched launched = Attempt(runtime, device, kPoison).run(kernel, call);
+                       const FfiValue& kernel, const Call& call, const Repeats& repeats) {
+  Launched launched = Attempt(runtime, device, kPoison).run(kernel, call, repeats);
+  if (repeats.count > 0) return launched;
   const Arguments outputs = launched.outcome.outputs();
   Arguments again;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -275,7 +307,7 @@ Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
     if (output == nullptr || !may_be_unwritten(output->data)) continue;
     if (again.empty())
       again = Attempt(runtime, device, kSecondPoison)
-                  .run(kernel, call)
+                  .run(kernel, call, {})
                   .outcome.outputs();
     if (i >= again.size() ||
         to_string(again[i].value) != to_string(outputs[i].value))

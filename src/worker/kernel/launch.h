@@ -2,6 +2,7 @@
 
 #include "core/call.h"
 #include "core/text.h"
+#include "kernels/timing.h"
 #include "worker/kernel/device.h"
 #include "worker/kernel/runtime.h"
 
@@ -11,11 +12,12 @@ struct Launched {
   Outcome outcome;  // Row-major.
   Words faults;     // What the kernel did that no kernel may.
   int64_t duration_ns = 0;
+  Samples samples;
 };
 
 // Calls a kernel on fenced copies of the call's arguments, in their order. An
 // absent tensor is an output, and starts poisoned. One launch at a time.
 Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
-                       const FfiValue& kernel, const Call& call);
+                       const FfiValue& kernel, const Call& call, const Repeats& repeats);
 
 }  // namespace optape

@@ -12,7 +12,7 @@ inline constexpr std::string_view kKernelWorkerWord = "kernel-worker";
 //   hello    {"runtime": PATH, "library": PATH, "functions": [NAME]}
 //   answer   {"metadata": {NAME: TEXT}}
 //   request  {"device": NAME, "call": CALL}, whose op names the function
-//   answer   an outcome, with "faults" and "duration_ns"
+//   answer   an outcome, with "faults", "duration_ns" and "samples_ns"
 [[noreturn]] void serve_kernels();
 
 }  // namespace optape

@@ -8,6 +8,7 @@
 
 #include <cmath>
 #include <csignal>
+#include <utility>
 
 namespace {
 
@@ -107,6 +108,12 @@ int blas(TensorView a, TensorView b, TensorView out, double alpha,
   return 0;
 }
 
+// Right only the first time.
+void tires(TensorView a, TensorView b, TensorView out) {
+  static bool has_run = false;
+  if (!std::exchange(has_run, true)) good(a, b, out);
+}
+
 void counts(TensorView out) { static_cast<int16_t*>(out.data_ptr())[0] += 5; }
 
 void transposed(TensorView a, TensorView b, TensorView out) {
@@ -171,4 +178,5 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(minus_ones, minus_ones)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(numbers, numbers)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(blas, blas)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(counts, counts)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(tires, tires)
 // NOLINTEND(misc-unused-parameters)
