@@ -73,7 +73,7 @@ TARGETS = {
     "later rounds, x": 2.3,
     "later rounds with --sample 2, x": 1.5,
     "one-round tape, MB": 330,
-    "verifying it on one thread, x": 5,
+    "verifying it on one thread, x": 3,
     "peak memory of verifying, MB": 600,
 }
 
