@@ -42,9 +42,14 @@ Arguments parse_attributes(const Words& texts) {
     std::erase_if(attributes, [&](const Argument& earlier) {
       return earlier.name == name;
     });
-    const bool is_tensor = value.starts_with('@') || value.find('=') != std::string::npos;
-    attributes.push_back(is_tensor ? Argument{name, OperandReader("--attr " + name, {}).read({value}, {}, Slot::kReference).at(0).to_value()}
-                                   : parse_attribute(name, std::string(trim(value))));
+    const bool is_tensor =
+        value.starts_with('@') || value.find('=') != std::string::npos;
+    attributes.push_back(
+        is_tensor ? Argument{name, OperandReader("--attr " + name, {})
+                                       .read({value}, {}, Slot::kReference)
+                                       .at(0)
+                                       .to_value()}
+                  : parse_attribute(name, std::string(trim(value))));
   }
   return attributes;
 }

@@ -13,17 +13,27 @@ namespace {
 class BenchCommand : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.add("[SOURCE]", "PATH", source_, "A tape, or an output folder of `optape run`");
-    flags.add("--function", "OP", call_.function, "In place of SOURCE: one call, as run-module takes it");
-    flags.add("--input", "VALUE", call_.inputs, "Its inputs, such as 1024x1024xf32=random");
+    flags.add("[SOURCE]", "PATH", source_,
+              "A tape, or an output folder of `optape run`");
+    flags.add("--function", "OP", call_.function,
+              "In place of SOURCE: one call, as run-module takes it");
+    flags.add("--input", "VALUE", call_.inputs,
+              "Its inputs, such as 1024x1024xf32=random");
     flags.add("--attr", "NAME=VALUE", call_.attributes, "Its attributes");
     flags.add("--result", "TYPE", call_.results, "The type of its result");
-    flags.add("--engine", "ENGINE", options_.engines, "As for replay; may be given several times");
-    flags.add_switch("--cold", options_.is_cold, "Clear the caches before each run");
-    flags.add("--max-time", "SECONDS", options_.max_seconds, "Stop sampling a call that is still unsteady after this (default 2)");
-    flags.add("--baseline", "FILE", options_.baseline, "Compare with what an earlier `bench --json` printed");
-    flags.add_switch("--fail-if-slower", fails_if_slower_, "Exit 1 if a call is slower than its baseline");
-    flags.add("-o,--output", "DIR", folder_, "Also write DIR/index.html, with a roofline plot");
+    flags.add("--engine", "ENGINE", options_.engines,
+              "As for replay; may be given several times");
+    flags.add_switch("--cold", options_.is_cold,
+                     "Clear the caches before each run");
+    flags.add(
+        "--max-time", "SECONDS", options_.max_seconds,
+        "Stop sampling a call that is still unsteady after this (default 2)");
+    flags.add("--baseline", "FILE", options_.baseline,
+              "Compare with what an earlier `bench --json` printed");
+    flags.add_switch("--fail-if-slower", fails_if_slower_,
+                     "Exit 1 if a call is slower than its baseline");
+    flags.add("-o,--output", "DIR", folder_,
+              "Also write DIR/index.html, with a roofline plot");
     flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
     job_.declare(flags);
     job_.declare_tile(flags);
@@ -31,21 +41,37 @@ class BenchCommand : public Command {
 
   int run() override {
     job_.start();
-    if (source_.empty() == call_.function.empty() || (!source_.empty() && call_.inputs.size() + call_.attributes.size() + call_.results.size() > 0)) {
-      throw UsageError("give either a SOURCE, or a --function with its --input values");
+    if (source_.empty() == call_.function.empty() ||
+        (!source_.empty() &&
+         call_.inputs.size() + call_.attributes.size() + call_.results.size() >
+             0)) {
+      throw UsageError(
+          "give either a SOURCE, or a --function with its --input values");
     }
-    if (fails_if_slower_ && options_.baseline.empty()) throw UsageError("--fail-if-slower needs --baseline");
+    if (fails_if_slower_ && options_.baseline.empty())
+      throw UsageError("--fail-if-slower needs --baseline");
     if (options_.engines.empty()) options_.engines = {"auto"};
     for (const std::string& engine : options_.engines) {
-      if (std::ranges::count(options_.engines, engine) > 1) throw UsageError("--engine {} is given twice", engine);
+      if (std::ranges::count(options_.engines, engine) > 1)
+        throw UsageError("--engine {} is given twice", engine);
     }
     options_.measures_ceilings = !folder_.empty();
     if (!folder_.empty()) require_room_for_report(folder_);
-    const std::unique_ptr<Source> source = source_.empty() ? make_call_list({describe_call(call_)}) : open_source(source_);
-    Results results = bench(*source, job_.selection, job_.judging, options_, JobFlags::progress());
-    const int64_t slower = std::ranges::count_if(results.calls, [](const CallResult& call) { return call.timing && call.timing->change == Change::kSlower; });
-    if (fails_if_slower_ && slower > 0) results.notices.push_back({true, counted(slower, "call") + " got slower"});
-    if (std::ranges::none_of(results.calls, [](const CallResult& call) { return call.timing.has_value(); })) {
+    const std::unique_ptr<Source> source =
+        source_.empty() ? make_call_list({describe_call(call_)})
+                        : open_source(source_);
+    Results results = bench(*source, job_.selection, job_.judging, options_,
+                            JobFlags::progress());
+    const int64_t slower =
+        std::ranges::count_if(results.calls, [](const CallResult& call) {
+          return call.timing && call.timing->change == Change::kSlower;
+        });
+    if (fails_if_slower_ && slower > 0)
+      results.notices.push_back(
+          {true, counted(slower, "call") + " got slower"});
+    if (std::ranges::none_of(results.calls, [](const CallResult& call) {
+          return call.timing.has_value();
+        })) {
       results.notices.push_back({true, "no call was timed"});
     }
     job_.complete(results, source_.empty() ? call_.function : source_);
@@ -67,6 +93,8 @@ class BenchCommand : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> make_bench_command() { return std::make_unique<BenchCommand>(); }
+std::unique_ptr<Command> make_bench_command() {
+  return std::make_unique<BenchCommand>();
+}
 
 }  // namespace optape

@@ -51,14 +51,22 @@ void JobFlags::declare(Flags& flags) {
                    "Print the results as one JSON object");
   flags.add("--junit", "FILE", junit_path_, "Also write JUnit XML");
   flags.add("--threads", "N", threads_.threads, "Use at most N threads");
-  flags.add("--task_topology_cpu_ids", "LIST", threads_.cpu_ids, "A thread on each of these CPUs, as 0,2,4");
-  flags.add("--task_topology_group_count", "N", threads_.group_count, "So many threads, not pinned");
-  flags.add("--task_topology_mode", "MODE", threads_.mode, "physical_cores: a thread on each core; the next three imply it");
-  flags.add("--task_topology_nodes", "NODES", threads_.nodes, "NUMA nodes: current (default), all, or a list");
-  flags.add("--task_topology_max_group_count", "N", threads_.max_group_count, "At most so many cores of a node (default 64)");
-  flags.add("--task_topology_performance_level", "LEVEL", threads_.performance_level, "any, low or high");
-  flags.add("--task_worker_stack_size", "BYTES", threads_.stack_size, "Of each worker thread");
-  flags.add_switch("--dump_task_topologies", dumps_topology_, "Print the threads that these flags give, and exit");
+  flags.add("--task_topology_cpu_ids", "LIST", threads_.cpu_ids,
+            "A thread on each of these CPUs, as 0,2,4");
+  flags.add("--task_topology_group_count", "N", threads_.group_count,
+            "So many threads, not pinned");
+  flags.add("--task_topology_mode", "MODE", threads_.mode,
+            "physical_cores: a thread on each core; the next three imply it");
+  flags.add("--task_topology_nodes", "NODES", threads_.nodes,
+            "NUMA nodes: current (default), all, or a list");
+  flags.add("--task_topology_max_group_count", "N", threads_.max_group_count,
+            "At most so many cores of a node (default 64)");
+  flags.add("--task_topology_performance_level", "LEVEL",
+            threads_.performance_level, "any, low or high");
+  flags.add("--task_worker_stack_size", "BYTES", threads_.stack_size,
+            "Of each worker thread");
+  flags.add_switch("--dump_task_topologies", dumps_topology_,
+                   "Print the threads that these flags give, and exit");
   flags.add_list("--fail-on", "VERDICTS", fail_on_,
                  "Also exit 1 on suspect, unchecked or both");
   flags.add("--min-coverage", "SHARE", min_coverage_,
@@ -75,7 +83,8 @@ void JobFlags::declare(Flags& flags) {
 }
 
 void JobFlags::declare_tile(Flags& flags) {
-  flags.add("--tile", "M,N,K", judging.tile, "Tile sizes of the cpu engine's products; 0 is the default");
+  flags.add("--tile", "M,N,K", judging.tile,
+            "Tile sizes of the cpu engine's products; 0 is the default");
 }
 
 void JobFlags::start() {

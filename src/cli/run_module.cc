@@ -20,7 +20,9 @@ Print printer_to(std::FILE* stream) {
 int call_function(const RunModuleFlags& flags) {
   // For its own modules, IREE reads these flags.
   const bool is_ours = flags.run.modules.empty();
-  set_threads(is_ours ? plan_threads(flags.threads) : ThreadPlan{static_cast<int>(std::clamp<int64_t>(flags.threads.threads, 0, 4096))});
+  set_threads(is_ours ? plan_threads(flags.threads)
+                      : ThreadPlan{static_cast<int>(std::clamp<int64_t>(
+                            flags.threads.threads, 0, 4096))});
   const Print print = printer_to(stdout);
   const ModuleRunResult result =
       run_module(flags.run, flags.prints_json ? printer_to(stderr) : print);

@@ -91,7 +91,8 @@ std::vector<Option> options_of(RunModuleFlags& flags) {
        "A module for the PyTorch worker to import."},
       {"timeout", &run.judging.worker.timeout_seconds,
        "Seconds that foreign code may take; 0 is no limit."},
-      {"tile", &run.judging.tile, "M,N,K: tile sizes of the cpu engine's products."},
+      {"tile", &run.judging.tile,
+       "M,N,K: tile sizes of the cpu engine's products."},
       {"threads", &flags.threads.threads,
        "For the cpu engine and the oracle; 0 is all."},
       {"help", &flags.prints_help, "Print this flagfile."},
@@ -152,14 +153,19 @@ struct DefaultLine {
 };
 
 // Those of IREE's flags that steer our own threads too.
-void apply_to_threads(const std::string& name, const std::string& text, ThreadOptions& threads) {
+void apply_to_threads(const std::string& name, const std::string& text,
+                      ThreadOptions& threads) {
   const std::vector<Option> options = {
-      {"task_topology_cpu_ids", &threads.cpu_ids, ""}, {"task_topology_group_count", &threads.group_count, ""},
-      {"task_topology_mode", &threads.mode, ""}, {"task_topology_nodes", &threads.nodes, ""},
+      {"task_topology_cpu_ids", &threads.cpu_ids, ""},
+      {"task_topology_group_count", &threads.group_count, ""},
+      {"task_topology_mode", &threads.mode, ""},
+      {"task_topology_nodes", &threads.nodes, ""},
       {"task_topology_max_group_count", &threads.max_group_count, ""},
-      {"task_topology_performance_level", &threads.performance_level, ""}, {"task_worker_stack_size", &threads.stack_size, ""}};
+      {"task_topology_performance_level", &threads.performance_level, ""},
+      {"task_worker_stack_size", &threads.stack_size, ""}};
   const auto option = std::ranges::find(options, name, &Option::name);
-  if (option != options.end()) std::visit(Setter{*option, text}, option->target);
+  if (option != options.end())
+    std::visit(Setter{*option, text}, option->target);
 }
 
 void apply(const Flag& flag, RunModuleFlags& flags) {

@@ -21,7 +21,9 @@ std::string_view name_of(Method method) {
 }
 
 std::string_view name_of(Change change) {
-  return change == Change::kFaster ? "faster" : change == Change::kSlower ? "slower" : "within noise";
+  return change == Change::kFaster   ? "faster"
+         : change == Change::kSlower ? "slower"
+                                     : "within noise";
 }
 
 void Judgement::add_faults(const std::vector<std::string>& found) {

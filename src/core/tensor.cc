@@ -16,7 +16,11 @@ std::shared_ptr<void> allocate(size_t bytes) {
   constexpr size_t kHugePage = size_t{2} << 20;
   const bool huge = bytes >= kHugePage;
   void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? kHugePage : bytes >= 1024 ? 64 : 16, bytes + 1) != 0) {
+  if (posix_memalign(&memory,
+                     huge            ? kHugePage
+                     : bytes >= 1024 ? 64
+                                     : 16,
+                     bytes + 1) != 0) {
     throw Error("out of memory for a tensor of {} bytes", bytes);
   }
   // Page faults otherwise cost more than the arithmetic on a fresh tensor.

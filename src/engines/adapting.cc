@@ -143,7 +143,9 @@ class Adapter {
     }
     // A window hangs from the causal corner, which the rest may change.
     if (find("window_left") != nullptr && q.dim(2) != tensor("k").dim(2)) {
-      throw Unsupported("a window is not passed on unless queries and keys are equal in number");
+      throw Unsupported(
+          "a window is not passed on unless queries and keys are equal in "
+          "number");
     }
     int64_t wanted = diagonal_of(find("causal"));
     const Value* declared = kernel_.attribute("causal");

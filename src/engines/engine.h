@@ -42,7 +42,7 @@ struct EngineContext {
   const Bindings& bindings;
   TorchWorker& torch_worker;
   double timeout_seconds;  // For one call in a worker; 0 is none.
-  Schedule schedule;  // For the cpu engine.
+  Schedule schedule;       // For the cpu engine.
 };
 
 // `name` is what --engine takes. Throws UsageError.

@@ -28,7 +28,8 @@ Call with_tensors(Call call, const Change& change) {
 // The core ops of one call.
 class Offloader : public Offload {
  public:
-  Offloader(KernelSet& kernels, const Repeats& repeats) : kernels_(kernels), repeats_(repeats) {}
+  Offloader(KernelSet& kernels, const Repeats& repeats)
+      : kernels_(kernels), repeats_(repeats) {}
 
   bool takes(const std::string& op,
              const std::string& argument) const override {
@@ -123,7 +124,8 @@ class Offloader : public Offload {
     const KernelOutput output = kernels_.run(kernel, call, repeats_);
     // The time of the call is that of all its kernels.
     execution.samples.resize(output.samples.size());
-    std::ranges::transform(output.samples, execution.samples, execution.samples.begin(), std::plus());
+    std::ranges::transform(output.samples, execution.samples,
+                           execution.samples.begin(), std::plus());
     if (!output.result.defined() || output.result.dtype() != dtype ||
         output.result.shape() != wanted.shape) {
       throw InvalidCall("the kernel returned {}, not {}",

@@ -24,7 +24,8 @@ class KernelSet {
   virtual const std::vector<Kernel>& kernels() const = 0;
   // `call` is of the kernel's op, in a form that it takes. Its outcome is one
   // tensor without elements, which says what to return.
-  virtual KernelOutput run(const Kernel& kernel, const Call& call, const Repeats& repeats) = 0;
+  virtual KernelOutput run(const Kernel& kernel, const Call& call,
+                           const Repeats& repeats) = 0;
 };
 
 // An engine that lowers each call to core ops, and runs those that it can on

@@ -28,15 +28,22 @@ std::string key_for(const Call& call) {
   for (const Argument& argument : call.arguments) {
     for (const Argument& leaf : leaves_of(argument)) {
       const auto* number = leaf.value.get_if<double>();
-      append(words, {leaf.name, number != nullptr ? fmt::format("{:a}", *number) : to_string(leaf.value)});
-      if (const auto* tensor = leaf.value.get_if<TensorValue>()) append(words, {to_string(tensor->strides), to_string(tensor->data_shape())});
+      append(words, {leaf.name, number != nullptr ? fmt::format("{:a}", *number)
+                                                  : to_string(leaf.value)});
+      if (const auto* tensor = leaf.value.get_if<TensorValue>())
+        append(words,
+               {to_string(tensor->strides), to_string(tensor->data_shape())});
     }
   }
-  for_each_outcome_tensor(call.outcome, [&](const TensorValue& tensor) { words.emplace_back(name_of(tensor.dtype)); });
+  for_each_outcome_tensor(call.outcome, [&](const TensorValue& tensor) {
+    words.emplace_back(name_of(tensor.dtype));
+  });
   return key_of(words);
 }
 
-std::vector<Group> group_calls(const Source& source, const CallSelection& selection, int64_t& skipped) {
+std::vector<Group> group_calls(const Source& source,
+                               const CallSelection& selection,
+                               int64_t& skipped) {
   std::vector<Group> groups;
   std::map<std::string, size_t> places;
   selection.for_each(source, [&](Call& call) {
@@ -46,7 +53,8 @@ std::vector<Group> group_calls(const Source& source, const CallSelection& select
     }
     // Damage is not to hide behind a whole call.
     const std::string key = key_for(call);
-    const auto [place, is_new] = places.try_emplace(call.state == CallState::kDamaged ? call.id : key, groups.size());
+    const auto [place, is_new] = places.try_emplace(
+        call.state == CallState::kDamaged ? call.id : key, groups.size());
     if (is_new) groups.push_back({std::move(call), key});
     ++groups[place->second].size;
   });
@@ -56,7 +64,9 @@ std::vector<Group> group_calls(const Source& source, const CallSelection& select
 double operations_of(const Call& call, const Bindings& bindings) {
   double operations = 0;
   try {
-    bindings.lower(call, {.mode = Evaluator::Mode::kFast, .numerics = {}, .operations = &operations});
+    bindings.lower(call, {.mode = Evaluator::Mode::kFast,
+                          .numerics = {},
+                          .operations = &operations});
   } catch (const Error&) {
     return 0;
   }
@@ -67,7 +77,8 @@ double operations_of(const Call& call, const Bindings& bindings) {
 double bytes_of(const Call& call, const Outcome& outcome) {
   int64_t bytes = 0;
   const auto add = [&](const TensorValue& tensor) {
-    if (tensor.absent.empty()) bytes += StoredLayout(tensor).element_count() * size_of(tensor.dtype);
+    if (tensor.absent.empty())
+      bytes += StoredLayout(tensor).element_count() * size_of(tensor.dtype);
   };
   for_each_tensor(call.arguments, add);
   const Arguments outputs = outcome.outputs();
@@ -84,45 +95,62 @@ struct Trial {
   bool is_running = true;
 
   void run(Verifier& verifier, const Call& call, const Repeats& repeats) {
-    std::optional<Judgement> judgement = try_to_run(*engine, call, repeats, last);
+    std::optional<Judgement> judgement =
+        try_to_run(*engine, call, repeats, last);
     is_running = !judgement;
     if (repeats.count > 0 && is_running) sampler.add(last.samples);
     // Both the first output and the last timed one have to be right.
-    if (is_running && (repeats.count == 0 || sampler.next().count == 0)) judgement = verifier.judge_execution(call, last);
+    if (is_running && (repeats.count == 0 || sampler.next().count == 0))
+      judgement = verifier.judge_execution(call, last);
     if (!judgement) return;
-    if (!result.replayed || judgement->verdict > result.replayed->verdict) result.replayed = judgement;
+    if (!result.replayed || judgement->verdict > result.replayed->verdict)
+      result.replayed = judgement;
     is_running = is_running && result.replayed->verdict <= Verdict::kSuspect;
   }
 };
 
-std::vector<CallResult> time_group(Group group, const std::vector<std::unique_ptr<Engine>>& engines, Verifier& verifier, const BenchOptions& options) {
+std::vector<CallResult> time_group(
+    Group group, const std::vector<std::unique_ptr<Engine>>& engines,
+    Verifier& verifier, const BenchOptions& options) {
   Call& call = group.call;
   CallResult blank = CallResult::of(call);
   blank.replayed = Verifier::prepare(call);
   std::vector<Trial> trials;
   for (size_t i = 0; i < engines.size(); ++i) {
     blank.group = {group.key, options.engines[i], group.size};
-    Trial& trial = trials.emplace_back(Trial{engines[i].get(), {options.is_cold, options.max_seconds}, blank, {}, !blank.replayed});
+    Trial& trial =
+        trials.emplace_back(Trial{engines[i].get(),
+                                  {options.is_cold, options.max_seconds},
+                                  blank,
+                                  {},
+                                  !blank.replayed});
     if (trial.is_running) trial.run(verifier, call, {});
   }
   // The engines take turns, so that a busy moment falls on all alike.
-  const auto wants_more = [](const Trial& trial) { return trial.is_running && trial.sampler.next().count > 0; };
+  const auto wants_more = [](const Trial& trial) {
+    return trial.is_running && trial.sampler.next().count > 0;
+  };
   while (std::ranges::any_of(trials, wants_more)) {
     for (Trial& trial : trials) {
       if (wants_more(trial)) trial.run(verifier, call, trial.sampler.next());
     }
   }
-  const double operations = std::ranges::any_of(trials, &Trial::is_running) ? operations_of(call, verifier.bindings()) : 0;
+  const double operations = std::ranges::any_of(trials, &Trial::is_running)
+                                ? operations_of(call, verifier.bindings())
+                                : 0;
   std::vector<CallResult> results;
   for (Trial& trial : trials) {
     const Sampler& sampler = trial.sampler;
     if (trial.is_running) {
       // A call from the command line learns the shape of its result here.
       if (call.origin.process == 0) {
- call.outcome = trial.last.outcome;
- trial.result.signature = call.signature();
-}
-      trial.result.timing = {sampler.median(), sampler.spread(), sampler.count(), sampler.is_stable(), operations, bytes_of(call, trial.last.outcome)};
+        call.outcome = trial.last.outcome;
+        trial.result.signature = call.signature();
+      }
+      trial.result.timing = {
+          sampler.median(), sampler.spread(),
+          sampler.count(),  sampler.is_stable(),
+          operations,       bytes_of(call, trial.last.outcome)};
     }
     results.push_back(std::move(trial.result));
   }
@@ -130,31 +158,39 @@ std::vector<CallResult> time_group(Group group, const std::vector<std::unique_pt
 }
 
 double total_time(const CallResult& call) {
-  return call.timing ? call.timing->median_ns * static_cast<double>(call.group->size) : 0;
+  return call.timing
+             ? call.timing->median_ns * static_cast<double>(call.group->size)
+             : 0;
 }
 
 void rank_by_share(std::vector<CallResult>& calls) {
   std::map<std::string, double> totals;
   std::map<std::string, double> largest_shares;
-  for (const CallResult& call : calls) totals[call.group->engine] += total_time(call);
+  for (const CallResult& call : calls)
+    totals[call.group->engine] += total_time(call);
   for (CallResult& call : calls) {
     if (!call.timing) continue;
     call.timing->share = total_time(call) / totals[call.group->engine];
-    largest_shares[call.id] = std::max(largest_shares[call.id], call.timing->share);
+    largest_shares[call.id] =
+        std::max(largest_shares[call.id], call.timing->share);
   }
-  std::ranges::stable_sort(calls, std::greater(), [&](const CallResult& call) { return largest_shares[call.id]; });
+  std::ranges::stable_sort(calls, std::greater(), [&](const CallResult& call) {
+    return largest_shares[call.id];
+  });
 }
 
 }  // namespace
 
-Results bench(const Source& source, const CallSelection& selection, const JudgingOptions& judging,
-              const BenchOptions& options, const Progress& progress) {
+Results bench(const Source& source, const CallSelection& selection,
+              const JudgingOptions& judging, const BenchOptions& options,
+              const Progress& progress) {
   std::optional<Baseline> baseline;
   if (!options.baseline.empty()) baseline.emplace(options.baseline);
   Verifier verifier(judging);
   std::vector<std::unique_ptr<Engine>> engines;
   engines.reserve(options.engines.size());
-  for (const std::string& name : options.engines) engines.push_back(make_engine(name, verifier.engine_context()));
+  for (const std::string& name : options.engines)
+    engines.push_back(make_engine(name, verifier.engine_context()));
 
   Results results;
   results.engine = join(options.engines, ", ");
@@ -162,13 +198,16 @@ Results bench(const Source& source, const CallSelection& selection, const Judgin
   std::vector<Group> groups = group_calls(source, selection, results.skipped);
   for (int64_t i = 0; i < std::ssize(groups); ++i) {
     if (progress) progress(i, std::ssize(groups));
-    std::ranges::move(time_group(std::move(groups[i]), engines, verifier, options), std::back_inserter(results.calls));
+    std::ranges::move(
+        time_group(std::move(groups[i]), engines, verifier, options),
+        std::back_inserter(results.calls));
   }
   rank_by_share(results.calls);
   results.notices = source.notices();
   judging.annotate(results);
   if (baseline) baseline->compare(results);
-  if (options.measures_ceilings) results.sampling->ceilings = measure_ceilings();
+  if (options.measures_ceilings)
+    results.sampling->ceilings = measure_ceilings();
   return results;
 }
 

@@ -16,9 +16,10 @@ struct BenchOptions {
   bool measures_ceilings = false;
 };
 
-// Times one call of each group of equal ones, on each engine. The results are in
-// the order of the groups' shares.
-Results bench(const Source& source, const CallSelection& selection, const JudgingOptions& judging,
-              const BenchOptions& options, const Progress& progress);
+// Times one call of each group of equal ones, on each engine. The results are
+// in the order of the groups' shares.
+Results bench(const Source& source, const CallSelection& selection,
+              const JudgingOptions& judging, const BenchOptions& options,
+              const Progress& progress);
 
 }  // namespace optape

@@ -5,7 +5,9 @@
 
 namespace optape {
 
-std::optional<Judgement> try_to_run(Engine& engine, const Call& call, const Repeats& repeats, Execution& execution) {
+std::optional<Judgement> try_to_run(Engine& engine, const Call& call,
+                                    const Repeats& repeats,
+                                    Execution& execution) {
   try {
     execution = engine.run(call, repeats);
     return std::nullopt;
@@ -31,7 +33,8 @@ Results replay(const Source& source, const CallSelection& selection,
     result.recorded = verifier.judge_recorded(call);
     Execution execution;
     result.replayed = try_to_run(*engine, call, {}, execution);
-    if (!result.replayed) result.replayed = verifier.judge_execution(call, execution);
+    if (!result.replayed)
+      result.replayed = verifier.judge_execution(call, execution);
     return result;
   };
   Results results = examine_calls(source, selection, examine, progress);

@@ -11,7 +11,10 @@ Results replay(const Source& source, const CallSelection& selection,
                const JudgingOptions& options, const std::string& engine_name,
                const Progress& progress = {});
 
-// Sets `execution`, or returns the verdict of a call that the engine did not run.
-std::optional<Judgement> try_to_run(Engine& engine, const Call& call, const Repeats& repeats, Execution& execution);
+// Sets `execution`, or returns the verdict of a call that the engine did not
+// run.
+std::optional<Judgement> try_to_run(Engine& engine, const Call& call,
+                                    const Repeats& repeats,
+                                    Execution& execution);
 
 }  // namespace optape

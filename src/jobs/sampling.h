@@ -4,10 +4,12 @@
 
 namespace optape {
 
-// Decides how many runs to ask for, round by round, until their median is stable.
+// Decides how many runs to ask for, round by round, until their median is
+// stable.
 class Sampler {
  public:
-  Sampler(bool is_cold, double max_seconds) : is_cold_(is_cold), max_seconds_(max_seconds) {}
+  Sampler(bool is_cold, double max_seconds)
+      : is_cold_(is_cold), max_seconds_(max_seconds) {}
 
   // A count of 0 when there is enough.
   Repeats next() const;

@@ -77,7 +77,8 @@ Verifier::Verifier(const JudgingOptions& options)
     : bindings_(options.bindings),
       declared_(Numerics::parse(options.numerics)),
       worker_(options.worker),
-      timeout_seconds_(options.worker.timeout_seconds), schedule_(Schedule::parse(options.tile)) {}
+      timeout_seconds_(options.worker.timeout_seconds),
+      schedule_(Schedule::parse(options.tile)) {}
 
 std::optional<Judgement> Verifier::prepare(Call& call) {
   if (call.state == CallState::kDamaged) return incomplete(call.remark);

@@ -25,7 +25,8 @@ class OutputRounding {
  public:
   explicit OutputRounding(DType dtype)
       : type_(info(dtype)),
-        finite_{std::ldexp(0.5, -type_.fraction_bits), std::ldexp(1.0, type_.min_exponent)},
+        finite_{std::ldexp(0.5, -type_.fraction_bits),
+                std::ldexp(1.0, type_.min_exponent)},
         overflow_(type_.max + spacing(dtype, type_.max) / 2) {}
 
   const StorageRounding& finite() const { return finite_; }
@@ -70,17 +71,24 @@ void screen_reals(const Estimate& expected, const Tensor& actual, int64_t begin,
   std::array<double, kBlock> y;
   std::array<double, kBlock> converted;
   std::array<int32_t, kBlock> indices;
-  const bool is_ready = expected.value.dtype() == DType::kF64 && expected.value.is_contiguous();
+  const bool is_ready =
+      expected.value.dtype() == DType::kF64 && expected.value.is_contiguous();
   for (; begin < end; begin += kBlock) {
     const int64_t count = std::min(kBlock, end - begin);
     actual.read(begin, count, DType::kF64, y.data());
-    if (!is_ready) expected.value.read(begin, count, DType::kF64, converted.data());
-    const double* reference = is_ready ? expected.value.data<double>() + begin : converted.data();
-    const double* floors = budget.floor.defined() ? budget.floor.data<double>() + begin : nullptr;
-    const int64_t found = find_doubts(rounding.finite(), std::span(y).first(count), reference, budget.relative_floor, floors, indices.data());
+    if (!is_ready)
+      expected.value.read(begin, count, DType::kF64, converted.data());
+    const double* reference =
+        is_ready ? expected.value.data<double>() + begin : converted.data();
+    const double* floors =
+        budget.floor.defined() ? budget.floor.data<double>() + begin : nullptr;
+    const int64_t found =
+        find_doubts(rounding.finite(), std::span(y).first(count), reference,
+                    budget.relative_floor, floors, indices.data());
     for (const int32_t i : std::span(indices).first(found)) {
       const double excess = rounding.excess(y[i], reference[i]);
-      if (!(excess <= (floors != nullptr ? floors[i] : 0))) doubts.add(begin + i, excess);
+      if (!(excess <= (floors != nullptr ? floors[i] : 0)))
+        doubts.add(begin + i, excess);
     }
   }
 }
@@ -105,7 +113,8 @@ double largest_finite(const Tensor& values, int64_t begin, int64_t end) {
   for (; begin < end; begin += kBlock) {
     const int64_t count = std::min(kBlock, end - begin);
     values.read(begin, count, DType::kF64, block.data());
-    largest = std::max(largest, largest_magnitude(std::span(block).first(count)));
+    largest =
+        std::max(largest, largest_magnitude(std::span(block).first(count)));
   }
   return largest;
 }

@@ -14,8 +14,12 @@ struct KeyBand {
   int64_t lowest = -kUnlimited;  // Of key - query.
   int64_t highest = kUnlimited;
 
-  int64_t first(int64_t query) const { return std::clamp<int64_t>(query + lowest, 0, keys); }
-  int64_t end(int64_t query) const { return std::clamp<int64_t>(query + highest + 1, first(query), keys); }
+  int64_t first(int64_t query) const {
+    return std::clamp<int64_t>(query + lowest, 0, keys);
+  }
+  int64_t end(int64_t query) const {
+    return std::clamp<int64_t>(query + highest + 1, first(query), keys);
+  }
 };
 
 // Some queries of one head. Rows of the matrices count from the head's first.
@@ -32,7 +36,7 @@ struct AttentionTile {
   double scale;
   double soft_cap;  // 0 for none.
 
-  Matrix output;        // f32 or f64, which is also the arithmetic. Contiguous rows.
+  Matrix output;  // f32 or f64, which is also the arithmetic. Contiguous rows.
   Matrix magnitudes;    // Or no data: the same for the finite |v|.
   double* log_sum_exp;  // By query.
 };

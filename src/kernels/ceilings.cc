@@ -23,7 +23,9 @@ double spin_on_target() {
   alignas(64) const float a[kPanelRows * kDepth] = {};
   alignas(64) const float b[kDepth * kWidth] = {};
   alignas(64) float c[kPanelRows * kWidth];
-  for (int i = 0; i < kRepeats; ++i) multiply_panel<float>(kPanelRows, kPanelVectors, {a, 1, kPanelRows, b, kDepth, c, kWidth, false});
+  for (int i = 0; i < kRepeats; ++i)
+    multiply_panel<float>(kPanelRows, kPanelVectors,
+                          {a, 1, kPanelRows, b, kDepth, c, kWidth, false});
   return 2.0 * kRepeats * kPanelRows * kWidth * kDepth;
 }
 
@@ -39,15 +41,20 @@ HWY_EXPORT(spin_on_target);
 // Reads several times the last cache on all threads, and returns the bytes.
 double sweep_memory() {
   constexpr int64_t kRow = 4096;
-  static const int64_t rows = std::max<int64_t>(3 * cache_sizes().last, 128 << 20) / (kRow * size_of(DType::kF32));
+  static const int64_t rows =
+      std::max<int64_t>(3 * cache_sizes().last, 128 << 20) /
+      (kRow * size_of(DType::kF32));
   static const Tensor memory = Tensor::full(DType::kF32, {rows, kRow}, 1);
-  gemm(memory.narrow(0, 0, 1), memory.move_axis(0, 1), Tensor::empty(DType::kF32, {1, rows}));
+  gemm(memory.narrow(0, 0, 1), memory.move_axis(0, 1),
+       Tensor::empty(DType::kF32, {1, rows}));
   return static_cast<double>(memory.byte_count());
 }
 
 double spin_threads() {
   std::vector<double> operations(thread_count());
-  parallel_for(std::ssize(operations), 1, [&](int64_t i, int64_t /*end*/) { operations[i] = HWY_DYNAMIC_DISPATCH(spin_on_target)(); });
+  parallel_for(std::ssize(operations), 1, [&](int64_t i, int64_t /*end*/) {
+    operations[i] = HWY_DYNAMIC_DISPATCH(spin_on_target)();
+  });
   return operations[0] * static_cast<double>(operations.size());
 }
 
@@ -56,14 +63,18 @@ double best_per_nanosecond(double (*work)()) {
   for (int i = 0; i < 12; ++i) {
     const auto start = std::chrono::steady_clock::now();
     const double amount = work();
-    best = std::max(best, amount / std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
+    best = std::max(best, amount / std::chrono::duration<double, std::nano>(
+                                       std::chrono::steady_clock::now() - start)
+                                       .count());
   }
   return best;
 }
 
 }  // namespace
 
-Ceilings measure_ceilings() { return {best_per_nanosecond(spin_threads), best_per_nanosecond(sweep_memory)}; }
+Ceilings measure_ceilings() {
+  return {best_per_nanosecond(spin_threads), best_per_nanosecond(sweep_memory)};
+}
 
 void clear_caches() { sweep_memory(); }
 

@@ -167,6 +167,11 @@ void gemm(const Tensor& a, const Tensor& b, const Tensor& c,
   int64_t down = parts_of(
       m, is_scaled ? std::min<int64_t>(schedule.rows, 384) : schedule.rows);
   int64_t across = parts_of(n, most_columns);
+  // Blocks of `b` are packed apart anyway, and more parts let a thread make up
+  // for one that is held back.
+  if (wanted > 1 && !has_few_rows)
+    across =
+        std::max(across, std::min(parts_of(n, schedule.columns), 4 * wanted));
   while (down * across % wanted != 0)
     ++(has_few_rows || n / across >= m / down ? across : down);
   const int64_t rows = options.schedule.rows > 0 ? schedule.rows

@@ -22,11 +22,12 @@ struct GemmOptions {
   Schedule schedule = {};
 };
 
-// c = alpha * a @ b, for each matrix of one batch shape. `a` and `b` may have any
-// real dtype and any strides. `c` has contiguous rows and is the accumulator:
-// f64, f32, or i32 if sums_in_i32 and nothing is scaled. The result does not
-// depend on the thread count.
-void gemm(const Tensor& a, const Tensor& b, const Tensor& c, const GemmOptions& options = {});
+// c = alpha * a @ b, for each matrix of one batch shape. `a` and `b` may have
+// any real dtype and any strides. `c` has contiguous rows and is the
+// accumulator: f64, f32, or i32 if sums_in_i32 and nothing is scaled. The
+// result does not depend on the thread count.
+void gemm(const Tensor& a, const Tensor& b, const Tensor& c,
+          const GemmOptions& options = {});
 
 // Whether the operands are integers of one byte whose sums cannot overflow.
 bool sums_in_i32(DType a, DType b, int64_t depth);

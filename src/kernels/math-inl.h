@@ -27,8 +27,10 @@ constexpr T kRounder = sizeof(T) == 8 ? 0x1.8p52 : 0x1.8p23;
 template <typename T>
 HWY_INLINE Vec<T> power_of_two(Vec<T> n) {
   using Limits = std::numeric_limits<T>;
-  const Vec<T> biased = hn::Add(n, splat<T>(kRounder<T> + (Limits::max_exponent - 1)));
-  return hn::BitCast(Tag<T>(), hn::ShiftLeft<Limits::digits - 1>(hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), biased)));
+  const Vec<T> biased =
+      hn::Add(n, splat<T>(kRounder<T> + (Limits::max_exponent - 1)));
+  return hn::BitCast(Tag<T>(), hn::ShiftLeft<Limits::digits - 1>(hn::BitCast(
+                                   hn::RebindToUnsigned<Tag<T>>(), biased)));
 }
 
 // Sets `n`, and returns f such that e^x = 2^n * (1 + f).
@@ -43,11 +45,15 @@ HWY_INLINE Vec<T> reduce_exponent(Vec<T> x, Vec<T>& n) {
     for (int i = 1; i <= kDegree; ++i) terms[i] = terms[i - 1] / i;
     return terms;
   }();
-  n = hn::Sub(hn::MulAdd(x, splat(std::numbers::log2e_v<T>), splat(kRounder<T>)), splat(kRounder<T>));
-  const Vec<T> r = hn::NegMulAdd(n, splat(kLow), hn::NegMulAdd(n, splat(kHigh), x));
+  n = hn::Sub(
+      hn::MulAdd(x, splat(std::numbers::log2e_v<T>), splat(kRounder<T>)),
+      splat(kRounder<T>));
+  const Vec<T> r =
+      hn::NegMulAdd(n, splat(kLow), hn::NegMulAdd(n, splat(kHigh), x));
   Vec<T> sum = splat<T>(kTaylor[kDegree]);
 #pragma GCC unroll 12
-  for (int i = kDegree - 1; i >= 2; --i) sum = hn::MulAdd(sum, r, splat<T>(kTaylor[i]));
+  for (int i = kDegree - 1; i >= 2; --i)
+    sum = hn::MulAdd(sum, r, splat<T>(kTaylor[i]));
   return hn::MulAdd(sum, hn::Mul(r, r), r);
 }
 
@@ -61,20 +67,25 @@ HWY_INLINE Vec<T> exponential(Vec<T> x) {
   if constexpr (sizeof(T) == 4) {
     const Vec<T> f = reduce_exponent<T>(x, n);
     const Vec<T> scale = power_of_two<T>(n);
-    return hn::IfThenZeroElse(vanishes, hn::Mul(hn::Add(f, splat<T>(1)), scale));
+    return hn::IfThenZeroElse(vanishes,
+                              hn::Mul(hn::Add(f, splat<T>(1)), scale));
   } else {
-    const Vec<T> f = reduce_exponent<T>(hn::IfThenElse(hn::Gt(x, splat<T>(710)), splat<T>(710), x), n);
+    const Vec<T> f = reduce_exponent<T>(
+        hn::IfThenElse(hn::Gt(x, splat<T>(710)), splat<T>(710), x), n);
     // In two steps, to reach subnormals and infinity.
-    const Vec<T> half = hn::Sub(hn::MulAdd(n, splat<T>(0.5), splat(kRounder<T>)), splat(kRounder<T>));
+    const Vec<T> half = hn::Sub(
+        hn::MulAdd(n, splat<T>(0.5), splat(kRounder<T>)), splat(kRounder<T>));
     const Vec<T> part = hn::Mul(hn::Add(f, splat<T>(1)), power_of_two<T>(half));
-    return hn::IfThenZeroElse(vanishes, hn::Mul(part, power_of_two<T>(hn::Sub(n, half))));
+    return hn::IfThenZeroElse(vanishes,
+                              hn::Mul(part, power_of_two<T>(hn::Sub(n, half))));
   }
 }
 
 template <typename T>
 HWY_INLINE Vec<T> hyperbolic_tangent(Vec<T> x) {
   const Vec<T> size = hn::Abs(x);
-  const Vec<T> capped = hn::IfThenElse(hn::Gt(size, splat<T>(20)), splat<T>(20), size);
+  const Vec<T> capped =
+      hn::IfThenElse(hn::Gt(size, splat<T>(20)), splat<T>(20), size);
   Vec<T> n;
   const Vec<T> f = reduce_exponent<T>(hn::Add(capped, capped), n);
   const Vec<T> scale = power_of_two<T>(n);

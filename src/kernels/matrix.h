@@ -19,11 +19,19 @@ struct Matrix {
   static Matrix of(const Tensor& tensor) {
     const int64_t* strides = &tensor.strides().back() - 1;
     // An axis of one element is contiguous whatever its stride.
-    return {tensor.data(), tensor.dtype(), size_of(tensor.dtype()), tensor.dim(-2) == 1 ? 1 : strides[0], tensor.dim(-1) == 1 ? 1 : strides[1]};
+    return {tensor.data(), tensor.dtype(), size_of(tensor.dtype()),
+            tensor.dim(-2) == 1 ? 1 : strides[0],
+            tensor.dim(-1) == 1 ? 1 : strides[1]};
   }
-  std::byte* at(int64_t row, int64_t column) const { return data + (row * row_stride + column * column_stride) * element_size; }
-  Matrix from(int64_t row, int64_t column) const { return {at(row, column), dtype, element_size, row_stride, column_stride}; }
-  Matrix transposed() const { return {data, dtype, element_size, column_stride, row_stride}; }
+  std::byte* at(int64_t row, int64_t column) const {
+    return data + (row * row_stride + column * column_stride) * element_size;
+  }
+  Matrix from(int64_t row, int64_t column) const {
+    return {at(row, column), dtype, element_size, row_stride, column_stride};
+  }
+  Matrix transposed() const {
+    return {data, dtype, element_size, column_stride, row_stride};
+  }
   // Whether it is better read down its columns.
   bool is_column_major() const { return row_stride == 1 && column_stride != 1; }
 };

@@ -1,5 +1,6 @@
 // The pieces of a blocked product, for T of double, float or int32_t. In the
-// operands, an int32_t holds two 16-bit integers that follow each other in depth.
+// operands, an int32_t holds two 16-bit integers that follow each other in
+// depth.
 
 #include "core/vectors-inl.h"
 #include "kernels/matrix.h"
@@ -18,7 +19,7 @@ namespace optape::HWY_NAMESPACE {
 constexpr int64_t kPanelRows = 6;
 constexpr int64_t kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 template <typename T>
-constexpr int64_t kPanelWidth = kPanelVectors * kLanes<T>;
+constexpr int64_t kPanelWidth = kPanelVectors* kLanes<T>;
 // How many steps of depth one packed element holds.
 template <typename T>
 constexpr int64_t kPacked = std::is_integral_v<T> ? 2 : 1;
@@ -40,17 +41,21 @@ struct PanelProduct {
 
 // For up to kPanelRows rows and kPanelVectors whole vectors.
 template <typename T>
-void multiply_panel(int64_t rows, int64_t vectors, const PanelProduct<T>& product);
+void multiply_panel(int64_t rows, int64_t vectors,
+                    const PanelProduct<T>& product);
 
 // Converts rows x columns, and pads each row with zeros to whole vectors.
 template <typename T>
-void load_rows(const Matrix& source, int64_t rows, int64_t columns, T* target, int64_t stride);
+void load_rows(const Matrix& source, int64_t rows, int64_t columns, T* target,
+               int64_t stride);
 // The same for the left operand of a product, whose columns are the depth.
 template <typename T>
-void pack_rows(const Matrix& source, int64_t rows, int64_t depth, T* target, int64_t stride);
+void pack_rows(const Matrix& source, int64_t rows, int64_t depth, T* target,
+               int64_t stride);
 // Lays depth x columns out as panels, each `panel_size` after the last.
 template <typename T>
-void pack_panels(const Matrix& source, int64_t depth, int64_t columns, T* target, int64_t panel_size);
+void pack_panels(const Matrix& source, int64_t depth, int64_t columns,
+                 T* target, int64_t panel_size);
 
 }  // namespace optape::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -19,8 +19,11 @@ ThreadPlan plan;
 
 class Pool {
  public:
-  Pool() : workers_(tbb::global_control::max_allowed_parallelism, thread_count()), arena_(thread_count()) {
-    if (plan.stack_size > 0) stacks_.emplace(tbb::global_control::thread_stack_size, plan.stack_size);
+  Pool()
+      : workers_(tbb::global_control::max_allowed_parallelism, thread_count()),
+        arena_(thread_count()) {
+    if (plan.stack_size > 0)
+      stacks_.emplace(tbb::global_control::thread_stack_size, plan.stack_size);
   }
 
   tbb::task_arena& arena() { return arena_; }
@@ -47,7 +50,8 @@ Pool& pool() {
 void pin_to_slot() {
   thread_local int pinned = -1;
   const int slot = tbb::this_task_arena::current_thread_index();
-  if (slot <= 0 || slot >= std::ssize(plan.cpus) || plan.cpus[slot] == pinned) return;
+  if (slot <= 0 || slot >= std::ssize(plan.cpus) || plan.cpus[slot] == pinned)
+    return;
   pinned = plan.cpus[slot];
   confine_thread({pinned});
 }

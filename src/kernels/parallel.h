@@ -8,7 +8,7 @@ namespace optape {
 
 // The threads of every later parallel_for. The calling thread is the first.
 struct ThreadPlan {
-  int count = 0;               // 0: as many as the affinity mask and the cgroup allow.
+  int count = 0;  // 0: as many as the affinity mask and the cgroup allow.
   std::vector<int> cpus = {};  // Empty, or one to pin each thread to.
   int64_t stack_size = 0;      // 0: the default.
 };

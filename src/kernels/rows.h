@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <span>
 
-// Vectorised loops over rows of float64, for the oracle and the cpu engine alike.
+// Vectorised loops over rows of float64, for the oracle and the cpu engine
+// alike.
 
 namespace optape {
 
@@ -15,13 +16,22 @@ double largest_of(std::span<const double> row);
 double largest_magnitude(std::span<const double> row);
 
 // result = (row - center) * scale * weights + biases
-void normalize_row(std::span<const double> row, double center, double scale, const double* weights, const double* biases, double* result);
+void normalize_row(std::span<const double> row, double center, double scale,
+                   const double* weights, const double* biases, double* result);
 
 // Replaces each x by exp(x - shift), and returns their sum.
 double exponentiate(std::span<double> values, double shift);
 
-enum class Activation : uint8_t { kExp, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh };
+enum class Activation : uint8_t {
+  kExp,
+  kTanh,
+  kSigmoid,
+  kSilu,
+  kGelu,
+  kGeluTanh
+};
 
-void activate(Activation activation, std::span<const double> row, double* result);
+void activate(Activation activation, std::span<const double> row,
+              double* result);
 
 }  // namespace optape

@@ -14,7 +14,9 @@ std::byte* scratch_bytes(Scratch use, int64_t size) {
   thread_local std::array<Tensor, static_cast<size_t>(Scratch::kCount)> buffers;
   Tensor& buffer = buffers[static_cast<size_t>(use)];
   if (!buffer.defined() || buffer.shape()[0] < size) {
-    buffer = Tensor::empty(DType::kU8, {size > kLarge ? std::max(size, kHugePage) : std::max<int64_t>(size, 4096)});
+    buffer = Tensor::empty(DType::kU8,
+                           {size > kLarge ? std::max(size, kHugePage)
+                                          : std::max<int64_t>(size, 4096)});
   }
   return buffer.data();
 }

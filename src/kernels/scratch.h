@@ -14,7 +14,8 @@ std::byte* scratch_bytes(Scratch use, int64_t size);
 
 template <typename T>
 T* scratch(Scratch use, int64_t count) {
-  return reinterpret_cast<T*>(scratch_bytes(use, count * static_cast<int64_t>(sizeof(T))));
+  return reinterpret_cast<T*>(
+      scratch_bytes(use, count * static_cast<int64_t>(sizeof(T))));
 }
 
 }  // namespace optape

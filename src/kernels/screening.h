@@ -18,15 +18,20 @@ struct StorageRounding {
     constexpr uint64_t kExponent = uint64_t{0x7FF} << 52;
     // Just below a power of two the gap is half as wide.
     const double size = std::abs(actual);
-    const double toward = size > std::abs(expected) ? size * (1 - 0x1p-53) : size;
-    const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(toward) & kExponent);
-    return std::abs(actual - expected) - half_step * (binade > min_normal ? binade : min_normal);
+    const double toward =
+        size > std::abs(expected) ? size * (1 - 0x1p-53) : size;
+    const auto binade =
+        std::bit_cast<double>(std::bit_cast<uint64_t>(toward) & kExponent);
+    return std::abs(actual - expected) -
+           half_step * (binade > min_normal ? binade : min_normal);
   }
 };
 
-// Lists the indices whose excess is neither within `relative` times the expected
-// value nor within `floors`, which may be null. Returns how many there are.
-int64_t find_doubts(StorageRounding rounding, std::span<const double> actual, const double* expected,
-                    double relative, const double* floors, int32_t* indices);
+// Lists the indices whose excess is neither within `relative` times the
+// expected value nor within `floors`, which may be null. Returns how many there
+// are.
+int64_t find_doubts(StorageRounding rounding, std::span<const double> actual,
+                    const double* expected, double relative,
+                    const double* floors, int32_t* indices);
 
 }  // namespace optape

@@ -16,6 +16,7 @@ struct Repeats {
 using Samples = std::vector<double>;
 
 // `clear` does for a device what this does for the host's caches.
-Samples time_repeats(const Repeats& repeats, const std::function<void()>& run, const std::function<void()>& clear = nullptr);
+Samples time_repeats(const Repeats& repeats, const std::function<void()>& run,
+                     const std::function<void()>& clear = nullptr);
 
 }  // namespace optape

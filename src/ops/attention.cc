@@ -6,8 +6,8 @@
 
 #include "core/error.h"
 #include "kernels/gemm.h"
-#include "kernels/parallel.h"
 #include "kernels/gemm_tile.h"
+#include "kernels/parallel.h"
 #include "kernels/rows.h"
 #include "ops/attention_budget.h"
 #include "ops/offload.h"
@@ -33,11 +33,15 @@ Tensor absolute_values(const Tensor& values) {
 }
 
 // Turns a row of products into probabilities, and returns its log-sum-exp.
-double to_probabilities(std::span<double> row, std::span<const double> bias, const AttentionProblem& problem) {
+double to_probabilities(std::span<double> row, std::span<const double> bias,
+                        const AttentionProblem& problem) {
   const double cap = problem.soft_cap();
-  for (double& score : row) score *= cap == 0 ? problem.scale() : problem.scale() / cap;
+  for (double& score : row)
+    score *= cap == 0 ? problem.scale() : problem.scale() / cap;
   if (cap != 0) activate(Activation::kTanh, row, row.data());
-  for (size_t j = 0; j < row.size(); ++j) row[j] = bias[j] == kHidden ? kHidden : (cap == 0 ? 1 : cap) * row[j] + bias[j];
+  for (size_t j = 0; j < row.size(); ++j)
+    row[j] =
+        bias[j] == kHidden ? kHidden : (cap == 0 ? 1 : cap) * row[j] + bias[j];
   if (std::ranges::all_of(row, [](double score) { return score == kHidden; })) {
     std::ranges::fill(row, 0);
     return kHidden;
@@ -48,41 +52,58 @@ double to_probabilities(std::span<double> row, std::span<const double> bias, con
   return max + std::log(sum);
 }
 
-// A few queries would leave a tile's lanes empty. Their whole rows of scores are
-// small, and their products stream the keys and values.
-void attend_by_rows(const AttentionProblem& problem, int64_t head, const Buffers& buffers) {
+// A few queries would leave a tile's lanes empty. Their whole rows of scores
+// are small, and their products stream the keys and values.
+void attend_by_rows(const AttentionProblem& problem, int64_t head,
+                    const Buffers& buffers) {
   const int64_t queries = problem.query_count();
   const int64_t first = problem.band().first(0);
   const int64_t keys = problem.band().end(queries - 1) - first;
-  const Tensor products = Tensor::empty(buffers.output.dtype(), {queries, keys});
-  gemm(problem.queries(head), problem.keys(head).narrow(0, first, keys).move_axis(0, 1), products);
+  const Tensor products =
+      Tensor::empty(buffers.output.dtype(), {queries, keys});
+  gemm(problem.queries(head),
+       problem.keys(head).narrow(0, first, keys).move_axis(0, 1), products);
   const Tensor p = products.to(DType::kF64);
   std::vector<double> bias(problem.key_count());
   for (int64_t query = 0; query < queries; ++query) {
     problem.read_bias(head, query, bias);
     buffers.log_sum_exp.data<double>()[head * queries + query] =
-        to_probabilities({p.data<double>() + query * keys, static_cast<size_t>(keys)}, std::span(bias).subspan(first), problem);
+        to_probabilities(
+            {p.data<double>() + query * keys, static_cast<size_t>(keys)},
+            std::span(bias).subspan(first), problem);
   }
   const Tensor v = problem.values(head).narrow(0, first, keys);
   gemm(p, v, buffers.output.select(0, head));
-  if (buffers.magnitudes.defined()) gemm(p, absolute_values(v), buffers.magnitudes.select(0, head));
+  if (buffers.magnitudes.defined())
+    gemm(p, absolute_values(v), buffers.magnitudes.select(0, head));
 }
 
-void attend_by_tile(const AttentionProblem& problem, int64_t head, int64_t first, int64_t end, const Buffers& buffers) {
-  const auto matrix = [](const Tensor& tensor) { return tensor.defined() ? Matrix::of(tensor) : Matrix(); };
-  const auto of_head = [&](const Tensor& buffer) { return matrix(buffer.defined() ? buffer.select(0, head) : buffer); };
+void attend_by_tile(const AttentionProblem& problem, int64_t head,
+                    int64_t first, int64_t end, const Buffers& buffers) {
+  const auto matrix = [](const Tensor& tensor) {
+    return tensor.defined() ? Matrix::of(tensor) : Matrix();
+  };
+  const auto of_head = [&](const Tensor& buffer) {
+    return matrix(buffer.defined() ? buffer.select(0, head) : buffer);
+  };
   const Tensor q = problem.queries(head);
-  attend_tile({matrix(q), matrix(problem.keys(head)), matrix(problem.values(head)), matrix(problem.mask(head)), first, end,
-               q.dim(1), problem.value_width(), problem.band(), problem.scale(), problem.soft_cap(), of_head(buffers.output),
-               of_head(buffers.magnitudes), buffers.log_sum_exp.data<double>() + head * problem.query_count()});
+  attend_tile(
+      {matrix(q), matrix(problem.keys(head)), matrix(problem.values(head)),
+       matrix(problem.mask(head)), first, end, q.dim(1), problem.value_width(),
+       problem.band(), problem.scale(), problem.soft_cap(),
+       of_head(buffers.output), of_head(buffers.magnitudes),
+       buffers.log_sum_exp.data<double>() + head * problem.query_count()});
 }
 
 double operations_of(const AttentionProblem& problem, int64_t key_width) {
   double scores = 0;
   for (int64_t query = 0; query < problem.query_count(); ++query) {
-    scores += static_cast<double>(problem.band().end(query) - problem.band().first(query));
+    scores += static_cast<double>(problem.band().end(query) -
+                                  problem.band().first(query));
   }
-  return 2 * scores * static_cast<double>(element_count(problem.head_shape()) * (key_width + problem.value_width()));
+  return 2 * scores *
+         static_cast<double>(element_count(problem.head_shape()) *
+                             (key_width + problem.value_width()));
 }
 
 Buffers attend(const Evaluator& evaluator, const AttentionProblem& problem) {
@@ -101,7 +122,8 @@ Buffers attend(const Evaluator& evaluator, const AttentionProblem& problem) {
   parallel_for(heads * tiles, 1, [&](int64_t task, int64_t /*end*/) {
     if (queries <= kFewRows) return attend_by_rows(problem, task, buffers);
     const int64_t first = task % tiles * per_tile;
-    attend_by_tile(problem, task / tiles, first, std::min(queries, first + per_tile), buffers);
+    attend_by_tile(problem, task / tiles, first,
+                   std::min(queries, first + per_tile), buffers);
   });
   return buffers;
 }

@@ -43,9 +43,11 @@ std::vector<double> AttentionRowBudget::score(const Evaluator& evaluator,
     errors_[j] = accumulation_.budget(size, width);
     is_undecided_ |= errors_[j] < 0;
     if (cap != 0) {
-      // tanh stretches no error. It may be computed as 1 - 2 / (1 + e^2x), which
-      // cancels; 16-bit kernels use the GPU's instruction, good to 2^-11.
-      errors_[j] += 16 * precision_.unit * cap + (precision_.storage_unit > 0 ? 0x1p-11 * std::abs(capped) : 0);
+      // tanh stretches no error. It may be computed as 1 - 2 / (1 + e^2x),
+      // which cancels; 16-bit kernels use the GPU's instruction, good to 2^-11.
+      errors_[j] +=
+          16 * precision_.unit * cap +
+          (precision_.storage_unit > 0 ? 0x1p-11 * std::abs(capped) : 0);
     }
     if (stores_scores) {
       errors_[j] += precision_.storage_unit *

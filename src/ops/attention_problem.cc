@@ -43,11 +43,20 @@ AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
   scale_ =
       options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1))));
   if (!(options.soft_cap >= 0) || std::isinf(options.soft_cap)) {
-    throw InvalidCall("attention: soft_cap is {}; it may be positive, or 0 for none", options.soft_cap);
+    throw InvalidCall(
+        "attention: soft_cap is {}; it may be positive, or 0 for none",
+        options.soft_cap);
   }
-  const int64_t diagonal = options.causal == Causal::kTopLeft ? 0 : key_count() - query_count();
-  const auto reach = [](int64_t window) { return window < 0 ? KeyBand::kUnlimited : std::min(window, KeyBand::kUnlimited); };
-  band_ = {key_count(), diagonal - reach(options.window_left), diagonal + (options.causal != Causal::kNone ? 0 : reach(options.window_right))};
+  const int64_t diagonal =
+      options.causal == Causal::kTopLeft ? 0 : key_count() - query_count();
+  const auto reach = [](int64_t window) {
+    return window < 0 ? KeyBand::kUnlimited
+                      : std::min(window, KeyBand::kUnlimited);
+  };
+  band_ = {
+      key_count(), diagonal - reach(options.window_left),
+      diagonal +
+          (options.causal != Causal::kNone ? 0 : reach(options.window_right))};
 }
 
 Arguments AttentionProblem::arguments() const {
@@ -69,13 +78,14 @@ Arguments AttentionProblem::arguments() const {
     arguments.push_back(
         {"causal",
          {std::string(options_.causal == Causal::kTopLeft ? "top_left"
-                                                  : "bottom_right")}});
+                                                          : "bottom_right")}});
   }
   if (options_.window_left >= 0 || options_.window_right >= 0) {
     arguments.push_back({"window_left", {options_.window_left}});
     arguments.push_back({"window_right", {options_.window_right}});
   }
-  if (options_.soft_cap != 0) arguments.push_back({"soft_cap", {options_.soft_cap}});
+  if (options_.soft_cap != 0)
+    arguments.push_back({"soft_cap", {options_.soft_cap}});
   return arguments;
 }
 
@@ -91,7 +101,8 @@ void AttentionProblem::read_bias(int64_t head, int64_t query,
   std::ranges::fill(bias, kHidden);
   std::ranges::fill(visible, 0);
   if (!mask_.defined()) return;
-  mask_.read((head * query_count() + query) * key_count() + first, std::ssize(visible), DType::kF64, visible.data());
+  mask_.read((head * query_count() + query) * key_count() + first,
+             std::ssize(visible), DType::kF64, visible.data());
   if (mask_.dtype() != DType::kBool) return;
   for (double& keep : visible) keep = keep != 0 ? 0 : kHidden;
 }

@@ -26,7 +26,9 @@ class AttentionProblem {
   Tensor keys(int64_t head) const { return shared(k_, head); }
   Tensor values(int64_t head) const { return shared(v_, head); }
 
-  Tensor mask(int64_t head) const { return mask_.defined() ? mask_.block(head, 2) : Tensor(); }
+  Tensor mask(int64_t head) const {
+    return mask_.defined() ? mask_.block(head, 2) : Tensor();
+  }
   const KeyBand& band() const { return band_; }
   double soft_cap() const { return options_.soft_cap; }
 

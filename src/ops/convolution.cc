@@ -188,7 +188,13 @@ Estimate convolution(const Evaluator& evaluator, const Tensor& input,
           .to(DType::kF64)
           .reshape(
               concatenate({input.dim(0), outputs}, patches->output_size()));
-  evaluator.count(2.0 * static_cast<double>((options.transposed ? input.numel() * per_group : value.numel() * input.dim(1) / options.groups)) * static_cast<double>(element_count(slice(weight.shape(), 2, weight.rank()))));
+  evaluator.count(2.0 *
+                  static_cast<double>(
+                      (options.transposed
+                           ? input.numel() * per_group
+                           : value.numel() * input.dim(1) / options.groups)) *
+                  static_cast<double>(
+                      element_count(slice(weight.shape(), 2, weight.rank()))));
   const Tensor biases = bias.defined()
                             ? bias.reshape({outputs}).to(DType::kF64)
                             : Tensor::full(DType::kF64, {outputs}, 0);

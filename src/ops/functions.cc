@@ -177,7 +177,8 @@ Table exact_functions() {
 }
 
 template <Activation kActivation>
-void activate_all(int64_t count, const double* x, const double* /*y*/, const double* /*z*/, double* result) {
+void activate_all(int64_t count, const double* x, const double* /*y*/,
+                  const double* /*z*/, double* result) {
   activate(kActivation, {x, static_cast<size_t>(count)}, result);
 }
 

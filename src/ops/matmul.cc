@@ -51,23 +51,36 @@ struct Operands {
     const int64_t row = position / width;
     const int64_t column = position - row * width;
     const bool is_single = batch.empty() || depth == 0;
-    const int64_t in_a = is_single ? row * a.strides()[0] : a.offset_of(row * depth);
-    const int64_t in_b = is_single ? column * b.strides().back() : b.offset_of(row / m() * depth * width + column);
-    return {depth, Run::in(a, in_a, a.strides().back()), Run::in(b, in_b, b.strides()[b.rank() - 2])};
+    const int64_t in_a =
+        is_single ? row * a.strides()[0] : a.offset_of(row * depth);
+    const int64_t in_b = is_single
+                             ? column * b.strides().back()
+                             : b.offset_of(row / m() * depth * width + column);
+    return {depth, Run::in(a, in_a, a.strides().back()),
+            Run::in(b, in_b, b.strides()[b.rank() - 2])};
   }
 };
 
-Scales scales_of(const std::string& name, const Tensor& given, const Tensor& operand, int64_t group_size) {
+Scales scales_of(const std::string& name, const Tensor& given,
+                 const Tensor& operand, int64_t group_size) {
   if (!given.defined()) return {};
-  const Tensor values = given.numel() == 1 ? given.reshape({1, 1}) : given.rank() == 1 ? given.unsqueeze(name == "a" ? 1 : 0) : given;
+  const Tensor values = given.numel() == 1 ? given.reshape({1, 1})
+                        : given.rank() == 1
+                            ? given.unsqueeze(name == "a" ? 1 : 0)
+                            : given;
   const auto block = [&](int64_t axis) {
     const int64_t size = operand.dim(axis);
     const int64_t count = values.rank() == 2 ? values.dim(axis) : 0;
-    if (count == 1 || (count == size && size > 0)) return count == 1 ? std::max<int64_t>(size, 1) : 1;
-    if (group_size > 0 && count == (size + group_size - 1) / group_size) return group_size;
+    if (count == 1 || (count == size && size > 0))
+      return count == 1 ? std::max<int64_t>(size, 1) : 1;
+    if (group_size > 0 && count == (size + group_size - 1) / group_size)
+      return group_size;
     if (count > 0 && size >= count && size % count == 0) return size / count;
-    throw InvalidCall("matmul: {}_scale {} is no grid of equal blocks over {}; give group_size if the last is shorter",
-                      name, to_string(given.shape()), to_string(slice(operand.shape(), -2, operand.rank())));
+    throw InvalidCall(
+        "matmul: {}_scale {} is no grid of equal blocks over {}; give "
+        "group_size if the last is shorter",
+        name, to_string(given.shape()),
+        to_string(slice(operand.shape(), -2, operand.rank())));
   };
   return {values, block(-2), block(-1)};
 }
@@ -79,18 +92,26 @@ Tensor dequantized(const Tensor& operand, const Scales& scales) {
   const Tensor factors = scales.values.to(DType::kF64);
   const int64_t width = operand.dim(-1);
   for (int64_t row = 0; row * width < result.numel(); ++row) {
-    const double* blocks = factors.data<double>() + row % operand.dim(-2) / scales.block_rows * factors.dim(1);
-    for (int64_t j = 0; j < width; ++j) result.data<double>()[row * width + j] *= blocks[j / scales.block_columns];
+    const double* blocks = factors.data<double>() + row % operand.dim(-2) /
+                                                        scales.block_rows *
+                                                        factors.dim(1);
+    for (int64_t j = 0; j < width; ++j)
+      result.data<double>()[row * width + j] *=
+          blocks[j / scales.block_columns];
   }
   return result;
 }
 
 // The oracle scales the operands, and so shares nothing with a kernel that
 // scales sums. So does the cpu engine where the two have different groups.
-void apply_scales(const Evaluator& evaluator, const MatmulOptions& options, Operands& operands, GemmOptions& kernel) {
-  const Scales a = scales_of("a", options.a_scale, operands.a, options.group_size);
-  const Scales b = scales_of("b", options.b_scale, operands.b, options.group_size);
-  const bool differ = a.values.defined() && b.values.defined() && a.block_columns != b.block_rows &&
+void apply_scales(const Evaluator& evaluator, const MatmulOptions& options,
+                  Operands& operands, GemmOptions& kernel) {
+  const Scales a =
+      scales_of("a", options.a_scale, operands.a, options.group_size);
+  const Scales b =
+      scales_of("b", options.b_scale, operands.b, options.group_size);
+  const bool differ = a.values.defined() && b.values.defined() &&
+                      a.block_columns != b.block_rows &&
                       std::max(a.block_columns, b.block_rows) < operands.k();
   if (evaluator.mode == Evaluator::Mode::kFast && !differ) {
     kernel.a_scales = a;
@@ -101,9 +122,11 @@ void apply_scales(const Evaluator& evaluator, const MatmulOptions& options, Oper
   }
 }
 
-Tensor multiply(const Operands& operands, DType sum_type, const MatmulOptions& options, GemmOptions kernel) {
+Tensor multiply(const Operands& operands, DType sum_type,
+                const MatmulOptions& options, GemmOptions kernel) {
   const Tensor result = Tensor::empty(sum_type, operands.result_shape);
-  const Tensor matrices = result.reshape(concatenate(operands.batch, {operands.m(), operands.n()}));
+  const Tensor matrices =
+      result.reshape(concatenate(operands.batch, {operands.m(), operands.n()}));
   if (options.addend.defined()) {
     result.copy_from(options.addend);
     kernel.accumulates = true;
@@ -111,11 +134,14 @@ Tensor multiply(const Operands& operands, DType sum_type, const MatmulOptions& o
   const auto scale = [&](auto* values) {
     for (auto& value : std::span(values, result.numel())) value *= options.beta;
   };
-  if (options.addend.defined() && options.beta != 1) sum_type == DType::kF64 ? scale(result.data<double>()) : scale(result.data<float>());
+  if (options.addend.defined() && options.beta != 1)
+    sum_type == DType::kF64 ? scale(result.data<double>())
+                            : scale(result.data<float>());
   kernel.alpha = options.alpha;
   // BLAS does not read the operands at all where alpha is 0.
   const int64_t depth = options.alpha == 0 ? 0 : operands.k();
-  gemm(operands.a.narrow(-1, 0, depth), operands.b.narrow(-2, 0, depth), matrices, kernel);
+  gemm(operands.a.narrow(-1, 0, depth), operands.b.narrow(-2, 0, depth),
+       matrices, kernel);
   return result;
 }
 
@@ -165,16 +191,16 @@ double reach_of(const Tensor& tensor) {
   if (!tensor.defined()) return 0;
   if (size_of(tensor.dtype()) == 1) return 255;
   const Tensor values = tensor.to(DType::kF64);
-  return largest_magnitude({values.data<double>(), static_cast<size_t>(values.numel())});
+  return largest_magnitude(
+      {values.data<double>(), static_cast<size_t>(values.numel())});
 }
 
 void require_exact_in_f64(const Operands& operands,
                           const MatmulOptions& options) {
-  const double reach =
-      reach_of(operands.a) * reach_of(operands.b) *
-          static_cast<double>(operands.k()) *
-          std::max(1.0, std::abs(options.alpha)) +
-      reach_of(options.addend) * std::abs(options.beta);
+  const double reach = reach_of(operands.a) * reach_of(operands.b) *
+                           static_cast<double>(operands.k()) *
+                           std::max(1.0, std::abs(options.alpha)) +
+                       reach_of(options.addend) * std::abs(options.beta);
   if (reach > 0x1p53) throw Unsupported("integer products beyond 2^53");
 }
 
@@ -190,7 +216,9 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
                 DType dtype, const MatmulOptions& given) {
   const bool is_scaled = given.a_scale.defined() || given.b_scale.defined();
   Operands operands(a, b, !given.a_scale.defined());
-  evaluator.count(2.0 * static_cast<double>(element_count(operands.result_shape)) * static_cast<double>(operands.k()));
+  evaluator.count(2.0 *
+                  static_cast<double>(element_count(operands.result_shape)) *
+                  static_cast<double>(operands.k()));
   MatmulOptions options = given;
   options.addend = given.addend.defined() && given.beta != 0
                        ? given.addend.expand(operands.result_shape)
@@ -210,17 +238,24 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
       (is_float(b.dtype()) && size_of(b.dtype()) > size_of(a.dtype()));
   DType data = b_decides ? b.dtype() : a.dtype();
   if (is_scaled && is_integral(data)) data = DType::kF32;
-  if (is_scaled && is_integral(dtype)) throw Unsupported("a scaled product that is stored as {}", name_of(dtype));
-  const bool fits_i32 = !is_scaled && options.alpha == 1 && !options.addend.defined() && sums_in_i32(a.dtype(), b.dtype(), operands.k());
+  if (is_scaled && is_integral(dtype))
+    throw Unsupported("a scaled product that is stored as {}", name_of(dtype));
+  const bool fits_i32 = !is_scaled && options.alpha == 1 &&
+                        !options.addend.defined() &&
+                        sums_in_i32(a.dtype(), b.dtype(), operands.k());
   if (is_integral(data) && !fits_i32) require_exact_in_f64(operands, options);
 
   GemmOptions kernel{.schedule = evaluator.schedule};
   if (is_scaled) apply_scales(evaluator, options, operands, kernel);
-  const Tensor value = multiply(operands, fits_i32 ? DType::kI32 : evaluator.sum_type(data), options, kernel);
+  const Tensor value =
+      multiply(operands, fits_i32 ? DType::kI32 : evaluator.sum_type(data),
+               options, kernel);
   if (is_integral(data) && is_integral(dtype)) {
-    return Estimate::exact((fits_i32 ? value : value.to(DType::kI64)).to(dtype));
+    return Estimate::exact(
+        (fits_i32 ? value : value.to(DType::kI64)).to(dtype));
   }
-  const Accumulation accumulation(evaluator, data, Accumulation::Unit::kMatrix, is_scaled);
+  const Accumulation accumulation(evaluator, data, Accumulation::Unit::kMatrix,
+                                  is_scaled);
   const auto budget = [=](int64_t position, double enough) {
     Sum sum = operands.sum_at(position);
     sum.scale = options.alpha;
@@ -230,8 +265,10 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
     const double summed = accumulation.budget(sum, enough);
     if (!options.stores_scalings && !options.stores_product) return summed;
     const double product = value.at(position) - sum.addend;
-    const double stored =
-        stored_product_error(dtype, options.stores_scalings ? 2 * (std::abs(product) + std::abs(sum.addend)) : product);
+    const double stored = stored_product_error(
+        dtype, options.stores_scalings
+                   ? 2 * (std::abs(product) + std::abs(sum.addend))
+                   : product);
     return summed < 0 || stored < 0 ? Budget::kUndecided : summed + stored;
   };
   return {

@@ -12,8 +12,8 @@ struct MatmulOptions {
   bool stores_product = false;
   // alpha, beta and what they scale may each be rounded to the result's type.
   bool stores_scalings = false;
-  // What each block of an operand is multiplied by: one number, a vector with one
-  // for each row of `a` or column of `b`, or a matrix of blocks.
+  // What each block of an operand is multiplied by: one number, a vector with
+  // one for each row of `a` or column of `b`, or a matrix of blocks.
   Tensor a_scale = {};
   Tensor b_scale = {};
   int64_t group_size = 0;  // Of blocks that do not divide their axis.

@@ -79,7 +79,8 @@ struct Moments {
     means.data<double>()[row] = center;
     squares.data<double>()[row] = sum;
     inverse_deviations.data<double>()[row] = inverse;
-    normalize_row(values, center, inverse, weights.data<double>(), biases.data<double>(), output.data<double>() + row * length);
+    normalize_row(values, center, inverse, weights.data<double>(),
+                  biases.data<double>(), output.data<double>() + row * length);
   }
 };
 

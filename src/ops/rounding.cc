@@ -48,7 +48,8 @@ double Precision::growth(int64_t n) const {
          (is_hard_bound ? 2 * (count + 1) : 2 * std::sqrt(count) + count / 2);
 }
 
-Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit, bool is_scaled)
+Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit,
+                           bool is_scaled)
     : precision_(evaluator, data), unit_(precision_.unit) {
   const Numerics& numerics = evaluator.numerics;
   const bool is_matrix = unit == Unit::kMatrix;
@@ -79,7 +80,9 @@ Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit, bo
     precision_.max = info(data).max;
   }
   // A kernel may apply each scale to its operand, and store that.
-  if (is_scaled) per_absolute_ += 2 * precision_.unit + (is_16_bit ? 2 * precision_.storage_unit : 0);
+  if (is_scaled)
+    per_absolute_ +=
+        2 * precision_.unit + (is_16_bit ? 2 * precision_.storage_unit : 0);
   has_fp8_accumulator_ = is_matrix && is_float(data) && size_of(data) == 1 &&
                          numerics.has(Setting::kFp8Accumulator);
   if (is_float(data) && numerics.has(Setting::kFlushSubnormals)) {
@@ -103,7 +106,8 @@ SumSize Accumulation::measure_until(const Sum& sum, Stop stop) const {
   int64_t start = 0;
   for (int64_t block = 1; block <= kBlocks; ++block) {
     for (const int64_t end = sum.count * block / kBlocks; start < end;) {
-      const int64_t count = std::min(start == 0 ? kFirstLook : kBatch, end - start);
+      const int64_t count =
+          std::min(start == 0 ? kFirstLook : kBatch, end - start);
       load(sum.a, start, count, a.data());
       if (has_products) load(sum.b, start, count, b.data());
       for (int64_t i = 0; i < count; ++i) {

@@ -66,7 +66,8 @@ class Accumulation {
   enum class Unit : uint8_t { kAdder, kMatrix };
 
   // `is_scaled`: each factor is the product of two numbers.
-  Accumulation(const Evaluator& evaluator, DType data, Unit unit, bool is_scaled = false);
+  Accumulation(const Evaluator& evaluator, DType data, Unit unit,
+               bool is_scaled = false);
 
   // Stops early once the terms seen so far give a budget of `enough`.
   double budget(const Sum& sum, double enough = Budget::kInFull) const;

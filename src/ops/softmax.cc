@@ -89,7 +89,9 @@ Estimate softmax(const Evaluator& evaluator, const Tensor& input, DType dtype,
   const Tensor value =
       map_rows(rows.matrix(), [](const Row& row, std::span<double> result) {
         if (row.is_masked()) return std::fill(result.begin(), result.end(), 0);
-        std::ranges::transform(row.powers, result.begin(), [inverse = 1 / row.sum](double power) { return power * inverse; });
+        std::ranges::transform(
+            row.powers, result.begin(),
+            [inverse = 1 / row.sum](double power) { return power * inverse; });
       });
   const Precision precision = precision_for(evaluator, dtype, options);
   const auto for_row = [precision, matrix = rows.matrix()](int64_t index) {

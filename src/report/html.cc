@@ -102,7 +102,8 @@ Data timings_of(const Results& results) {
   Data timings;
   Data rows(Data::type::list);
   const std::vector<Words> table = timing_table(results);
-  for (const Words& row : std::span(table).subspan(1)) rows.push_back(Data("cells", text_list(row)));
+  for (const Words& row : std::span(table).subspan(1))
+    rows.push_back(Data("cells", text_list(row)));
   timings.set("headings", text_list(table[0]));
   timings.set("rows", rows);
   timings.set("sampling", sampling_sentence(*results.sampling));

@@ -40,7 +40,9 @@ Json judgement_json(const Judgement& judgement) {
 
 Json timing_json(const CallResult& call) {
   const Timing timing = call.timing.value_or(Timing());
-  const auto when = [](bool is_known, const Json& value) { return is_known ? value : Json(); };
+  const auto when = [](bool is_known, const Json& value) {
+    return is_known ? value : Json();
+  };
   const bool is_timed = call.timing.has_value();
   return {{"engine", call.group->engine},
           {"key", call.group->key},
@@ -49,10 +51,12 @@ Json timing_json(const CallResult& call) {
           {"spread", when(is_timed, timing.spread)},
           {"samples", timing.samples},
           {"stable", timing.is_stable},
-          {"gflops", when(timing.operations > 0, timing.operations / timing.median_ns)},
+          {"gflops",
+           when(timing.operations > 0, timing.operations / timing.median_ns)},
           {"gbps", when(is_timed, timing.bytes / timing.median_ns)},
           {"share", when(is_timed, timing.share)},
-          {"baseline_us", when(timing.change.has_value(), timing.baseline_ns / 1e3)},
+          {"baseline_us",
+           when(timing.change.has_value(), timing.baseline_ns / 1e3)},
           {"change", timing.change ? Json(name_of(*timing.change)) : Json()}};
 }
 
@@ -92,7 +96,9 @@ std::string results_as_json(const Results& results) {
   if (!results.engine.empty()) head["engine"] = results.engine;
   if (const std::optional<Sampling>& sampling = results.sampling) {
     head.update({{"threads", sampling->threads}, {"cold", sampling->is_cold}});
-    if (sampling->ceilings) head["ceilings"] = {{"gflops", sampling->ceilings->gflops}, {"gbps", sampling->ceilings->gbps}};
+    if (sampling->ceilings)
+      head["ceilings"] = {{"gflops", sampling->ceilings->gflops},
+                          {"gbps", sampling->ceilings->gbps}};
   }
   // Written call by call, since a tree of them all would dwarf the text.
   std::string text = dump(head);

@@ -31,9 +31,10 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
                        std::string_view message, const std::string& body) {
     ++total;
     ++counts[element];
-    cases += fmt::format(
-        R"(  <testcase classname="{}" name="{}" time="{:.6f}">)",
-        markup_escaped(group), markup_escaped(name), static_cast<double>(duration_ns) / 1e9);
+    cases +=
+        fmt::format(R"(  <testcase classname="{}" name="{}" time="{:.6f}">)",
+                    markup_escaped(group), markup_escaped(name),
+                    static_cast<double>(duration_ns) / 1e9);
     if (!element.empty()) {
       cases += fmt::format(R"(<{0} message="{1}">{2}</{0}>)", element,
                            markup_escaped(message), body);
@@ -49,8 +50,10 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
       for (const std::string& line : findings(call))
         body += "\n" + markup_escaped(line);
     }
-    add(call.op, call.group ? call.id + " on " + call.group->engine : call.id, call.timing ? static_cast<int64_t>(call.timing->median_ns) : call.duration_ns, element, call.judgement().reason,
-        body);
+    add(call.op, call.group ? call.id + " on " + call.group->engine : call.id,
+        call.timing ? static_cast<int64_t>(call.timing->median_ns)
+                    : call.duration_ns,
+        element, call.judgement().reason, body);
   }
   for (const Notice& notice : results.notices) {
     if (notice.is_failure)

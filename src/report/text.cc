@@ -76,11 +76,13 @@ std::string timing_lines(const Results& results) {
   if (rows.size() == 1) return {};
   std::vector<size_t> widths(rows[0].size());
   for (const Words& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], row[i].size());
   }
   std::string text;
   for (const Words& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:>{}}  ", row[i], widths[i]);
+    for (size_t i = 0; i + 1 < row.size(); ++i)
+      text += fmt::format("{:>{}}  ", row[i], widths[i]);
     text += row.back() + "\n";
   }
   return text + "\n" + sampling_sentence(*results.sampling) + "\n";
@@ -115,8 +117,10 @@ std::string notices_as_text(const std::vector<Notice>& notices) {
 
 std::string results_as_text(const Results& results, bool uses_color) {
   constexpr size_t kShown = 20;
-  std::string text = timing_lines(results) + coverage_sentence(results) + "\n" + unchecked_lines(results) +
-      counts_line(results, uses_color) + notices_as_text(results.notices);
+  std::string text = timing_lines(results) + coverage_sentence(results) + "\n" +
+                     unchecked_lines(results) +
+                     counts_line(results, uses_color) +
+                     notices_as_text(results.notices);
   const std::vector<const CallResult*> calls = notable_calls(results);
   size_t hidden = 0;
   for (size_t i = 0, of_verdict = 0; i < calls.size(); ++i, ++of_verdict) {

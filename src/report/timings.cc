@@ -10,20 +10,27 @@ namespace {
 
 // Three significant digits, and no exponent.
 std::string rounded(double number) {
-  const int digits = number > 0 ? std::clamp(2 - static_cast<int>(std::floor(std::log10(number))), 0, 6) : 0;
+  const int digits =
+      number > 0
+          ? std::clamp(2 - static_cast<int>(std::floor(std::log10(number))), 0,
+                       6)
+          : 0;
   return fmt::format("{:.{}f}", number, digits);
 }
 
 std::string duration_text(double nanoseconds) {
   if (nanoseconds < 1e6) return rounded(nanoseconds / 1e3) + " us";
-  return nanoseconds < 1e9 ? rounded(nanoseconds / 1e6) + " ms" : rounded(nanoseconds / 1e9) + " s";
+  return nanoseconds < 1e9 ? rounded(nanoseconds / 1e6) + " ms"
+                           : rounded(nanoseconds / 1e9) + " s";
 }
 
 std::string change_text(const Timing& timing) {
   if (!timing.change) return "new";
   const double ratio = timing.median_ns / timing.baseline_ns;
-  if (*timing.change == Change::kWithinNoise) return std::string(name_of(*timing.change));
-  return fmt::format("{:.2f}x {}", std::max(ratio, 1 / ratio), name_of(*timing.change));
+  if (*timing.change == Change::kWithinNoise)
+    return std::string(name_of(*timing.change));
+  return fmt::format("{:.2f}x {}", std::max(ratio, 1 / ratio),
+                     name_of(*timing.change));
 }
 
 // Powers of ten, laid along pixels.
@@ -35,55 +42,87 @@ struct Axis {
 
   void cover(double value) {
     lowest = std::min(lowest, static_cast<int>(std::floor(std::log10(value))));
-    highest = std::max(highest, static_cast<int>(std::floor(std::log10(value))) + 1);
+    highest =
+        std::max(highest, static_cast<int>(std::floor(std::log10(value))) + 1);
   }
-  double at(double value) const { return std::lerp(from_pixel, to_pixel, (std::log10(value) - lowest) / (highest - lowest)); }
+  double at(double value) const {
+    return std::lerp(from_pixel, to_pixel,
+                     (std::log10(value) - lowest) / (highest - lowest));
+  }
 };
 
-std::string label(double x, double y, std::string_view anchor, const std::string& text) {
-  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor, markup_escaped(text));
+std::string label(double x, double y, std::string_view anchor,
+                  const std::string& text) {
+  return fmt::format(
+      R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
+      markup_escaped(text));
 }
 
 std::string grid_of(const Axis& x, const Axis& y) {
   std::string svg;
   for (int power = x.lowest; power <= x.highest; ++power) {
     const double value = std::pow(10, power);
-    svg += fmt::format(R"(<path class="grid" d="M{:.1f} {}V{}"/>)", x.at(value), y.from_pixel, y.to_pixel);
-    svg += label(x.at(value), y.from_pixel + 16, "middle", fmt::format("{:g}", value));
+    svg += fmt::format(R"(<path class="grid" d="M{:.1f} {}V{}"/>)", x.at(value),
+                       y.from_pixel, y.to_pixel);
+    svg += label(x.at(value), y.from_pixel + 16, "middle",
+                 fmt::format("{:g}", value));
   }
   for (int power = y.lowest; power <= y.highest; ++power) {
     const double value = std::pow(10, power);
-    svg += fmt::format(R"(<path class="grid" d="M{} {:.1f}H{}"/>)", x.from_pixel, y.at(value), x.to_pixel);
-    svg += label(x.from_pixel - 6, y.at(value) + 4, "end", fmt::format("{:g}", value));
+    svg += fmt::format(R"(<path class="grid" d="M{} {:.1f}H{}"/>)",
+                       x.from_pixel, y.at(value), x.to_pixel);
+    svg += label(x.from_pixel - 6, y.at(value) + 4, "end",
+                 fmt::format("{:g}", value));
   }
-  return svg + label((x.from_pixel + x.to_pixel) / 2, y.from_pixel + 34, "middle", "operations per byte") +
+  return svg +
+         label((x.from_pixel + x.to_pixel) / 2, y.from_pixel + 34, "middle",
+               "operations per byte") +
          label(x.from_pixel, y.to_pixel - 10, "middle", "GFLOP/s");
 }
 
 }  // namespace
 
 std::vector<Words> timing_table(const Results& results) {
-  const bool has_baseline = std::ranges::any_of(results.calls, [](const CallResult& call) { return call.timing && call.timing->change; });
-  std::vector<Words> rows = {{"share", "median", "spread", "GFLOP/s", "GB/s", "calls", "engine", "verdict", "id", "call"}};
+  const bool has_baseline =
+      std::ranges::any_of(results.calls, [](const CallResult& call) {
+        return call.timing && call.timing->change;
+      });
+  std::vector<Words> rows = {{"share", "median", "spread", "GFLOP/s", "GB/s",
+                              "calls", "engine", "verdict", "id", "call"}};
   constexpr int kBaselineColumn = 3;
-  if (has_baseline) rows[0].insert(rows[0].begin() + kBaselineColumn, "baseline");
+  if (has_baseline)
+    rows[0].insert(rows[0].begin() + kBaselineColumn, "baseline");
   for (const CallResult& call : results.calls) {
     if (!call.timing) continue;
     const Timing& timing = *call.timing;
-    rows.push_back({fmt::format("{:.1f}%", 100 * timing.share), duration_text(timing.median_ns),
-                    fmt::format("{}{:.1f}%", timing.is_stable ? "" : "~", 100 * timing.spread),
-                    timing.operations > 0 ? rounded(timing.operations / timing.median_ns) : "-", rounded(timing.bytes / timing.median_ns),
-                    std::to_string(call.group->size), printable(call.group->engine), std::string(name_of(call.judgement().verdict)),
-                    printable(call.id), printable(call.op + " " + call.signature)});
-    if (has_baseline) rows.back().insert(rows.back().begin() + kBaselineColumn, change_text(timing));
+    rows.push_back(
+        {fmt::format("{:.1f}%", 100 * timing.share),
+         duration_text(timing.median_ns),
+         fmt::format("{}{:.1f}%", timing.is_stable ? "" : "~",
+                     100 * timing.spread),
+         timing.operations > 0 ? rounded(timing.operations / timing.median_ns)
+                               : "-",
+         rounded(timing.bytes / timing.median_ns),
+         std::to_string(call.group->size), printable(call.group->engine),
+         std::string(name_of(call.judgement().verdict)), printable(call.id),
+         printable(call.op + " " + call.signature)});
+    if (has_baseline)
+      rows.back().insert(rows.back().begin() + kBaselineColumn,
+                         change_text(timing));
   }
   return rows;
 }
 
 std::string sampling_sentence(const Sampling& sampling) {
-  std::string text = fmt::format("Timed on {}, with {} caches; ~ marks a median that had not settled.", counted(sampling.threads, "thread"), sampling.is_cold ? "cold" : "warm");
+  std::string text = fmt::format(
+      "Timed on {}, with {} caches; ~ marks a median that had not settled.",
+      counted(sampling.threads, "thread"), sampling.is_cold ? "cold" : "warm");
   if (!sampling.ceilings) return text;
-  return text + fmt::format(" The host's ceilings are {} GFLOP/s in f32, and {} GB/s from memory.", rounded(sampling.ceilings->gflops), rounded(sampling.ceilings->gbps));
+  return text + fmt::format(
+                    " The host's ceilings are {} GFLOP/s in f32, and {} GB/s "
+                    "from memory.",
+                    rounded(sampling.ceilings->gflops),
+                    rounded(sampling.ceilings->gbps));
 }
 
 std::string roofline_svg(const Results& results) {
@@ -97,7 +136,8 @@ std::string roofline_svg(const Results& results) {
   y.cover(peak);
   std::vector<const CallResult*> calls;
   for (const CallResult& call : results.calls) {
-    if (!call.timing || call.timing->operations <= 0 || call.timing->bytes <= 0) continue;
+    if (!call.timing || call.timing->operations <= 0 || call.timing->bytes <= 0)
+      continue;
     calls.push_back(&call);
     x.cover(call.timing->operations / call.timing->bytes);
     y.cover(call.timing->operations / call.timing->median_ns);
@@ -105,24 +145,38 @@ std::string roofline_svg(const Results& results) {
   const double leftmost = std::pow(10, x.lowest);
   y.cover(leftmost * bandwidth);
   std::string svg = grid_of(x, y);
-  svg += fmt::format(R"(<path class="roof" d="M{:.1f} {:.1f}L{:.1f} {:.1f}H{}"/>)", x.from_pixel, y.at(leftmost * bandwidth), x.at(ridge), y.at(peak), x.to_pixel);
-  svg += label(x.to_pixel, y.at(peak) - 6, "end", fmt::format("host: {} GFLOP/s in f32, {} GB/s", rounded(peak), rounded(bandwidth)));
+  svg +=
+      fmt::format(R"(<path class="roof" d="M{:.1f} {:.1f}L{:.1f} {:.1f}H{}"/>)",
+                  x.from_pixel, y.at(leftmost * bandwidth), x.at(ridge),
+                  y.at(peak), x.to_pixel);
+  svg += label(x.to_pixel, y.at(peak) - 6, "end",
+               fmt::format("host: {} GFLOP/s in f32, {} GB/s", rounded(peak),
+                           rounded(bandwidth)));
   constexpr size_t kColors = 4;
   Words engines;
   for (const CallResult* call : calls) {
     const Timing& timing = *call->timing;
-    if (!contains(engines, call->group->engine)) engines.push_back(call->group->engine);
+    if (!contains(engines, call->group->engine))
+      engines.push_back(call->group->engine);
     const double rate = timing.operations / timing.median_ns;
-    svg += fmt::format(R"(<circle class="point engine-{}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}"><title>{}</title></circle>)",
-                       (std::ranges::find(engines, call->group->engine) - engines.begin()) % kColors,
-                       x.at(timing.operations / timing.bytes), y.at(rate), 3 + 7 * std::sqrt(timing.share),
-                       markup_escaped(fmt::format("{} {} on {}: {} GFLOP/s", call->op, call->signature, call->group->engine, rounded(rate))));
+    svg += fmt::format(
+        R"(<circle class="point engine-{}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}"><title>{}</title></circle>)",
+        (std::ranges::find(engines, call->group->engine) - engines.begin()) %
+            kColors,
+        x.at(timing.operations / timing.bytes), y.at(rate),
+        3 + 7 * std::sqrt(timing.share),
+        markup_escaped(fmt::format("{} {} on {}: {} GFLOP/s", call->op,
+                                   call->signature, call->group->engine,
+                                   rounded(rate))));
   }
   for (size_t i = 0; i < engines.size(); ++i) {
     const double row = y.from_pixel - 14 - 18 * static_cast<double>(i);
-    svg += fmt::format(R"(<circle class="engine-{}" cx="{}" cy="{}" r="5"/>)", i % kColors, x.to_pixel - 12, row) + label(x.to_pixel - 24, row + 4, "end", engines[i]);
+    svg += fmt::format(R"(<circle class="engine-{}" cx="{}" cy="{}" r="5"/>)",
+                       i % kColors, x.to_pixel - 12, row) +
+           label(x.to_pixel - 24, row + 4, "end", engines[i]);
   }
-  return R"(<svg class="roofline" viewBox="0 0 720 372" role="img" aria-label="Roofline">)" + svg + "</svg>";
+  return R"(<svg class="roofline" viewBox="0 0 720 372" role="img" aria-label="Roofline">)" +
+         svg + "</svg>";
 }
 
 }  // namespace optape

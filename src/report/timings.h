@@ -16,7 +16,8 @@ std::vector<Words> timing_table(const Results& results);
 // "Timed on 2 threads, with warm caches." and any ceilings.
 std::string sampling_sentence(const Sampling& sampling);
 
-// Rate over arithmetic intensity, under the host's ceilings. Empty without them.
+// Rate over arithmetic intensity, under the host's ceilings. Empty without
+// them.
 std::string roofline_svg(const Results& results);
 
 }  // namespace optape

@@ -92,7 +92,8 @@ std::vector<std::string> findings(const CallResult& call) {
         &call.judgement() != &*call.replayed && !call.replayed->reason.empty();
     if (hides_replay) lines.back() += " (" + call.replayed->reason + ")";
   }
-  if (call.group && !call.timing) lines.push_back("it was not timed on " + call.group->engine);
+  if (call.group && !call.timing)
+    lines.push_back("it was not timed on " + call.group->engine);
   add_findings(call.judgement(), lines);
   return lines;
 }
@@ -103,7 +104,8 @@ std::string replay_command(const Results& results, const CallResult& call) {
   if (results.source.starts_with('-')) words[2] = "./" + results.source;
   if (!results.can_be_replayed) return {};
   if (!results.engine.empty()) {
-    words.insert(words.end(), {"--engine", call.group ? call.group->engine : results.engine});
+    words.insert(words.end(), {"--engine", call.group ? call.group->engine
+                                                      : results.engine});
   }
   words.insert(words.end(), results.judging_flags.begin(),
                results.judging_flags.end());

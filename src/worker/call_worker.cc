@@ -60,13 +60,18 @@ Message CallWorker::run(Call call, Json request, const Repeats& repeats) {
     tensor->data = layout.view(message.buffers.back());
   }
   request["call"] = to_json(call);
-  request.update({{"repeats", repeats.count}, {"cold", repeats.is_cold}, {"threads", thread_plan().count}});
+  request.update({{"repeats", repeats.count},
+                  {"cold", repeats.is_cold},
+                  {"threads", thread_plan().count}});
   message.text = dump(request);
 
   const std::lock_guard lock(mutex_);
   start();
   try {
-    Message reply = worker_->exchange(message, timeout_seconds_ * static_cast<double>(1 + std::min<int64_t>(repeats.count, 3)));
+    Message reply = worker_->exchange(
+        message,
+        timeout_seconds_ *
+            static_cast<double>(1 + std::min<int64_t>(repeats.count, 3)));
     const Json json = parse_reply(reply.text);
     // A device fault or a crash spoils the process for all later calls.
     if (json.value("status", "") == "fault") worker_.reset();
@@ -78,7 +83,9 @@ Message CallWorker::run(Call call, Json request, const Repeats& repeats) {
   }
 }
 
-Samples samples_of(const Message& reply) { return parse_reply(reply.text).at("samples_ns"); }
+Samples samples_of(const Message& reply) {
+  return parse_reply(reply.text).at("samples_ns");
+}
 
 Outcome outcome_of(const Message& reply) {
   Outcome outcome = parse_outcome(reply.text);

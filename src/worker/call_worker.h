@@ -22,9 +22,9 @@ class CallWorker {
   // The answer to `hello`. Throws Unavailable if the worker does not start.
   std::string greeting();
 
-  // Sends `request` with the call, the repeats and any thread count added to it. Throws Unavailable and
-  // Unsupported as the worker says, InvalidCall where the callee raised, and
-  // WorkerFailure.
+  // Sends `request` with the call, the repeats and any thread count added to
+  // it. Throws Unavailable and Unsupported as the worker says, InvalidCall
+  // where the callee raised, and WorkerFailure.
   Message run(Call call, Json request, const Repeats& repeats);
 
  private:

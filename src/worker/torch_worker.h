@@ -40,7 +40,8 @@ class TorchWorker {
   // Throws Unavailable without PyTorch or the device, Unsupported for an
   // operator that is not there or not allowed, InvalidCall where the operator
   // raised, and WorkerFailure.
-  Outcome run(const Call& call, const TorchRequest& request, Samples* samples = nullptr);
+  Outcome run(const Call& call, const TorchRequest& request,
+              Samples* samples = nullptr);
 
  private:
   TorchWorkerOptions options_;

@@ -11,6 +11,8 @@ class OnTarget : public testing::TestWithParam<int64_t> {
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };
 
-inline std::string target_name(const testing::TestParamInfo<int64_t>& test) { return hwy::TargetName(test.param); }
+inline std::string target_name(const testing::TestParamInfo<int64_t>& test) {
+  return hwy::TargetName(test.param);
+}
 
 }  // namespace optape

@@ -22,7 +22,9 @@ TEST(Threads, TheTightestCgroupOnThePathHolds) {
   put("cpu,cpuacct/cpu.cfs_period_us", "100000\n");
   put("cpu/cpu.cfs_quota_us", "-1\n");
   EXPECT_EQ(cgroup_cpu_limit("0::/pod/job\n", mount.path()), 2.5);
-  EXPECT_EQ(cgroup_cpu_limit("4:memory:/pod\n3:cpu,cpuacct:/docker/1\n", mount.path()), 0.5);
+  EXPECT_EQ(cgroup_cpu_limit("4:memory:/pod\n3:cpu,cpuacct:/docker/1\n",
+                             mount.path()),
+            0.5);
   EXPECT_EQ(cgroup_cpu_limit("0::/other\n2:cpu:/\n", mount.path()), 0);
 }
 
@@ -53,12 +55,14 @@ TEST(Threads, WorkersHaveTheStackAndTheCpuOfThePlan) {
 // Feeds rounds in which every run takes `time(round)`.
 Sampler sampled(double (*time)(int), double max_seconds) {
   Sampler sampler(false, max_seconds);
-  for (int round = 0; sampler.next().count > 0; ++round) sampler.add(Samples(sampler.next().count, time(round)));
+  for (int round = 0; sampler.next().count > 0; ++round)
+    sampler.add(Samples(sampler.next().count, time(round)));
   return sampler;
 }
 
 TEST(Sampler, LeavesTheWarmUpOutAndStopsWhenSteady) {
-  const Sampler sampler = sampled([](int round) { return round == 0 ? 5e7 : 1e7; }, 100);
+  const Sampler sampler =
+      sampled([](int round) { return round == 0 ? 5e7 : 1e7; }, 100);
   EXPECT_EQ(sampler.median(), 1e7);
   EXPECT_EQ(sampler.spread(), 0);
   EXPECT_TRUE(sampler.is_stable());
@@ -66,7 +70,8 @@ TEST(Sampler, LeavesTheWarmUpOutAndStopsWhenSteady) {
 }
 
 TEST(Sampler, SaysSoWhenTimeRunsOutFirst) {
-  const Sampler sampler = sampled([](int round) { return 1e7 * (1 + round); }, 1);
+  const Sampler sampler =
+      sampled([](int round) { return 1e7 * (1 + round); }, 1);
   EXPECT_FALSE(sampler.is_stable());
   EXPECT_GT(sampler.spread(), 0.2);
 }

@@ -66,11 +66,18 @@ Estimates lower_matmul(const Lowering& call) {
   };
   const auto scale = [&](const std::string& name) {
     const Tensor tensor = call.optional_tensor(name + "_scale");
-    return tensor.defined() && tensor.rank() == 2 && call.flag("transpose_" + name) ? tensor.move_axis(0, 1) : tensor;
+    return tensor.defined() && tensor.rank() == 2 &&
+                   call.flag("transpose_" + name)
+               ? tensor.move_axis(0, 1)
+               : tensor;
   };
   return {matmul(evaluator, operand("a"), operand("b"), result_type(call, "a"),
-                 {.alpha = call.real("alpha", 1), .addend = call.optional_tensor("addend"), .beta = call.real("beta", 1),
-                  .a_scale = scale("a"), .b_scale = scale("b"), .group_size = call.integer("group_size", 0)})};
+                 {.alpha = call.real("alpha", 1),
+                  .addend = call.optional_tensor("addend"),
+                  .beta = call.real("beta", 1),
+                  .a_scale = scale("a"),
+                  .b_scale = scale("b"),
+                  .group_size = call.integer("group_size", 0)})};
 }
 
 Causal causal_of(const Lowering& call) {
@@ -87,13 +94,20 @@ Causal causal_of(const Lowering& call) {
 }
 
 Estimates lower_attention(const Lowering& call) {
-  const AttentionOptions options{call.optional_real("scale"), causal_of(call), call.optional_tensor("mask"),
-                                 call.integer("window_left", -1), call.integer("window_right", -1), call.real("soft_cap", 0)};
+  const AttentionOptions options{
+      call.optional_real("scale"),      causal_of(call),
+      call.optional_tensor("mask"),     call.integer("window_left", -1),
+      call.integer("window_right", -1), call.real("soft_cap", 0)};
   const auto integers = [&](std::string_view name) {
-    return call.value(name).get_if<List>() != nullptr ? Tensor::from_integers(call.integers(name)) : call.optional_tensor(name);
+    return call.value(name).get_if<List>() != nullptr
+               ? Tensor::from_integers(call.integers(name))
+               : call.optional_tensor(name);
   };
-  const Attended result = attention_of_sequences(call.evaluator(), call.tensor("q"), call.tensor("k"), call.tensor("v"), options,
-      {integers("query_starts"), integers("key_starts"), integers("key_lengths"), call.optional_tensor("page_table")});
+  const Attended result = attention_of_sequences(
+      call.evaluator(), call.tensor("q"), call.tensor("k"), call.tensor("v"),
+      options,
+      {integers("query_starts"), integers("key_starts"),
+       integers("key_lengths"), call.optional_tensor("page_table")});
   return {result.output, result.log_sum_exp};
 }
 
@@ -157,10 +171,15 @@ const std::map<std::string, CoreOp, std::less<>>& named_ops() {
       {"matmul",
        {{"a", "b", "addend"},
         2,
-        {"alpha", "beta", "transpose_a", "transpose_b", "accumulator", "a_scale", "b_scale", "group_size"},
+        {"alpha", "beta", "transpose_a", "transpose_b", "accumulator",
+         "a_scale", "b_scale", "group_size"},
         lower_matmul}},
       {"attention",
-       {{"q", "k", "v", "mask"}, 3, {"causal", "scale", "window_left", "window_right", "soft_cap", "query_starts", "key_starts", "key_lengths", "page_table"}, lower_attention}},
+       {{"q", "k", "v", "mask"},
+        3,
+        {"causal", "scale", "window_left", "window_right", "soft_cap",
+         "query_starts", "key_starts", "key_lengths", "page_table"},
+        lower_attention}},
       {"convolution",
        {{"x", "weight", "bias"},
         2,
@@ -272,10 +291,19 @@ Estimates evaluate(const Call& original, std::string_view name,
 
 std::string canonical_name(const std::string& name) {
   static const std::map<std::string, std::string> aliases = {
-      {"dim", "axis"},       {"keepdim", "keepdims"},
-      {"epsilon", "eps"},    {"is_causal", "causal"},
-      {"sm_scale", "scale"}, {"softmax_scale", "scale"},
-      {"attn_mask", "mask"}, {"softcap", "soft_cap"}, {"cu_seqlens_q", "query_starts"}, {"cu_seqlens_k", "key_starts"}, {"block_table", "page_table"}, {"scale_a", "a_scale"}, {"scale_b", "b_scale"}};
+      {"dim", "axis"},
+      {"keepdim", "keepdims"},
+      {"epsilon", "eps"},
+      {"is_causal", "causal"},
+      {"sm_scale", "scale"},
+      {"softmax_scale", "scale"},
+      {"attn_mask", "mask"},
+      {"softcap", "soft_cap"},
+      {"cu_seqlens_q", "query_starts"},
+      {"cu_seqlens_k", "key_starts"},
+      {"block_table", "page_table"},
+      {"scale_a", "a_scale"},
+      {"scale_b", "b_scale"}};
   const auto found = aliases.find(name);
   return found == aliases.end() ? name : found->second;
 }

@@ -54,7 +54,10 @@ Value default_argument(const Call& call, const std::string& name) {
       {"transpose_b", {false}},
       {"causal", {false}},
       {"keepdims", {false}},
-      {"window_left", {int64_t{-1}}}, {"window_right", {int64_t{-1}}}, {"soft_cap", {0.0}}, {"mask", {}}};
+      {"window_left", {int64_t{-1}}},
+      {"window_right", {int64_t{-1}}},
+      {"soft_cap", {0.0}},
+      {"mask", {}}};
   if (const auto found = constants.find(name); found != constants.end())
     return found->second;
   if (name == "axis" && call.op.ends_with("softmax")) return {int64_t{-1}};
@@ -103,7 +106,9 @@ DType default_result_type(const Call& call) {
     const auto* tensor =
         value != nullptr ? value->get_if<TensorValue>() : nullptr;
     if (tensor == nullptr || (call.op == "where" && input == "x")) continue;
-    const bool is_scaled = find_argument(call.arguments, "a_scale") != nullptr || find_argument(call.arguments, "b_scale") != nullptr;
+    const bool is_scaled =
+        find_argument(call.arguments, "a_scale") != nullptr ||
+        find_argument(call.arguments, "b_scale") != nullptr;
     if (is_scaled && size_of(tensor->dtype) == 1) return DType::kF32;
     const bool widens = call.op == "matmul" && is_integral(tensor->dtype) &&
                         size_of(tensor->dtype) < 4;

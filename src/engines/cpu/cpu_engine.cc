@@ -15,7 +15,8 @@ class CpuEngine : public Engine {
     const auto run_once = [&] {
       // The allocator then has the last outcome's memory to give again.
       execution.outcome = {};
-      execution.outcome = outcome_of(context_.bindings.lower(call, {Evaluator::Mode::kFast, {}, nullptr, context_.schedule}));
+      execution.outcome = outcome_of(context_.bindings.lower(
+          call, {Evaluator::Mode::kFast, {}, nullptr, context_.schedule}));
     };
     try {
       run_once();

@@ -16,7 +16,8 @@ Words iree_thread_flags() {
   Words ids;
   for (const int cpu : plan.cpus) ids.push_back(std::to_string(cpu));
   if (!ids.empty()) return {"--task_topology_cpu_ids=" + join(ids, ",")};
-  return {fmt::format("--task_topology_group_count={}", std::min(thread_count(), 64))};
+  return {fmt::format("--task_topology_group_count={}",
+                      std::min(thread_count(), 64))};
 }
 
 class IreeKernels : public KernelSet {
@@ -44,8 +45,10 @@ class IreeKernels : public KernelSet {
   std::string name() const override { return "the iree engine"; }
   const std::vector<Kernel>& kernels() const override { return kernels_; }
 
-  KernelOutput run(const Kernel& /*kernel*/, const Call& call, const Repeats& repeats) override {
-    if (repeats.is_cold) throw Unsupported("IREE's timer cannot clear the caches between runs");
+  KernelOutput run(const Kernel& /*kernel*/, const Call& call,
+                   const Repeats& repeats) override {
+    if (repeats.is_cold)
+      throw Unsupported("IREE's timer cannot clear the caches between runs");
     const TensorValue& result =
         *call.outcome.results.at(0).get_if<TensorValue>();
     const Path module = compile_mlir(mlir_for(call, result), {}, device_, {});
@@ -55,7 +58,10 @@ class IreeKernels : public KernelSet {
       request.inputs.push_back(Operand::of({tensor}));
     });
     append(request.flags, iree_thread_flags());
-    return {call_iree(request, ArrayType::of(result.dtype, result.shape)).tensor(), {}, time_iree(request, repeats.count)};
+    return {
+        call_iree(request, ArrayType::of(result.dtype, result.shape)).tensor(),
+        {},
+        time_iree(request, repeats.count)};
   }
 
  private:

@@ -97,9 +97,11 @@ KernelRun LoadedModule::run(const Kernel& kernel, const Arguments& arguments,
       "its arguments were taken to be {}; declare them if they are not",
       join(kernel.arguments, ", "));
   try {
-    const Message reply = worker_->run(std::move(call), {{"device", device}}, repeats);
+    const Message reply =
+        worker_->run(std::move(call), {{"device", device}}, repeats);
     const Json json = Json::parse(reply.text);
-    KernelRun run{outcome_of(reply), json.at("faults"), json.at("duration_ns"), samples_of(reply)};
+    KernelRun run{outcome_of(reply), json.at("faults"), json.at("duration_ns"),
+                  samples_of(reply)};
     const auto changed_input = [](const std::string& fault) {
       return fault.starts_with("it changed its input");
     };

@@ -43,7 +43,8 @@ class ModuleKernels : public KernelSet {
   }
   const std::vector<Kernel>& kernels() const override { return kernels_; }
 
-  KernelOutput run(const Kernel& kernel, const Call& call, const Repeats& repeats) override {
+  KernelOutput run(const Kernel& kernel, const Call& call,
+                   const Repeats& repeats) override {
     Arguments arguments;
     Words written;
     for (const std::string& entry : kernel.arguments) {

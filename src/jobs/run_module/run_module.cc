@@ -72,7 +72,8 @@ std::vector<ParameterFile> parameter_files(const ModuleRun& run) {
 
 Operands read_inputs(const ModuleRun& run, Callee& callee) {
   const auto [slots, rest] = callee.slots();
-  return OperandReader("--input", parameter_files(run)).read(run.inputs, slots, rest);
+  return OperandReader("--input", parameter_files(run))
+      .read(run.inputs, slots, rest);
 }
 
 Outcome outcome_for(const Call& call, const Operands& results) {

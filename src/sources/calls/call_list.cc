@@ -15,7 +15,8 @@ class CallList : public Source {
 
   std::optional<int64_t> find(std::string_view id) const override {
     const auto found = std::ranges::find(calls_, id, &Call::id);
-    return found == calls_.end() ? std::nullopt : std::optional(found - calls_.begin());
+    return found == calls_.end() ? std::nullopt
+                                 : std::optional(found - calls_.begin());
   }
 
  private:
@@ -24,6 +25,8 @@ class CallList : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> make_call_list(std::vector<Call> calls) { return std::make_unique<CallList>(std::move(calls)); }
+std::unique_ptr<Source> make_call_list(std::vector<Call> calls) {
+  return std::make_unique<CallList>(std::move(calls));
+}
 
 }  // namespace optape

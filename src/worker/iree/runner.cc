@@ -45,7 +45,9 @@ void require_success(const Finished& finished, double timeout_seconds) {
 // The files and runs of one call.
 class Session {
  public:
-  explicit Session(const IreeCall& call, const std::string& program = "iree-run-module") : call_(call), command_{iree_program(program)} {
+  explicit Session(const IreeCall& call,
+                   const std::string& program = "iree-run-module")
+      : call_(call), command_{iree_program(program)} {
     append(command_, call.flags);
     for (const std::string& module : call.modules)
       command_.push_back("--module=" + module);
@@ -198,15 +200,22 @@ Operands call_iree(const IreeCall& call, const std::optional<VmModule>& module,
 
 std::vector<double> time_iree(const IreeCall& call, int64_t count) {
   if (count == 0) return {};
-  const Finished finished = Session(call, "iree-benchmark-module").run(
-      {fmt::format("--benchmark_repetitions={}", count + 1), "--benchmark_min_time=1x", "--time_unit=ns", "--benchmark_format=json"}, true);
+  const Finished finished =
+      Session(call, "iree-benchmark-module")
+          .run({fmt::format("--benchmark_repetitions={}", count + 1),
+                "--benchmark_min_time=1x", "--time_unit=ns",
+                "--benchmark_format=json"},
+               true);
   require_success(finished, call.timeout_seconds);
   std::vector<double> samples;
   const Json report = Json::parse(finished.output);
   for (const Json& run : report.at("benchmarks")) {
-    if (run.at("run_type") == "iteration" && run.at("repetition_index") > 0) samples.push_back(run.at("real_time"));
+    if (run.at("run_type") == "iteration" && run.at("repetition_index") > 0)
+      samples.push_back(run.at("real_time"));
   }
-  if (std::ssize(samples) != count) throw WorkerFailure("iree-benchmark-module gave {} of {} times", samples.size(), count);
+  if (std::ssize(samples) != count)
+    throw WorkerFailure("iree-benchmark-module gave {} of {} times",
+                        samples.size(), count);
   return samples;
 }
 

@@ -21,7 +21,8 @@ constexpr std::byte kOutputFence{0xA5};
 using Buffers = std::list<std::shared_ptr<FencedBuffer>>;
 
 // Memory without fences, which its deleter frees.
-abi::ManagedTensor& plain_tensor(const KernelDevice& device, DType dtype, const Shape& shape) {
+abi::ManagedTensor& plain_tensor(const KernelDevice& device, DType dtype,
+                                 const Shape& shape) {
   struct Owner {
     Shape shape;
     Shape strides;
@@ -29,11 +30,26 @@ abi::ManagedTensor& plain_tensor(const KernelDevice& device, DType dtype, const 
     std::shared_ptr<std::byte> on_device;
     abi::ManagedTensor managed;
   };
-  auto owner = std::make_unique<Owner>(Owner{shape, row_major_strides(shape), Tensor::empty(dtype, device.is_host() ? shape : Shape()), nullptr, {}});
-  if (!device.is_host()) owner->on_device = device.allocate(element_count(shape) * size_of(dtype) + 1);
-  owner->managed = {1, 0, owner.get(), [](abi::ManagedTensor* self) { delete static_cast<Owner*>(self->context); }, 0,
-                    {device.is_host() ? owner->on_host.data() : owner->on_device.get(), device.identity(), static_cast<int32_t>(shape.size()),
-                     to_dlpack(dtype), owner->shape.data(), owner->strides.data(), 0}};
+  auto owner = std::make_unique<Owner>(
+      Owner{shape,
+            row_major_strides(shape),
+            Tensor::empty(dtype, device.is_host() ? shape : Shape()),
+            nullptr,
+            {}});
+  if (!device.is_host())
+    owner->on_device =
+        device.allocate(element_count(shape) * size_of(dtype) + 1);
+  owner->managed = {
+      1,
+      0,
+      owner.get(),
+      [](abi::ManagedTensor* self) {
+        delete static_cast<Owner*>(self->context);
+      },
+      0,
+      {device.is_host() ? owner->on_host.data() : owner->on_device.get(),
+       device.identity(), static_cast<int32_t>(shape.size()), to_dlpack(dtype),
+       owner->shape.data(), owner->strides.data(), 0}};
   return owner.release()->managed;
 }
 
@@ -50,7 +66,8 @@ class Attempt {
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt() { current_ = nullptr; }
 
-  Launched run(const FfiValue& kernel, const Call& call, const Repeats& repeats) {
+  Launched run(const FfiValue& kernel, const Call& call,
+               const Repeats& repeats) {
     FfiValues values;
     for (const Argument& argument : call.arguments) {
       values.push_back(
@@ -70,7 +87,10 @@ class Attempt {
       returned = runtime_.call(kernel, values);
       device_.synchronize();
     };
-    launched.samples = time_repeats(repeats, run_again, device_.is_host() ? std::function<void()>() : [&] { device_.clear_caches(); });
+    launched.samples = time_repeats(
+        repeats, run_again, device_.is_host() ? std::function<void()>() : [&] {
+          device_.clear_caches();
+        });
     for (const auto& buffer : buffers_)
       append(launched.faults, buffer->reclaim());
     for (const Lent& lent : lent_) {
@@ -119,17 +139,17 @@ class Attempt {
       const std::lock_guard lock(mutex);
       if (current_ == nullptr) throw Error("no call is under way");
       const Shape shape(prototype->shape, prototype->shape + prototype->rank);
-      const KernelDevice& device = prototype->device.type == abi::kCpu ? host : current_->device_;
+      const KernelDevice& device =
+          prototype->device.type == abi::kCpu ? host : current_->device_;
       if (current_->is_timing_) {
         *result = &plain_tensor(device, from_dlpack(prototype->dtype), shape);
         return 0;
       }
       *result =
           &share(current_->buffers_.emplace_back(std::make_shared<FencedBuffer>(
-              device,
-              "a tensor that it allocated", from_dlpack(prototype->dtype),
-              shape, row_major_strides(shape), current_->poison_,
-              kOutputFence)));
+              device, "a tensor that it allocated",
+              from_dlpack(prototype->dtype), shape, row_major_strides(shape),
+              current_->poison_, kOutputFence)));
       return 0;
     } catch (const std::exception& error) {
       set_error(context, "MemoryError", error.what());
@@ -297,8 +317,10 @@ std::string describe_unwritten(const Argument& output, const Shape& positions) {
 }  // namespace
 
 Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
-                       const FfiValue& kernel, const Call& call, const Repeats& repeats) {
-  Launched launched = Attempt(runtime, device, kPoison).run(kernel, call, repeats);
+                       const FfiValue& kernel, const Call& call,
+                       const Repeats& repeats) {
+  Launched launched =
+      Attempt(runtime, device, kPoison).run(kernel, call, repeats);
   if (repeats.count > 0) return launched;
   const Arguments outputs = launched.outcome.outputs();
   Arguments again;

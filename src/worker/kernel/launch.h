@@ -18,6 +18,7 @@ struct Launched {
 // Calls a kernel on fenced copies of the call's arguments, in their order. An
 // absent tensor is an output, and starts poisoned. One launch at a time.
 Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
-                       const FfiValue& kernel, const Call& call, const Repeats& repeats);
+                       const FfiValue& kernel, const Call& call,
+                       const Repeats& repeats);
 
 }  // namespace optape

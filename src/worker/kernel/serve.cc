@@ -105,7 +105,8 @@ class Server {
     if (kernel.any.tag == abi::kNone)
       throw InvalidCall("the module has no function '{}'", call.op);
     Launched launched = launch_kernel(
-        runtime_, devices_.try_emplace(device, device).first->second, kernel, call, {json.at("repeats"), json.at("cold")});
+        runtime_, devices_.try_emplace(device, device).first->second, kernel,
+        call, {json.at("repeats"), json.at("cold")});
     Json answer = to_json(launched.outcome);
     answer["samples_ns"] = launched.samples;
     answer["faults"] = launched.faults;
