@@ -78,10 +78,10 @@ class Bench:
         print_row(name, *rates, *(f"{ratio:.2f}" for ratio in ratios))
         return ratios
 
-    def matmuls(self) -> None:
+    def matmuls(self, shapes: list[list[int]]) -> None:
         print_row("M x K x N", "best f64, GFLOP/s", "best f32", *DTYPES)
         print_row(*["---"] * (3 + len(DTYPES)))
-        rows = [self.products(shape, layout) for shape in SHAPES for layout in (False, True)]
+        rows = [self.products(shape, layout) for shape in shapes for layout in (False, True)]
         means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*rows)]
         print_row("geometric mean", "", "", *means)
 
@@ -113,6 +113,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3, help="each ratio is the median of so many")
     parser.add_argument("--only", choices=["matmuls", "others"])
+    parser.add_argument("--shape", type=int, nargs=3, metavar=("M", "K", "N"))
     arguments = parser.parse_args()
     # Without this IREE is several times slower.
     os.environ["OPTAPE_EXTRA_IREE_FLAGS"] = "--iree-opt-data-tiling --iree-opt-level=O3"
@@ -120,9 +121,11 @@ def main() -> None:
     for threads in arguments.threads:
         print(f"\nOn {threads} of {len(cpus)} CPUs:\n")
         bench = Bench(cpus[:threads], arguments.rounds)
-        for part in [arguments.only] if arguments.only else ["matmuls", "others"]:
-            getattr(bench, part)()
+        if arguments.only != "others":
+            bench.matmuls([arguments.shape] if arguments.shape else SHAPES)
             print()
+        if arguments.only != "matmuls":
+            bench.others()
         bench.peers.communicate()
 
 

@@ -86,6 +86,8 @@ def check(batch: list[Unit]) -> str:
         # The flags are GCC's, and clang need not know them all. Templates that nothing instantiates
         # are those of system headers.
         more = ["-Wno-unknown-warning-option", "-fdelayed-template-parsing"]
+        # In its deep mode the analyser takes longer than all the rest of CI.
+        more += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
         command = ["clang-tidy", "--quiet", main, "--", *batch[0].flags, *more]
         finished = subprocess.run(command, capture_output=True, text=True)
     if finished.returncode == 0:
@@ -120,14 +122,13 @@ def main() -> None:
     setup += (ROOT / ".clang-tidy").read_bytes()
     units = [unit_of(entry, setup) for entry in entries_in(BUILD) + module_entries()]
     batches = batches_of([unit for unit in units if not unit.marker.exists()])
+    faulty = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        findings = [text for text in pool.map(check, batches) if text]
-    print(
-        *findings,
-        f"clang-tidy: {len(units)} files, {'some' if findings else 'no'} findings",
-        sep="\n",
-    )
-    sys.exit(1 if findings else 0)
+        for findings in filter(None, pool.map(check, batches)):
+            print(findings, flush=True)
+            faulty += 1
+    print(f"clang-tidy: {len(units)} files, {'some' if faulty else 'no'} findings")
+    sys.exit(1 if faulty else 0)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,25 @@
 #include "bindings/lowering.h"
 
 #include "core/error.h"
+#include "kernels/parallel.h"
 
 namespace optape {
+namespace {
+
+Tensor stored_value(const Estimate& estimate) {
+  const Tensor& value = estimate.value;
+  if (value.dtype() == estimate.dtype || !is_float(estimate.dtype) ||
+      !is_float(value.dtype()))
+    return value.to(estimate.dtype);
+  Tensor stored = Tensor::empty(estimate.dtype, value.shape());
+  parallel_for(value.numel(), grain_for(1), [&](int64_t begin, int64_t end) {
+    value.read(begin, end - begin, estimate.dtype,
+               stored.data() + begin * size_of(estimate.dtype));
+  });
+  return stored;
+}
+
+}  // namespace
 
 Lowering::Lowering(const Call& call, const Evaluator& evaluator,
                    const Arguments& judged)
@@ -146,7 +163,7 @@ Outcome outcome_of(const Estimates& estimates) {
   for (const Estimate& estimate : estimates) {
     Value& result = outcome.results.emplace_back();
     if (!estimate.value.defined()) continue;
-    result.content = TensorValue::of(estimate.value.to(estimate.dtype));
+    result.content = TensorValue::of(stored_value(estimate));
   }
   return outcome;
 }

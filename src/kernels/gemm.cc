@@ -36,7 +36,8 @@ Schedule with_defaults(Schedule schedule, int64_t m, int64_t n, int64_t k,
   const int64_t deep = std::clamp<int64_t>(
       caches.first * 3 / 8 / (kRowStep * std::min<int64_t>(element_size, 4)),
       256, 1024);
-  const int64_t depth = streams_b && !is_column_major ? deep / 4 : deep;
+  const int64_t depth =
+      m < 256 && streams_b && !is_column_major ? deep / 4 : deep;
   if (schedule.depth == 0)
     schedule.depth = part_size(k, parts_of(k, depth), kDepthStep);
   const int64_t block = caches.second / (m < 256 ? 4 : 2);
@@ -148,8 +149,7 @@ void gemm(const Tensor& a, const Tensor& b, const Tensor& c,
   if (c.numel() == 0 || (k == 0 && options.accumulates)) return;
   if (k == 0) return c.copy_from(Tensor::scalar(0));
 
-  const bool streams_b =
-      m < 256 && n * k * size_of(b.dtype()) > 4 * cache_sizes().second;
+  const bool streams_b = n * k * size_of(b.dtype()) > 2 * cache_sizes().second;
   const Schedule schedule = with_defaults(
       options.schedule, m, n, k, is_integer ? 2 : size_of(c.dtype()), streams_b,
       Matrix::of(b).is_column_major());

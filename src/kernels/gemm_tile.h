@@ -17,7 +17,7 @@ struct GemmTile {
   int64_t k;
   bool accumulates;
   Schedule schedule;  // Without defaults.
-  bool streams_b;     // It comes from memory, and is used only briefly.
+  bool streams_b;     // It is too large for L2, and is fetched ahead.
 };
 
 // Up to this many rows, packing `b` costs more than it saves.

@@ -124,7 +124,7 @@ void apply_scales(const Evaluator& evaluator, const MatmulOptions& options,
 
 Tensor multiply(const Operands& operands, DType sum_type,
                 const MatmulOptions& options, GemmOptions kernel) {
-  const Tensor result = Tensor::empty(sum_type, operands.result_shape);
+  Tensor result = Tensor::empty(sum_type, operands.result_shape);
   const Tensor matrices =
       result.reshape(concatenate(operands.batch, {operands.m(), operands.n()}));
   if (options.addend.defined()) {
