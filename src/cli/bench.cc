@@ -4,23 +4,54 @@
 
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
+#include "cli/source_flags.h"
 #include "jobs/run_module/run_module.h"
 #include "sources/calls/call_list.h"
 
 namespace optape {
 namespace {
 
-class BenchCommand : public Command {
+class PathOrCallFlags : public SourceFlags {
  public:
   void declare(Flags& flags) override {
-    flags.add("[SOURCE]", "PATH", source_,
-              "A tape, or an output folder of `optape run`");
+    flags.add("[SOURCE]", "PATH", path_, kSourceHelp);
     flags.add("--function", "OP", call_.function,
               "In place of SOURCE: one call, as run-module takes it");
     flags.add("--input", "VALUE", call_.inputs,
               "Its inputs, such as 1024x1024xf32=random");
     flags.add("--attr", "NAME=VALUE", call_.attributes, "Its attributes");
     flags.add("--result", "TYPE", call_.results, "The type of its result");
+  }
+
+  std::unique_ptr<Source> open() const override {
+    if (path_.empty() == call_.function.empty() ||
+        (!path_.empty() &&
+         call_.inputs.size() + call_.attributes.size() + call_.results.size() >
+             0)) {
+      throw UsageError(
+          "give either a SOURCE, or a --function with its --input values");
+    }
+    return path_.empty() ? make_call_list({describe_call(call_)})
+                         : open_source(path_);
+  }
+
+  void name(Results& results) const override {
+    if (!path_.empty()) return name_source(results, path_);
+    results.source = call_.function;
+  }
+
+ private:
+  std::string path_;
+  ModuleRun call_;
+};
+
+class BenchCommand : public Command {
+ public:
+  explicit BenchCommand(std::unique_ptr<SourceFlags> source)
+      : source_(std::move(source)) {}
+
+  void declare(Flags& flags) override {
+    source_->declare(flags);
     flags.add("--engine", "ENGINE", options_.engines,
               "As for replay; may be given several times");
     flags.add_switch("--cold", options_.is_cold,
@@ -41,13 +72,6 @@ class BenchCommand : public Command {
 
   int run() override {
     job_.start();
-    if (source_.empty() == call_.function.empty() ||
-        (!source_.empty() &&
-         call_.inputs.size() + call_.attributes.size() + call_.results.size() >
-             0)) {
-      throw UsageError(
-          "give either a SOURCE, or a --function with its --input values");
-    }
     if (fails_if_slower_ && options_.baseline.empty())
       throw UsageError("--fail-if-slower needs --baseline");
     if (options_.engines.empty()) options_.engines = {"auto"};
@@ -57,11 +81,8 @@ class BenchCommand : public Command {
     }
     options_.measures_ceilings = !folder_.empty();
     if (!folder_.empty()) require_room_for_report(folder_);
-    const std::unique_ptr<Source> source =
-        source_.empty() ? make_call_list({describe_call(call_)})
-                        : open_source(source_);
-    Results results = bench(*source, job_.selection, job_.judging, options_,
-                            JobFlags::progress());
+    Results results = bench(*source_->open(), job_.selection, job_.judging,
+                            options_, JobFlags::progress());
     const int64_t slower =
         std::ranges::count_if(results.calls, [](const CallResult& call) {
           return call.timing && call.timing->change == Change::kSlower;
@@ -69,21 +90,21 @@ class BenchCommand : public Command {
     if (fails_if_slower_ && slower > 0)
       results.notices.push_back(
           {true, counted(slower, "call") + " got slower"});
-    if (std::ranges::none_of(results.calls, [](const CallResult& call) {
+    if (!results.is_excused() &&
+        std::ranges::none_of(results.calls, [](const CallResult& call) {
           return call.timing.has_value();
         })) {
       results.notices.push_back({true, "no call was timed"});
     }
-    job_.complete(results, source_.empty() ? call_.function : source_);
-    results.can_be_replayed = !source_.empty();
+    source_->name(results);
+    job_.complete(results);
     const int status = job_.deliver(results);
     if (!folder_.empty()) publish_report(results, folder_, !skips_browser_);
     return status;
   }
 
  private:
-  std::string source_;
-  ModuleRun call_;
+  std::unique_ptr<SourceFlags> source_;
   BenchOptions options_;
   bool fails_if_slower_ = false;
   std::string folder_;
@@ -93,8 +114,12 @@ class BenchCommand : public Command {
 
 }  // namespace
 
+std::unique_ptr<Command> make_bench_of(std::unique_ptr<SourceFlags> source) {
+  return std::make_unique<BenchCommand>(std::move(source));
+}
+
 std::unique_ptr<Command> make_bench_command() {
-  return std::make_unique<BenchCommand>();
+  return make_bench_of(std::make_unique<PathOrCallFlags>());
 }
 
 }  // namespace optape

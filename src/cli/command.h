@@ -57,7 +57,15 @@ void report_error(const std::exception& error);
 // It parses its own flags, and every error of it is status 1.
 int run_module_command(const std::vector<std::string>& words);
 
+// IREE's generator reads its flags with argparse: a unique prefix will do, a
+// value may be empty, and the last of a flag counts.
+std::vector<std::string> respell_generator_flags(
+    const std::vector<std::string>& words);
+
 std::unique_ptr<Command> make_bench_command();
+std::unique_ptr<Command> make_bench_tests_command();
+std::unique_ptr<Command> make_generate_tests_command();
+std::unique_ptr<Command> make_run_tests_command();
 std::unique_ptr<Command> make_build_modules_command();
 std::unique_ptr<Command> make_clear_cache_command();
 std::unique_ptr<Command> make_export_compile_commands_command();

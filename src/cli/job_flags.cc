@@ -34,8 +34,12 @@ bool uses_color() {
 }
 
 void declare_source(Flags& flags, std::string& source) {
-  flags.add("SOURCE", "PATH", source,
-            "A tape, or an output folder of `optape run`");
+  flags.add("SOURCE", "PATH", source, kSourceHelp);
+}
+
+void name_source(Results& results, const std::string& path) {
+  results.source = path;
+  results.rerun = {"replay", path.starts_with('-') ? "./" + path : path};
 }
 
 void declare_selection(Flags& flags, CallSelection& selection) {
@@ -116,9 +120,8 @@ Progress JobFlags::progress() {
   };
 }
 
-void JobFlags::complete(Results& results, const std::string& source) const {
+void JobFlags::complete(Results& results) const {
   if (progress()) fmt::print(stderr, "\r\x1b[K");
-  results.source = source;
   gate_.note_coverage(results);
 }
 

@@ -12,7 +12,11 @@ namespace optape {
 
 bool uses_color();
 
+inline constexpr const char* kSourceHelp =
+    "A tape, an output folder of `optape run`, or a generated suite";
+
 void declare_source(Flags& flags, std::string& source);
+void name_source(Results& results, const std::string& path);
 void declare_selection(Flags& flags, CallSelection& selection);
 
 // The flags that every judging command shares, and what they do with results.
@@ -32,8 +36,8 @@ class JobFlags {
   // Shown on a terminal only.
   static Progress progress();
 
-  // Adds what the gate has to say, and the source's name.
-  void complete(Results& results, const std::string& source) const;
+  // Adds what the gate has to say.
+  void complete(Results& results) const;
   // Prints completed results, and returns the exit status.
   int deliver(const Results& results) const;
 

@@ -15,13 +15,13 @@ namespace optape {
 namespace {
 
 struct CommandEntry {
-  const char* name;
-  std::unique_ptr<Command> (*make)();
+  const char* name;  // After a space: a command of the group before it.
+  std::unique_ptr<Command> (*make)();  // Null for a group.
   const char* summary;
   const char* example;
 };
 
-constexpr std::array<CommandEntry, 12> kCommands = {{
+constexpr std::array<CommandEntry, 16> kCommands = {{
     {"run", make_run_command, "Record a program, verify it, and write a report",
      "optape run -- python model.py"},
     {"verify", make_verify_command,
@@ -39,6 +39,20 @@ constexpr std::array<CommandEntry, 12> kCommands = {{
      "optape list optape_out --op softmax"},
     {"show", make_show_command, "Show one call, with values and statistics",
      "optape show optape_out 0:42"},
+    {"matmul-tests", nullptr, "Generate and run suites of matmul tests",
+     "optape matmul-tests run --lhs_rhs_type=f32 --shapes=small"},
+    {"matmul-tests generate", make_generate_tests_command,
+     "Write a suite as MLIR, for IREE's test runner",
+     "optape matmul-tests generate --lhs_rhs_type=i8 --shapes=small "
+     "--output_matmul_mlir=matmuls.mlir --output_calls_mlir=calls.mlir"},
+    {"matmul-tests run", make_run_tests_command,
+     "Run a suite on an engine, and judge every element",
+     "optape matmul-tests run --lhs_rhs_type=f32 --shapes=large --engine "
+     "module:my_gemm.cc"},
+    {"matmul-tests bench", make_bench_tests_command,
+     "Time a suite's functions, if their outputs are right",
+     "optape matmul-tests bench --lhs_rhs_type=f32 --shapes=large --engine cpu "
+     "--engine iree"},
     {"module-status", make_module_status_command,
      "Tell which registered modules are built",
      "optape module-status --detailed"},
@@ -122,8 +136,14 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
   for (const CommandEntry& entry : kCommands) {
-    CLI::App* parser = app.add_subcommand(entry.name, entry.summary);
+    const Words names = split(entry.name, ' ');
+    CLI::App* parent = names.size() > 1 ? app.get_subcommand(names[0]) : &app;
+    CLI::App* parser = parent->add_subcommand(names.back(), entry.summary);
     parser->footer(std::string("Example: ") + entry.example);
+    if (entry.make == nullptr) {
+      parser->require_subcommand(1);
+      continue;
+    }
     commands.emplace_back(parser, entry.make());
     ParserFlags flags(*parser);
     commands.back().second->declare(flags);
@@ -133,8 +153,11 @@ int dispatch(int argc, char** argv) {
       "Call one kernel: a core op, an IREE module or your own source");
   // What follows "--" is another program's, and the parser must not touch it.
   char** const end = std::find(argv, argv + argc, std::string_view("--"));
+  Words words(argv + 1, end);
+  if (!words.empty() && words[0] == "matmul-tests")
+    words = respell_generator_flags(words);
   try {
-    app.parse(static_cast<int>(end - argv), argv);
+    app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -1,5 +1,6 @@
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
+#include "jobs/replay.h"
 #include "jobs/verify.h"
 
 namespace optape {
@@ -20,11 +21,19 @@ class ReportCommand : public Command {
   int run() override {
     job_.start();
     const std::unique_ptr<Source> source = open_source(source_);
+    if (folder_.empty() && !is_directory(Path(source_)))
+      throw UsageError("{} is no folder; say with -o where the report goes",
+                       source_);
     const Path folder = folder_.empty() ? source_ : folder_;
     if (!overwrites_) require_room_for_report(folder);
-    Results results =
-        verify(*source, job_.selection, job_.judging, JobFlags::progress());
-    job_.complete(results, source_);
+    const bool is_generated = source->size() > 0 && source->call(0).plan;
+    Results results = is_generated
+                          ? replay(*source, job_.selection, job_.judging,
+                                   "auto", JobFlags::progress())
+                          : verify(*source, job_.selection, job_.judging,
+                                   JobFlags::progress());
+    name_source(results, source_);
+    job_.complete(results);
     const int status = job_.deliver(results);
     publish_report(results, folder, !skips_browser_);
     return status;

@@ -158,7 +158,8 @@ class RunCommand : public Command {
     }
     Results results =
         verify(*source, job_.selection, job_.judging, JobFlags::progress());
-    job_.complete(results, folder_);
+    name_source(results, folder_);
+    job_.complete(results);
     const int status = job_.deliver(results);
     if (!skips_report_) publish_report(results, folder_, !skips_browser_);
     return status;

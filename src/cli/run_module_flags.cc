@@ -106,12 +106,6 @@ const Words kIreeFlags = {"executable_plugin", "instrument_file",
                           "print_device_statistics"};
 const Words kIreeFamilies = {"device_", "task_", "hip_", "vulkan_", "cuda_"};
 
-std::string unquoted(const std::string& text) {
-  const bool is_quoted =
-      text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
-  return is_quoted ? text.substr(1, text.size() - 2) : text;
-}
-
 struct Setter {
   const Option& option;
   const std::string& text;

@@ -16,7 +16,8 @@ class VerifyCommand : public Command {
     job_.start();
     Results results = verify(*open_source(source_), job_.selection,
                              job_.judging, JobFlags::progress());
-    job_.complete(results, source_);
+    name_source(results, source_);
+    job_.complete(results);
     return job_.deliver(results);
   }
 

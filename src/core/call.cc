@@ -43,8 +43,9 @@ std::string_view name_of(Role role) {
 }
 
 std::string_view name_of(CallState state) {
-  constexpr std::array<std::string_view, 5> kNames = {
-      "returned", "threw", "unfinished", "abandoned", "damaged"};
+  constexpr std::array<std::string_view, 7> kNames = {
+      "returned", "threw",   "unfinished", "abandoned",
+      "damaged",  "not_run", "excused"};
   return kNames.at(static_cast<size_t>(state));
 }
 

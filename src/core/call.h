@@ -27,6 +27,8 @@ enum class CallState : uint8_t {
   kUnfinished,  // It crashed, hung, or threw what ended the program.
   kAbandoned,   // A background thread or worker was in it at a clean exit.
   kDamaged,
+  kNotRun,   // Generated: its outcome gives no more than the types.
+  kExcused,  // The same, but not meant for this machine.
 };
 
 std::string_view name_of(Role role);
@@ -75,6 +77,16 @@ struct Outcome {
   Arguments outputs() const;
 };
 
+// What a generated test asks of engines. The terms of its sums lie in random
+// order, which allows a tighter budget, and its numerics hold for any engine.
+struct TestPlan {
+  std::string function;  // Tests with one name run the same code.
+  Shape tile;            // M, N and K for the cpu engine, or nothing.
+  // A module with that function, which takes 8-bit floats as f32. Throws
+  // Unsupported.
+  std::function<std::string(bool for_gpu)> mlir;
+};
+
 struct Call {
   std::string id;
   std::string op;
@@ -83,6 +95,7 @@ struct Call {
   std::vector<std::string> written;  // The names of the arguments it may write.
   Numerics numerics;
   Origin origin;
+  std::optional<TestPlan> plan;
 
   CallState state = CallState::kReturned;
   std::string remark;  // The exception, the damage, or why it is opaque.

@@ -16,7 +16,8 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::string_view name_of(Method method) {
-  constexpr std::array<std::string_view, 3> kNames = {"", "oracle", "fallback"};
+  constexpr std::array<std::string_view, 5> kNames = {"", "oracle", "fallback",
+                                                      "exact", "tolerance"};
   return kNames.at(static_cast<size_t>(method));
 }
 
@@ -88,6 +89,10 @@ double Results::coverage() const {
   return static_cast<double>(checked()) / static_cast<double>(calls.size());
 }
 
+bool Results::is_excused() const {
+  return calls.empty() && std::ranges::any_of(notices, &Notice::is_excuse);
+}
+
 std::vector<std::pair<std::string, int64_t>> Results::unchecked_operators()
     const {
   std::map<std::string, int64_t> counts;
@@ -108,6 +113,7 @@ bool Gate::rejects(Verdict verdict) const {
 }
 
 void Gate::note_coverage(Results& results) const {
+  if (results.is_excused() && min_coverage == 0 && !fail_on_unchecked) return;
   if (results.checked() == 0) {
     results.notices.push_back({true, "no call could be checked"});
   } else if (results.coverage() < min_coverage) {

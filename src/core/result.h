@@ -22,7 +22,7 @@ inline constexpr std::array<Verdict, 6> kVerdicts = {
     Verdict::kPass,      Verdict::kFail,       Verdict::kSuspect,
     Verdict::kUnchecked, Verdict::kIncomplete, Verdict::kError};
 
-enum class Method : uint8_t { kNone, kOracle, kFallback };
+enum class Method : uint8_t { kNone, kOracle, kFallback, kExact, kTolerance };
 
 std::string_view name_of(Verdict verdict);
 std::string_view name_of(Method method);
@@ -131,6 +131,7 @@ struct CallResult {
 struct Notice {
   bool is_failure = false;
   std::string text;
+  bool is_excuse = false;  // It says why none of the calls is to be run here.
 };
 
 struct Results {
@@ -138,7 +139,8 @@ struct Results {
   std::string engine;  // Empty unless the calls were run again.
   // The flags that shaped the verdicts, which a rerun has to repeat.
   std::vector<std::string> judging_flags;
-  bool can_be_replayed = true;  // `source` is a path.
+  // The words after `optape` that run the source again, if any can.
+  std::vector<std::string> rerun;
   std::optional<Sampling> sampling;
   std::vector<CallResult> calls;
   int64_t skipped = 0;
@@ -147,6 +149,7 @@ struct Results {
   int64_t count(Verdict verdict) const;
   int64_t checked() const;
   double coverage() const;
+  bool is_excused() const;
   // Operators by their number of unchecked calls, commonest first.
   std::vector<std::pair<std::string, int64_t>> unchecked_operators() const;
 };

@@ -58,6 +58,12 @@ std::string_view trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
+std::string unquoted(std::string_view text) {
+  const bool is_quoted =
+      text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
+  return std::string(is_quoted ? text.substr(1, text.size() - 2) : text);
+}
+
 std::string lower_case(std::string_view text) {
   std::string result(text);
   for (char& letter : result) {

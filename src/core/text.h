@@ -14,6 +14,8 @@ bool contains(const Words& words, std::string_view word);
 void append(Words& words, const Words& more);
 
 std::string_view trim(std::string_view text);
+// Without the double quotes around it, if it has them.
+std::string unquoted(std::string_view text);
 std::string lower_case(std::string_view text);
 // The text before and after the first separator, which may be absent.
 std::pair<std::string, std::string> split_once(std::string_view text,

@@ -159,6 +159,11 @@ class OffloadingEngine : public Engine {
     } catch (const Unsupported&) {
       offloader.execution.parts.clear();
     }
+    if (call.plan) {
+      offloader.execution.numerics =
+          offloader.execution.numerics.with(call.numerics);
+      for (Call& part : offloader.execution.parts) part.plan = call.plan;
+    }
     if (!offloader.execution.parts.empty())
       return std::move(offloader.execution);
     if (!offloader.refusal.empty()) throw Unsupported("{}", offloader.refusal);

@@ -8,6 +8,7 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/random.h"
 #include "core/text.h"
 
 namespace optape {
@@ -47,19 +48,6 @@ std::optional<int64_t> parse_size(std::string_view text) {
   }
   return parse_integer(text);
 }
-
-// SplitMix64, whose numbers are the same with every standard library.
-struct Generator {
-  uint64_t state;
-
-  uint64_t next() {
-    uint64_t bits = state += 0x9E3779B97F4A7C15;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-    return bits ^ (bits >> 31);
-  }
-  double uniform() { return static_cast<double>((next() >> 11) + 1) * 0x1p-53; }
-};
 
 void fill_normal(const Tensor& tensor, Generator& generator) {
   constexpr int64_t kBlock = 512;

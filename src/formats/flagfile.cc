@@ -17,10 +17,7 @@ Flag flag_of(std::string_view word, std::string place) {
 
 void add(Flag flag, int depth, std::vector<Flag>& flags) {
   if (flag.name != "flagfile") return flags.push_back(std::move(flag));
-  std::string path = flag.value.value_or("");
-  if (path.size() >= 2 && path.starts_with('"') && path.ends_with('"')) {
-    path = path.substr(1, path.size() - 2);
-  }
+  const std::string path = unquoted(flag.value.value_or(""));
   if (depth == kMaxNesting) {
     throw UsageError("{}the flagfile {} includes itself", flag.place, path);
   }

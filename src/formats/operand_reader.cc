@@ -45,12 +45,6 @@ std::optional<DType> literal_type(std::string_view text, Slot slot) {
              : DType::kF64;
 }
 
-std::string_view unquoted(std::string_view text) {
-  const bool is_quoted =
-      text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
-  return is_quoted ? trim(text.substr(1, text.size() - 2)) : text;
-}
-
 std::string shortened(const std::string& text) {
   constexpr size_t kShown = 200;
   return text.size() > kShown ? text.substr(0, kShown) + "..." : text;
@@ -74,7 +68,7 @@ Operands OperandReader::read(const Words& texts, const std::vector<Slot>& slots,
   rest_ = rest;
   for (const std::string& text : texts) {
     try {
-      read_one(unquoted(trim(text)));
+      read_one(trim(unquoted(trim(text))));
     } catch (const Error& error) {
       throw Error("{}={}: {}", flag_, shortened(text), error.what());
     }
@@ -121,7 +115,8 @@ void OperandReader::read_one(std::string_view text) {
     add({Form::kScalar, parse_elements(ArrayType::of(dtype, {}), text)});
   } else {
     const bool is_storage = text.starts_with('&');
-    if (is_storage) text = unquoted(text.substr(1));
+    const std::string storage = is_storage ? unquoted(text.substr(1)) : "";
+    if (is_storage) text = trim(storage);
     const bool is_stored = names_a_file(text);
     add({is_storage ? Form::kStorage : Form::kTensor,
          is_stored ? read_stored(text, std::nullopt) : read_tensor(text), "",

@@ -7,6 +7,7 @@
 #include "core/process.h"
 #include "jit/cache.h"
 #include "jit/settings.h"
+#include "kernels/cpu_features.h"
 
 namespace optape {
 namespace {
@@ -20,24 +21,14 @@ Words target_flags(const std::string& device) {
           "--iree-llvmcpu-target-cpu=host"};
 }
 
-// What "host" means here, since a home folder may serve many machines.
-std::string cpu_features() {
-  std::string text(1 << 12, '\0');
-  text.resize(File("/proc/cpuinfo", File::Mode::kReadNamed)
-                  .read(0, text.data(), std::ssize(text)));
-  for (const std::string& line : split(text, '\n')) {
-    if (line.starts_with("flags") || line.starts_with("Features")) return line;
-  }
-  return {};
-}
-
 }  // namespace
 
 Path compile_mlir(const std::string& text, const Path& file,
                   const std::string& device, Words flags) {
   static const Path compiler =
       find_in_extra("iree/compiler/_mlir_libs/iree-compile", "iree");
-  static const std::string features = cpu_features();
+  // What "host" means here, since a home folder may serve many machines.
+  const std::string features = join(cpu_features(), " ");
   append(flags, flags_from("OPTAPE_EXTRA_IREE_FLAGS"));
   const auto is_set = [&](const std::string& prefix) {
     return std::ranges::any_of(flags, [&](const std::string& flag) {

@@ -25,6 +25,7 @@ struct Group {
 std::string key_for(const Call& call) {
   Words words = call.numerics.names();
   words.push_back(call.op);
+  if (call.plan) words.push_back(call.plan->function);
   for (const Argument& argument : call.arguments) {
     for (const Argument& leaf : leaves_of(argument)) {
       const auto* number = leaf.value.get_if<double>();
@@ -143,7 +144,7 @@ std::vector<CallResult> time_group(
     const Sampler& sampler = trial.sampler;
     if (trial.is_running) {
       // A call from the command line learns the shape of its result here.
-      if (call.origin.process == 0) {
+      if (call.state == CallState::kNotRun) {
         call.outcome = trial.last.outcome;
         trial.result.signature = call.signature();
       }

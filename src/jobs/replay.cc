@@ -30,7 +30,8 @@ Results replay(const Source& source, const CallSelection& selection,
     CallResult result = CallResult::of(call);
     result.recorded = result.replayed = Verifier::prepare(call);
     if (result.recorded) return result;
-    result.recorded = verifier.judge_recorded(call);
+    if (call.state != CallState::kNotRun)
+      result.recorded = verifier.judge_recorded(call);
     Execution execution;
     result.replayed = try_to_run(*engine, call, {}, execution);
     if (!result.replayed)

@@ -34,7 +34,7 @@ int64_t element_total(const Call& call) {
 }  // namespace
 
 bool is_skipped(const Call& call) {
-  return call.state == CallState::kThrew ||
+  return call.state == CallState::kThrew || call.state == CallState::kExcused ||
          (!call.computes() && (call.state == CallState::kReturned ||
                                call.state == CallState::kAbandoned));
 }

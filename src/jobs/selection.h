@@ -24,7 +24,8 @@ struct CallSelection {
                 const std::function<void(Call&)>& visit) const;
 };
 
-// It computes nothing, or threw an exception that the program survived.
+// It computes nothing, is not meant for this machine, or threw an exception
+// that the program survived.
 bool is_skipped(const Call& call);
 
 // Told how many of the source's calls are behind the job, and how many it has.

@@ -104,6 +104,8 @@ std::optional<Judgement> Verifier::prepare(Call& call) {
 Judgement Verifier::judge_recorded(Call& call) {
   if (call.state == CallState::kUnfinished) return incomplete(call.remark);
   if (call.state == CallState::kAbandoned) return unchecked(call.remark);
+  if (call.state == CallState::kNotRun)
+    return unchecked("it has no recorded output; `optape replay` runs it");
   try {
     load(call.outcome);
   } catch (const Error& error) {
@@ -117,7 +119,8 @@ Judgement Verifier::judge_recorded(Call& call) {
 Judgement Verifier::judge_by_oracle(const Call& call, const Arguments& outputs,
                                     Numerics numerics) const {
   using Mode = Evaluator::Mode;
-  const auto judge_under = [&](const Evaluator& evaluator, Detail detail) {
+  const auto judge_under = [&](Evaluator evaluator, Detail detail) {
+    evaluator.has_shuffled_terms = call.plan.has_value();
     return judge({Method::kOracle, bindings_.lower(call, evaluator, outputs)},
                  outputs, detail);
   };

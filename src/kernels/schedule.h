@@ -11,6 +11,8 @@ struct Schedule {
   int64_t columns = 0;  // Of the block of `b` that stays in L2.
   int64_t depth = 0;    // Of that block.
 
+  bool operator==(const Schedule&) const = default;
+
   // "M,N,K", or nothing. Throws UsageError.
   static Schedule parse(const std::string& text);
 };

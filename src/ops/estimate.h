@@ -26,6 +26,9 @@ struct Evaluator {
   Offload* offload = nullptr;  // With kFast only.
   Schedule schedule = {};
   double* operations = nullptr;  // Where each op adds its arithmetic, if set.
+  // Told M, K, N and whether there is an addend, before each product.
+  std::function<void(int64_t, int64_t, int64_t, bool)> on_product = nullptr;
+  bool has_shuffled_terms = false;  // Those of products lie in random order.
 
   void count(double amount) const {
     if (operations != nullptr) *operations += amount;

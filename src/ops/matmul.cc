@@ -1,6 +1,7 @@
 #include "ops/matmul.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/error.h"
@@ -204,6 +205,31 @@ void require_exact_in_f64(const Operands& operands,
   if (reach > 0x1p53) throw Unsupported("integer products beyond 2^53");
 }
 
+bool holds_integers(const Tensor& tensor) {
+  std::array<double, 256> block;
+  for (int64_t at = 0; tensor.defined() && at < tensor.numel(); at += 256) {
+    const auto values =
+        std::span(block).first(std::min<int64_t>(256, tensor.numel() - at));
+    tensor.read(at, std::ssize(values), DType::kF64, values.data());
+    if (!std::ranges::all_of(values,
+                             [](double x) { return x == std::trunc(x); }))
+      return false;
+  }
+  return true;
+}
+
+Accumulation::Terms terms_of(const Evaluator& evaluator,
+                             const Operands& operands,
+                             const MatmulOptions& options) {
+  using Terms = Accumulation::Terms;
+  if (!evaluator.has_shuffled_terms) return Terms::kAny;
+  return options.alpha == 1 && options.beta == std::trunc(options.beta) &&
+                 holds_integers(operands.a) && holds_integers(operands.b) &&
+                 holds_integers(options.addend)
+             ? Terms::kShuffledIntegers
+             : Terms::kShuffled;
+}
+
 }  // namespace
 
 double stored_product_error(DType dtype, double product) {
@@ -227,6 +253,9 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
     options.beta = 0;
     options.stores_product = false;
   }
+  if (evaluator.on_product)
+    evaluator.on_product(operands.m(), operands.k(), operands.n(),
+                         options.addend.defined());
   if (evaluator.offload != nullptr && !is_scaled) {
     const Tensor value =
         multiply_elsewhere(*evaluator.offload, operands, dtype, options);
@@ -255,7 +284,8 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
         (fits_i32 ? value : value.to(DType::kI64)).to(dtype));
   }
   const Accumulation accumulation(evaluator, data, Accumulation::Unit::kMatrix,
-                                  is_scaled);
+                                  is_scaled,
+                                  terms_of(evaluator, operands, options));
   const auto budget = [=](int64_t position, double enough) {
     Sum sum = operands.sum_at(position);
     sum.scale = options.alpha;

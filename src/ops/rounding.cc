@@ -24,6 +24,19 @@ int64_t term_count(const Sum& sum) {
   return sum.count + (sum.addend != 0 ? 1 : 0);
 }
 
+// No partial sum exceeds this, if the order of the terms has nothing to do with
+// their values. A random walk that ends at `end` passes x with probability
+// exp(-2x(x - end) / S2^2), here 2e-9; and none gets beyond the terms of one
+// sign.
+double peak_of(const SumSize& size, double end, bool is_hard_bound) {
+  const double terms = size.absolute - size.addend;
+  const double one_sign = (terms + std::abs(size.total)) / 2;
+  const double squares =
+      std::max(0.0, size.squares - size.addend * size.addend);
+  const double likely = end / 2 + std::sqrt(end * end / 4 + 10 * squares);
+  return size.addend + (is_hard_bound ? one_sign : std::min(one_sign, likely));
+}
+
 }  // namespace
 
 Precision::Precision(const Evaluator& evaluator, DType data)
@@ -49,8 +62,8 @@ double Precision::growth(int64_t n) const {
 }
 
 Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit,
-                           bool is_scaled)
-    : precision_(evaluator, data), unit_(precision_.unit) {
+                           bool is_scaled, Terms terms)
+    : precision_(evaluator, data), terms_(terms), unit_(precision_.unit) {
   const Numerics& numerics = evaluator.numerics;
   const bool is_matrix = unit == Unit::kMatrix;
   const bool is_16_bit = is_float(data) && size_of(data) == 2;
@@ -76,6 +89,7 @@ Accumulation::Accumulation(const Evaluator& evaluator, DType data, Unit unit,
   }
   if (is_16_bit && numerics.has(Setting::kAccumulate16)) {
     unit_ = precision_.storage_unit;
+    sums_in_16_bits_ = true;
     per_term_ += precision_.storage_tiny;
     precision_.max = info(data).max;
   }
@@ -94,7 +108,7 @@ template <typename Stop>
 SumSize Accumulation::measure_until(const Sum& sum, Stop stop) const {
   SumSize size;
   if (std::isfinite(sum.addend)) {
-    size.absolute = std::abs(sum.addend);
+    size.absolute = size.addend = std::abs(sum.addend);
     size.squares = sum.addend * sum.addend;
   }
   double running = 0;
@@ -117,6 +131,7 @@ SumSize Accumulation::measure_until(const Sum& sum, Stop stop) const {
         running += term;
         size.absolute += std::abs(term);
         size.squares += term * term;
+        size.nonzero += term != 0 ? 1 : 0;
         if (std::min(std::abs(a[i]), std::abs(factor)) < flushed_below_) {
           size.flushable += std::abs(term);
         }
@@ -127,8 +142,9 @@ SumSize Accumulation::measure_until(const Sum& sum, Stop stop) const {
     highest = std::max(highest, running);
     lowest = std::min(lowest, running);
     size.swing = highest - lowest;
-    if (stop(size)) break;
+    if (stop(size)) return size;
   }
+  size.total = running;
   return size;
 }
 
@@ -146,12 +162,38 @@ double Accumulation::dot(const SumSize& size, int64_t n, double unit) const {
                  count * (size.swing + root) / 2);
 }
 
+bool Accumulation::never_rounds(const SumSize& size) const {
+  if (terms_ != Terms::kShuffledIntegers) return false;
+  const double peak =
+      std::max(size.addend + size.swing,
+               peak_of(size, std::abs(size.total), precision_.is_hard_bound));
+  return peak * (sums_in_16_bits_ ? unit_ : precision_.unit) <= 1;
+}
+
+double Accumulation::shuffled_dot_16(const SumSize& size) const {
+  if (size.nonzero == 0) return 0;
+  // Adding 0 rounds nothing. Each other step errs by at most `step`, either
+  // way.
+  const auto n = static_cast<double>(size.nonzero);
+  const double step = unit_ * peak_of(size, size.swing, false);
+  const double root = std::min(std::sqrt(size.squares), size.absolute);
+  // Terms not far above a step's error are rounded one way more than the other,
+  // which adds up over the share of them that no opposite term balances.
+  const double drift = n * step / 2 * std::abs(size.total) / size.absolute *
+                       std::min(1.0, n * step / size.absolute);
+  return 2 * (std::sqrt(n) * step + unit_ * root) + drift;
+}
+
 double Accumulation::budget(const SumSize& size, int64_t n) const {
   // Three correct orders of such a sum can give Inf, NaN and 0.
   if (size.absolute > precision_.max) return Budget::kUndecided;
-  double total = dot(size, n, unit_) + per_absolute_ * size.absolute +
-                 size.flushable +
-                 static_cast<double>(n) * (2 * precision_.tiny + per_term_);
+  double total = per_absolute_ * size.absolute + size.flushable;
+  if (!never_rounds(size)) {
+    const bool is_tighter =
+        sums_in_16_bits_ && terms_ != Terms::kAny && !precision_.is_hard_bound;
+    total += (is_tighter ? shuffled_dot_16(size) : dot(size, n, unit_)) +
+             static_cast<double>(n) * (2 * precision_.tiny + per_term_);
+  }
   if (has_fp8_accumulator_) {
     // 14 bits, moved to f32 after every 128 terms.
     total += dot(size, std::min<int64_t>(n, 128), 2 * 0x1p-14);
@@ -162,7 +204,8 @@ double Accumulation::budget(const SumSize& size, int64_t n) const {
 double Accumulation::budget(const Sum& sum, double enough) const {
   const int64_t n = term_count(sum);
   const auto is_enough = [&](const SumSize& size) {
-    return budget(size, n) >= enough;
+    // Whether integers round shows only in the whole sum.
+    return terms_ != Terms::kShuffledIntegers && budget(size, n) >= enough;
   };
   const SumSize size = measure_until(sum, is_enough);
   // A kernel may sum before it scales.
@@ -177,6 +220,9 @@ double Accumulation::absolute_floor(int64_t n) const {
 }
 
 double Accumulation::relative_floor(int64_t n) const {
+  if (terms_ == Terms::kShuffledIntegers) return per_absolute_;
+  if (terms_ == Terms::kShuffled && sums_in_16_bits_)
+    return unit_ + per_absolute_;
   // S1 is at least the value, and so is the swing with S2, which holds any
   // addend.
   return dot({.absolute = 1, .swing = 1}, n, unit_) + per_absolute_;

@@ -58,6 +58,9 @@ struct SumSize {
   double squares = 0;    // S2 squared
   double swing = 0;      // W: highest minus lowest running sum
   double flushable = 0;  // S1 of the terms with a subnormal factor
+  int64_t nonzero = 0;
+  double total = 0;   // Without the addend; 0 until all terms are seen.
+  double addend = 0;  // Its size.
 };
 
 // The budget of a sum in any order.
@@ -65,9 +68,12 @@ class Accumulation {
  public:
   enum class Unit : uint8_t { kAdder, kMatrix };
 
+  // What is known of the terms.
+  enum class Terms : uint8_t { kAny, kShuffled, kShuffledIntegers };
+
   // `is_scaled`: each factor is the product of two numbers.
   Accumulation(const Evaluator& evaluator, DType data, Unit unit,
-               bool is_scaled = false);
+               bool is_scaled = false, Terms terms = Terms::kAny);
 
   // Stops early once the terms seen so far give a budget of `enough`.
   double budget(const Sum& sum, double enough = Budget::kInFull) const;
@@ -83,9 +89,13 @@ class Accumulation {
   template <typename Stop>
   SumSize measure_until(const Sum& sum, Stop stop) const;
   double dot(const SumSize& size, int64_t n, double unit) const;
+  bool never_rounds(const SumSize& size) const;
+  double shuffled_dot_16(const SumSize& size) const;
 
   Precision precision_;
+  Terms terms_;
   double unit_;
+  bool sums_in_16_bits_ = false;
   double per_absolute_ = 0;  // What declared settings add for each unit of S1,
   double per_term_ = 0;      // and for each term.
   bool has_fp8_accumulator_ = false;

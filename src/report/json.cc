@@ -106,7 +106,11 @@ std::string results_as_json(const Results& results) {
   text += "\n\"calls\":[";
   for (const CallResult& call : results.calls) {
     text += &call == results.calls.data() ? "\n" : ",\n";
-    text += dump(call_json(call));
+    Json json = call_json(call);
+    if (call.judgement().verdict > Verdict::kUnchecked &&
+        !results.rerun.empty())
+      json["rerun"] = replay_command(results, call);
+    text += dump(json);
   }
   return text + "\n]}\n";
 }

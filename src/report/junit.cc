@@ -49,6 +49,8 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
       body = markup_escaped(place_of(call.origin));
       for (const std::string& line : findings(call))
         body += "\n" + markup_escaped(line);
+      if (element != "skipped")
+        body += "\n" + markup_escaped(replay_command(results, call));
     }
     add(call.op, call.group ? call.id + " on " + call.group->engine : call.id,
         call.timing ? static_cast<int64_t>(call.timing->median_ns)
@@ -56,8 +58,9 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
         element, call.judgement().reason, body);
   }
   for (const Notice& notice : results.notices) {
-    if (notice.is_failure)
-      add("source", notice.text, 0, "error", notice.text, "");
+    if (notice.is_failure || notice.is_excuse)
+      add("source", notice.text, 0, notice.is_failure ? "error" : "skipped",
+          notice.text, "");
   }
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"

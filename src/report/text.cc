@@ -65,10 +65,10 @@ std::string unchecked_lines(const Results& results) {
 std::string call_lines(const Results& results, const CallResult& call,
                        bool uses_color) {
   const std::string text = "\n" + verdict_as_text(call, uses_color);
-  return results.engine.empty()
-             ? text + "  replay: " + printable(replay_command(results, call)) +
-                   "\n"
-             : text;
+  const std::string command = printable(replay_command(results, call));
+  if (results.engine.empty()) return text + "  replay: " + command + "\n";
+  return call.recorded || command.empty() ? text
+                                          : text + "  rerun: " + command + "\n";
 }
 
 std::string timing_lines(const Results& results) {
@@ -128,7 +128,8 @@ std::string results_as_text(const Results& results, bool uses_color) {
         calls[i]->judgement().verdict != calls[i - 1]->judgement().verdict) {
       of_verdict = 0;
     }
-    if (of_verdict < kShown) {
+    // A tape repeats its faults without end, and generated calls do not.
+    if (of_verdict < kShown || !calls[i]->recorded) {
       text += call_lines(results, *calls[i], uses_color);
     } else {
       ++hidden;

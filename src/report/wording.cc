@@ -99,10 +99,10 @@ std::vector<std::string> findings(const CallResult& call) {
 }
 
 std::string replay_command(const Results& results, const CallResult& call) {
-  std::vector<std::string> words = {"optape", "replay", results.source,
-                                    "--call", call.id};
-  if (results.source.starts_with('-')) words[2] = "./" + results.source;
-  if (!results.can_be_replayed) return {};
+  if (results.rerun.empty()) return {};
+  Words words = {"optape"};
+  append(words, results.rerun);
+  append(words, {"--call", call.id});
   if (!results.engine.empty()) {
     words.insert(words.end(), {"--engine", call.group ? call.group->engine
                                                       : results.engine});

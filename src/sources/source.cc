@@ -1,6 +1,7 @@
 #include "sources/source.h"
 
 #include "core/error.h"
+#include "sources/matmul_suite/suite_source.h"
 #include "sources/tape/tape_source.h"
 #include "tape/folder.h"
 
@@ -10,6 +11,9 @@ std::unique_ptr<Source> open_source(const Path& path) {
   std::error_code error;
   if (!exists(status(path, error))) {
     throw Error("cannot open {}: {}", path.string(), error.message());
+  }
+  if (is_regular_file(path)) {
+    if (auto suite = open_suite_file(path)) return suite;
   }
   if (is_tape(path)) return open_tape(path);
   const Path inner = path / "tape";

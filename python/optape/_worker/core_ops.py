@@ -39,12 +39,16 @@ def _matmul(
     transpose_b: bool = False,
     accumulator: object = None,
 ) -> Tensor:
+    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    is_native = a.dtype == b.dtype == dtype and alpha == 1 and dtype.itemsize > 1
+    has_addmm = is_native and a.dim() == b.dim() == 2 and beta == 1
+    if has_addmm and addend is not None and addend.dtype == dtype:
+        return torch.addmm(addend, a, b)
     # PyTorch stores a product in the type of its operands, and so would round it once more.
-    is_plain = a.dtype == b.dtype == dtype and alpha == 1 and addend is None and dtype.itemsize > 1
-    if not is_plain:
+    if not is_native or addend is not None:
         wide = torch.float64 if torch.float64 in (a.dtype, dtype) else torch.float32
         a, b = (x.to(wide if dtype.is_floating_point else torch.int64) for x in (a, b))
-    product = (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
+    product = a @ b
     if alpha != 1:
         product = alpha * product
     return product if addend is None or beta == 0 else product + beta * addend.to(product.dtype)

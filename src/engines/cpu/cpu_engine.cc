@@ -12,11 +12,14 @@ class CpuEngine : public Engine {
 
   Execution run(const Call& call, const Repeats& repeats) override {
     Execution execution{{}, "optape", {}};
+    Schedule schedule = context_.schedule;
+    if (call.plan && !call.plan->tile.empty() && schedule == Schedule())
+      schedule = {call.plan->tile[0], call.plan->tile[1], call.plan->tile[2]};
     const auto run_once = [&] {
       // The allocator then has the last outcome's memory to give again.
       execution.outcome = {};
       execution.outcome = outcome_of(context_.bindings.lower(
-          call, {Evaluator::Mode::kFast, {}, nullptr, context_.schedule}));
+          call, {Evaluator::Mode::kFast, {}, nullptr, schedule}));
     };
     try {
       run_once();

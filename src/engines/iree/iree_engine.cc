@@ -20,40 +20,39 @@ Words iree_thread_flags() {
                       std::min(thread_count(), 64))};
 }
 
-class IreeKernels : public KernelSet {
+// Its worker threads set the CPU's flags for that.
+const Numerics kIreeNumerics = Numerics().with(Setting::kFlushSubnormals);
+
+class IreeDevice {
  public:
-  IreeKernels(std::string device, double timeout_seconds)
-      : device_(device.empty() ? "local-task" : std::move(device)),
+  IreeDevice(std::string name, double timeout_seconds)
+      : name_(name.empty() ? "local-task" : std::move(name)),
         timeout_seconds_(timeout_seconds) {
-    require_device();
-    for (const Words& arguments :
-         {Words{"matmul", "a", "b"},
-          {"softmax", "x"},
-          {"rms_norm", "x", "weight", "eps"},
-          {"layer_norm", "x", "weight", "bias", "eps"},
-          {"attention", "q", "k", "v", "mask", "scale"}}) {
-      Kernel& kernel = kernels_.emplace_back();
-      kernel.op = arguments[0];
-      kernel.arguments = {arguments.begin() + 1, arguments.end()};
-      kernel.batched = true;
-      kernel.takes_any_dtype = true;
-      // Its worker threads set the CPU's flags for that.
-      kernel.numerics = Numerics().with(Setting::kFlushSubnormals);
-    }
+    const Finished listed =
+        run_and_capture({{iree_program("iree-run-module"),
+                          "--list_devices=" + split_once(name_, ':').first}});
+    if (listed.succeeded() && !trim(listed.output).empty()) return;
+    throw Unavailable(
+        "IREE has no device '{}' here; `optape run-module --list_devices` "
+        "shows those that it has",
+        name_);
   }
 
-  std::string name() const override { return "the iree engine"; }
-  const std::vector<Kernel>& kernels() const override { return kernels_; }
+  const std::string& name() const { return name_; }
+  bool is_gpu() const { return !name_.starts_with("local"); }
 
-  KernelOutput run(const Kernel& /*kernel*/, const Call& call,
-                   const Repeats& repeats) override {
+  // Passes the call's tensors. Its outcome says what comes back.
+  KernelOutput run(const std::string& mlir, const std::string& function,
+                   const Call& call, const Repeats& repeats) const {
     if (repeats.is_cold)
       throw Unsupported("IREE's timer cannot clear the caches between runs");
     const TensorValue& result =
         *call.outcome.results.at(0).get_if<TensorValue>();
-    const Path module = compile_mlir(mlir_for(call, result), {}, device_, {});
-    IreeCall request{
-        {module}, {"--device=" + device_}, "main", {}, timeout_seconds_};
+    IreeCall request{{compile_mlir(mlir, {}, name_, {})},
+                     {"--device=" + name_},
+                     function,
+                     {},
+                     timeout_seconds_};
     for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
       request.inputs.push_back(Operand::of({tensor}));
     });
@@ -65,28 +64,76 @@ class IreeKernels : public KernelSet {
   }
 
  private:
-  void require_device() const {
-    const std::string driver = split_once(device_, ':').first;
-    const Finished listed = run_and_capture(
-        {{iree_program("iree-run-module"), "--list_devices=" + driver}});
-    if (listed.succeeded() && !trim(listed.output).empty()) return;
-    throw Unavailable(
-        "IREE has no device '{}' here; `optape run-module --list_devices` "
-        "shows those that it has",
-        device_);
+  std::string name_;
+  double timeout_seconds_;
+};
+
+class IreeKernels : public KernelSet {
+ public:
+  explicit IreeKernels(const IreeDevice& device) : device_(device) {
+    for (const Words& arguments :
+         {Words{"matmul", "a", "b"},
+          {"softmax", "x"},
+          {"rms_norm", "x", "weight", "eps"},
+          {"layer_norm", "x", "weight", "bias", "eps"},
+          {"attention", "q", "k", "v", "mask", "scale"}}) {
+      Kernel& kernel = kernels_.emplace_back();
+      kernel.op = arguments[0];
+      kernel.arguments = {arguments.begin() + 1, arguments.end()};
+      kernel.batched = true;
+      kernel.takes_any_dtype = true;
+      kernel.numerics = kIreeNumerics;
+    }
   }
 
-  std::string device_;
-  double timeout_seconds_;
+  std::string name() const override { return "the iree engine"; }
+  const std::vector<Kernel>& kernels() const override { return kernels_; }
+
+  KernelOutput run(const Kernel& /*kernel*/, const Call& call,
+                   const Repeats& repeats) override {
+    return device_.run(
+        mlir_for(call, *call.outcome.results.at(0).get_if<TensorValue>()),
+        "main", call, repeats);
+  }
+
+ private:
+  const IreeDevice& device_;
   std::vector<Kernel> kernels_;
+};
+
+// A generated test brings its own MLIR. Other calls are lowered to core ops.
+class IreeEngine : public Engine {
+ public:
+  IreeEngine(const std::string& device, const EngineContext& context)
+      : device_(device, context.timeout_seconds),
+        by_core_ops_(make_offloading_engine(
+            std::make_unique<IreeKernels>(device_), context)) {}
+
+  Execution run(const Call& call, const Repeats& repeats) override {
+    if (!call.plan) return by_core_ops_->run(call, repeats);
+    Call widened = call;
+    for_each_tensor(widened.arguments, [](TensorValue& tensor) {
+      if (is_float(tensor.dtype) && size_of(tensor.dtype) == 1)
+        tensor = TensorValue::of(tensor.data.to(DType::kF32));
+    });
+    KernelOutput output = device_.run(call.plan->mlir(device_.is_gpu()),
+                                      call.plan->function, widened, repeats);
+    return {.outcome = {{{TensorValue::of(output.result)}}, {}},
+            .device = device_.name(),
+            .numerics = kIreeNumerics.with(call.numerics),
+            .samples = std::move(output.samples)};
+  }
+
+ private:
+  IreeDevice device_;
+  std::unique_ptr<Engine> by_core_ops_;
 };
 
 }  // namespace
 
 std::unique_ptr<Engine> make_iree_engine(const std::string& device,
                                          const EngineContext& context) {
-  return make_offloading_engine(
-      std::make_unique<IreeKernels>(device, context.timeout_seconds), context);
+  return std::make_unique<IreeEngine>(device, context);
 }
 
 }  // namespace optape

@@ -221,6 +221,7 @@ Call describe_call(const ModuleRun& run) {
   const std::unique_ptr<Callee> callee = open_callee(run, verifier);
   Call call = callee->describe(read_inputs(run, *callee));
   call.id = "0";
+  call.state = CallState::kNotRun;
   return call;
 }
 

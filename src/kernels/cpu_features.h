@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/text.h"
+
+namespace optape {
+
+// As Linux names them.
+const Words& cpu_features();
+
+// By Linux's name or LLVM's: "avx512_vnni" or "avx512vnni".
+bool has_cpu_feature(std::string_view name);
+
+}  // namespace optape
