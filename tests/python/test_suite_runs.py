@@ -97,8 +97,10 @@ def test_each_kind_of_data_is_what_it_says(workspace):
     assert np.median(abs(a) @ abs(b) / abs(a @ b)) > 500
     for x in data["extremes"]:
         sizes = abs(x[np.isfinite(x) & (x != 0)])
-        assert np.isnan(x).any() and np.isinf(x).any()
-        assert sizes.min() < 2.0**-126 and sizes.max() > 1e37
+        assert np.isnan(x).any()
+        assert np.isinf(x).any()
+        assert sizes.min() < 2.0**-126
+        assert sizes.max() > 1e37
 
 
 def test_a_column_that_sampling_never_visits(workspace):

@@ -139,7 +139,9 @@ class Recipe {
     for (int64_t i = 0; i < matrix.dim(0); ++i) {
       const std::span<float> line = line_of(matrix, i);
       float& one = line[first + 2 * random_.below((depth_ - first + 1) / 2)];
-      const int64_t turn = (i + seed_ + 3 * parity) % 8;
+      // An only line that is tiny or NaN would leave nothing else to check.
+      const int64_t turn =
+          matrix.dim(0) == 1 ? 2 : (i + seed_ + 3 * parity) % 8;
       if (turn % 2 == 1) continue;
       if (!is_float(input_)) {
         std::ranges::fill(line, turn % 4 == 0   ? reach_
