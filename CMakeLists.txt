@@ -36,11 +36,19 @@ list(FILTER sources EXCLUDE REGEX "/src/cli/launcher\\.cc$")
 file(GLOB assets CONFIGURE_DEPENDS src/report/assets/*)
 optape_embed(${PROJECT_BINARY_DIR}/assets.cc ${assets})
 
+if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
+  execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                  OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  file(GLOB history .git/logs/HEAD)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${history})
+endif()
+
 add_library(optape_objects OBJECT ${sources} ${PROJECT_BINARY_DIR}/assets.cc)
 target_link_libraries(optape_objects PUBLIC optape_settings optape_dependencies
                                             ${CMAKE_DL_LIBS})
 set_source_files_properties(src/core/installation.cc PROPERTIES
-    COMPILE_DEFINITIONS OPTAPE_VERSION="${PROJECT_VERSION}")
+    COMPILE_DEFINITIONS
+    "OPTAPE_VERSION=\"${PROJECT_VERSION}\";OPTAPE_GIT_COMMIT=\"${commit}\"")
 # Parsing flags and writing pages is not worth the compiler's time.
 set_source_files_properties(src/cli/main.cc src/report/html.cc PROPERTIES
     COMPILE_OPTIONS -O1)
@@ -59,7 +67,14 @@ set_target_properties(optape_launcher PROPERTIES OUTPUT_NAME optape)
 # The prefix is a folder on Python's path, and receives the package.
 install(TARGETS optape optape_launcher DESTINATION optape COMPONENT optape)
 install(DIRECTORY include modules DESTINATION optape COMPONENT optape)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(optapeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+set(package_files cmake/optapeConfig.cmake ${PROJECT_BINARY_DIR}/optapeConfigVersion.cmake)
+install(FILES ${package_files} DESTINATION optape/cmake COMPONENT optape)
 if(SKBUILD)
+  # CMake looks beside each bin on PATH, so an active environment is enough.
+  install(FILES ${package_files} DESTINATION ${SKBUILD_DATA_DIR}/share/cmake/optape
+          COMPONENT optape)
   install(TARGETS optape_launcher DESTINATION ${SKBUILD_SCRIPTS_DIR}
           COMPONENT optape)
 else()

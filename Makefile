@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV := .venv/bin
-CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.h' -o -name '*.cu')
+CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
 .PHONY: setup test lint format demo bench check-models check-operators check-install wheel clean
 
@@ -37,6 +37,7 @@ demo: setup
 bench: setup
 	$(VENV)/python benchmarks/recording_cost.py
 	$(VENV)/python benchmarks/call_latency.py
+	$(VENV)/python benchmarks/function_cost.py
 	$(VENV)/python benchmarks/engine_speed.py
 
 # Trained models in f32 and bf16. Downloads about 1 GB of weights.

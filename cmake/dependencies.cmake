@@ -49,7 +49,15 @@ if(NOT hwy_FOUND)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
-target_link_libraries(optape_dependencies INTERFACE fmt::fmt
+find_package(ZLIB 1.2.11 QUIET)
+if(NOT ZLIB_FOUND)
+  set(SKIP_INSTALL_ALL ON)
+  set(ZLIB_BUILD_EXAMPLES OFF CACHE BOOL "")
+  optape_fetch(zlib madler/zlib v1.3.1)
+  add_library(ZLIB::ZLIB ALIAS zlibstatic)
+endif()
+
+target_link_libraries(optape_dependencies INTERFACE fmt::fmt ZLIB::ZLIB
     nlohmann_json::nlohmann_json CLI11::CLI11 TBB::tbb hwy::hwy)
 
 # Kernels keep vectors in arrays, which rules out those of unknown length. x86

@@ -80,6 +80,7 @@ def install(build: str) -> None:
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     (VENV / "bin" / "optape").unlink(missing_ok=True)
     shutil.copy(package / "optape", VENV / "bin")
+    shutil.copytree(package / "cmake", VENV / "share/cmake/optape", dirs_exist_ok=True)
 
 
 def main() -> None:

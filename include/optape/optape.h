@@ -43,6 +43,16 @@ OPTAPE_API struct optape_recorder* optape_recorder_open(const char* tape,
                                                         int64_t max_tensor_size,
                                                         int64_t keep_last);
 
+/* For a library: opens the recorder that the environment asks for, through
+ * `optape run` or OPTAPE_LOGLEVEL=10. It is NULL where none is wanted. */
+OPTAPE_API int optape_recorder_from_environment(
+    struct optape_recorder** recorder);
+
+/* 0 if the environment's globs leave the call out, as optape_begin_call will.
+ */
+OPTAPE_API int optape_wants_call(const struct optape_recorder* recorder,
+                                 const char* call);
+
 /* Call before the kernel starts. Returns, once the inputs are on file, a token
  * for optape_end_call or optape_fail_call. `site` may be NULL. A full disk is
  * no failure: recording stops, and the loss is written to the tape. */
@@ -84,6 +94,20 @@ OPTAPE_API int optape_recorder_close(struct optape_recorder* recorder);
 
 /* Closes and frees a recorder that no thread uses any more. */
 OPTAPE_API void optape_recorder_free(struct optape_recorder* recorder);
+
+/* Logging. Each text is valid until this thread asks the same function again.
+ */
+
+OPTAPE_API int64_t optape_log_level(void);
+
+/* The value of a variable that `optape env` lists, or its default. */
+OPTAPE_API const char* optape_variable(const char* name);
+
+/* A line for each value, with statistics of the tensors that are not absent. */
+OPTAPE_API const char* optape_format_call(const char* call,
+                                          const void* const* buffers);
+OPTAPE_API const char* optape_format_outcome(const char* outcome,
+                                             const void* const* buffers);
 
 /* Reading. */
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from optape import testing
+    from optape._api import api
     from optape._judge import Judgement, judge
     from optape._library import OptapeError
     from optape._reading import Call, Source, TensorInfo, open
@@ -18,6 +19,7 @@ __all__ = [
     "OptapeError",
     "Source",
     "TensorInfo",
+    "api",
     "judge",
     "open",
     "recording",
@@ -32,6 +34,7 @@ _HOMES = {
     "OptapeError": "_library",
     "Source": "_reading",
     "TensorInfo": "_reading",
+    "api": "_api",
     "judge": "_judge",
     "open": "_reading",
     "recording": "_recording",

@@ -67,12 +67,8 @@ class _Buffers:
             raise OptapeError(f"a {type(value).__name__} of dtype {array.dtype} is not a tensor")
         if isinstance(value, np.generic) and not as_tensor:
             return self.encode(value.item())
-        if not (array.dtype.isnative and array.flags.aligned) or any(
-            stride < 0 or stride % array.itemsize for stride in array.strides
-        ):
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
-        strides = [stride // array.itemsize for stride in array.strides]
-        return self._add(array, array.ctypes.data, array.dtype.name, strides)
+        array, description = _wire.describe_array(array)
+        return self._add(array, array.ctypes.data, array.dtype.name, description["strides"])
 
     def _add(self, owner: Any, pointer: int, dtype: str, strides: Sequence[int]) -> _wire.Json:
         self._kept.append(owner)

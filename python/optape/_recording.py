@@ -15,6 +15,7 @@ def recording(
     *,
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
+    hook: str | Sequence[str] = (),
     sample: int = 0,
     max_size: int = 0,
     max_tensor_size: int = 0,
@@ -25,6 +26,7 @@ def recording(
     It covers this thread, and the threads and forked processes that start within the block. The
     options are those of `optape run`, with sizes in bytes and 0 for the default.
     """
+    from optape._functions import hooks
     from optape._hook import installation, threads
     from optape._hook.session import Session
     from optape._hook.settings import Settings
@@ -45,6 +47,8 @@ def recording(
         outer.note(f"the calls within optape.recording() went to {os.fspath(path)} instead")
     threads.follow_new_threads()
     installation.install()
+    for glob in [hook] if isinstance(hook, str) else hook:
+        hooks.install(glob)
     entered = threads.enter()
     threads.note_threads_left_out()
     try:

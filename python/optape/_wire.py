@@ -73,6 +73,16 @@ def decode(value: Json, decode_other: Callable[[str, Json], Any]) -> Any:
     return decode_other(kind, content)
 
 
+def describe_array(array: Any) -> tuple[Any, Json]:
+    """A NumPy array, copied if C++ cannot read it as it lies, and its description."""
+    if not (array.dtype.isnative and array.flags.aligned) or any(
+        stride < 0 or stride % array.itemsize for stride in array.strides
+    ):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    strides = [stride // array.itemsize for stride in array.strides]
+    return array, {"dtype": array.dtype.name, "shape": list(array.shape), "strides": strides}
+
+
 def dump(description: Json) -> bytes:
     # A file name that is not UTF-8 holds lone surrogates, which JSON parsers refuse.
     return json.dumps(description, ensure_ascii=False).encode(errors="replace")

@@ -3,6 +3,7 @@
 #include "bindings/aten/aten.h"
 #include "bindings/attributes.h"
 #include "bindings/core/core_ops.h"
+#include "bindings/functions/functions.h"
 #include "core/error.h"
 #include "core/text.h"
 
@@ -57,9 +58,13 @@ Estimates Bindings::lower(const Call& call, const Evaluator& evaluator,
     if (binding->is_function()) {
       throw Unsupported("an operator that is bound to {}", binding->target);
     }
+    if (call.invocation)
+      return lower_like(call, binding->target, binding->attributes, {},
+                        evaluator);
     return lower_as_core_op(call, binding->target, binding->attributes,
                             evaluator);
   }
+  if (call.invocation) return lower_function(call, evaluator, judged);
   if (is_aten(call.op)) return lower_aten(call, evaluator, judged);
   // Foreign operators have a namespace.
   if (call.op.find('.') == std::string::npos)

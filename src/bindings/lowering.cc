@@ -161,9 +161,14 @@ std::optional<DType> Lowering::recorded_dtype() const {
 Outcome outcome_of(const Estimates& estimates) {
   Outcome outcome;
   for (const Estimate& estimate : estimates) {
-    Value& result = outcome.results.emplace_back();
-    if (!estimate.value.defined()) continue;
-    result.content = TensorValue::of(stored_value(estimate));
+    Value value;
+    if (estimate.value.defined())
+      value.content = TensorValue::of(stored_value(estimate));
+    if (estimate.written.empty()) {
+      outcome.results.push_back(std::move(value));
+    } else if (!value.is_none()) {
+      outcome.writes.push_back({estimate.written, std::move(value)});
+    }
   }
   return outcome;
 }

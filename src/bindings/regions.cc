@@ -33,7 +33,9 @@ TensorValue& find_index(Arguments& arguments, const Selection& selection) {
                     selection.indexed_by);
 }
 
-void renumber(TensorValue& index, const Shape& positions, int64_t axis_size) {
+// The entries of a page table that no sequence reaches may be anything.
+void renumber(TensorValue& index, const Shape& positions, int64_t axis_size,
+              bool is_page_table) {
   if (index.dtype == DType::kBool) {
     const Tensor kept = Tensor::from_integers(positions);
     return replace_elements(
@@ -43,10 +45,12 @@ void renumber(TensorValue& index, const Shape& positions, int64_t axis_size) {
   for (int64_t& number : std::span(numbers.data<int64_t>(), numbers.numel())) {
     const int64_t position = number < 0 ? number + axis_size : number;
     const auto found = std::ranges::lower_bound(positions, position);
-    if (found == positions.end() || *found != position) {
+    const bool is_stored = found != positions.end() && *found == position;
+    if (!is_stored && !is_page_table)
       throw InvalidCall("index {} lies outside the stored region", number);
-    }
-    number = found - positions.begin();
+    number = is_stored && (number >= 0 || !is_page_table)
+                 ? found - positions.begin()
+                 : -1;
   }
   replace_elements(index, numbers.to(index.dtype));
 }
@@ -66,7 +70,9 @@ void narrow_to_regions(Arguments& arguments) {
       renumber(find_index(arguments, selection), selection.positions,
                selection.axis == Selection::kFlattened
                    ? element_count(tensor.shape)
-                   : tensor.shape[selection.axis]);
+                   : tensor.shape[selection.axis],
+               selection.indexed_by == "page_table" ||
+                   selection.indexed_by.starts_with("plan."));
     }
     shrink(tensor);
   });

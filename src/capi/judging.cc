@@ -22,8 +22,8 @@ const char* optape_judge(const char* call, const char* outcome,
     }
     CallResult result;
     try {
-      result.recorded = Verifier({}).judge_by_oracle(
-          judged, judged.outcome.outputs(), judged.numerics);
+      result.recorded =
+          Verifier({}).judge_by_oracle(judged, judged.outcome, judged.numerics);
     } catch (const Unsupported& error) {
       result.recorded = Judgement::without_method(
           Verdict::kUnchecked,

@@ -3,13 +3,13 @@
 
 #include <atomic>
 #include <string_view>
-#include <unordered_map>
 
 #include "capi/boundary.h"
+#include "capi/descriptions.h"
 #include "core/call_json.h"
+#include "jobs/dumping.h"
 #include "optape/optape.h"
 #include "tape/folder.h"
-#include "tape/hash.h"
 #include "tape/recorder.h"
 
 namespace optape {
@@ -27,31 +27,6 @@ int64_t thread_id() {
   return id;
 }
 
-// A program repeats a few descriptions endlessly, so each thread keeps them
-// parsed.
-template <typename Parsed>
-Parsed& parsed(std::string_view text) {
-  constexpr size_t kMostKept = 4096;
-  thread_local std::unordered_map<ContentHash, Parsed, ContentHash::Hasher>
-      kept;
-  if (kept.size() >= kMostKept) kept.clear();
-  return kept.try_emplace(content_hash(bytes_of(text)), text).first->second;
-}
-
-struct ParsedCall {
-  explicit ParsedCall(std::string_view text)
-      : call(parse_call(text)), tensors(buffered_tensors(call.arguments)) {}
-  Call call;
-  std::vector<TensorValue*> tensors;
-};
-
-struct ParsedOutcome {
-  explicit ParsedOutcome(std::string_view text)
-      : outcome(parse_outcome(text)), tensors(buffered_tensors(outcome)) {}
-  Outcome outcome;
-  std::vector<TensorValue*> tensors;
-};
-
 struct ParsedSite {
   explicit ParsedSite(std::string_view text) : site(parse_site(text)) {}
   Site site;
@@ -64,13 +39,6 @@ ParsedCall& placed_call(const char* call, const char* site, int64_t step) {
   origin.thread = thread_id();
   origin.step = step;
   return known;
-}
-
-void mark_if_unbacked(TensorValue& tensor) {
-  if (tensor.absent.empty() && !tensor.is_copy && tensor.storage == 0 &&
-      tensor.data.numel() != 0) {
-    tensor.absent = "the tensor has no memory";
-  }
 }
 
 }  // namespace
@@ -97,6 +65,7 @@ struct optape_recorder {
     int forks = 0;
   };
   std::atomic<Generation*> current;
+  std::optional<Dumping> dumping = std::nullopt;
 };
 
 namespace {
@@ -107,6 +76,14 @@ int with_recorder(optape_recorder* recorder, Action action) {
     action(recorder->own());
     return OPTAPE_OK;
   });
+}
+
+optape_recorder* open_recorder(const Path& tape, const RecorderLimits& limits) {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  auto recorder = std::make_unique<Recorder>(absolute(tape), limits);
+  return new optape_recorder{
+      new optape_recorder::Generation{std::move(recorder), forks}};
 }
 
 int add_note(optape_recorder* recorder, Event event, int64_t number,
@@ -128,17 +105,32 @@ int optape_tape_create(const char* path) {
 optape_recorder* optape_recorder_open(const char* tape, int64_t max_size,
                                       int64_t max_tensor_size,
                                       int64_t keep_last) {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++forks; });
   return guarded<optape_recorder*>(nullptr, [&] {
     RecorderLimits limits;
     if (max_size > 0) limits.max_size = max_size;
     if (max_tensor_size > 0) limits.max_tensor_size = max_tensor_size;
     if (keep_last > 0) limits.keep_last = keep_last;
-    auto recorder =
-        std::make_unique<Recorder>(std::filesystem::absolute(tape), limits);
-    return new optape_recorder{
-        new optape_recorder::Generation{std::move(recorder), forks}};
+    return open_recorder(tape, limits);
+  });
+}
+
+int optape_recorder_from_environment(optape_recorder** recorder) {
+  *recorder = nullptr;
+  return guarded<int>(OPTAPE_ERROR, [&] {
+    if (std::optional<Dumping> dumping = Dumping::from_environment()) {
+      *recorder = open_recorder(dumping->tape, dumping->limits);
+      (*recorder)->dumping = std::move(dumping);
+    }
+    return OPTAPE_OK;
+  });
+}
+
+int optape_wants_call(const optape_recorder* recorder, const char* call) {
+  return guarded<int>(OPTAPE_ERROR, [&] {
+    return !recorder->dumping ||
+                   recorder->dumping->selects(parsed<ParsedCall>(call).call)
+               ? 1
+               : 0;
   });
 }
 
@@ -147,6 +139,8 @@ int64_t optape_begin_call(optape_recorder* recorder, const char* call,
                           const void* const* buffers) {
   return guarded<int64_t>(OPTAPE_ERROR, [&] {
     ParsedCall& known = placed_call(call, site, step);
+    if (recorder->dumping && !recorder->dumping->selects(known.call))
+      return Recorder::kNotRecorded;
     if (attach_buffers(known.tensors, buffers)) {
       return recorder->own().begin(known.call);
     }
@@ -203,11 +197,15 @@ int optape_note_python(optape_recorder* recorder, const char* executable) {
 }
 
 int optape_recorder_close(optape_recorder* recorder) {
-  return with_recorder(recorder, [](Recorder& own) { own.close(); });
+  return with_recorder(recorder, [&](Recorder& own) {
+    const std::optional<int64_t> stream = own.close();
+    if (stream && recorder->dumping) recorder->dumping->finish(*stream);
+  });
 }
 
 void optape_recorder_free(optape_recorder* recorder) {
   if (recorder == nullptr) return;
+  optape_recorder_close(recorder);
   if (recorder->current.load()->forks == forks) delete recorder->current.load();
   delete recorder;
 }

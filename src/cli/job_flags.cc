@@ -126,6 +126,11 @@ void JobFlags::complete(Results& results) const {
 }
 
 int JobFlags::deliver(const Results& results) const {
+  for (const CallResult& call : results.calls) {
+    if (lists_all && !prints_json_ &&
+        call.judgement().verdict <= Verdict::kUnchecked)
+      fmt::print("{}", verdict_as_text(call, uses_color()));
+  }
   fmt::print("{}", prints_json_ ? results_as_json(results)
                                 : results_as_text(results, uses_color()));
   std::fflush(stdout);

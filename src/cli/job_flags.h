@@ -13,7 +13,7 @@ namespace optape {
 bool uses_color();
 
 inline constexpr const char* kSourceHelp =
-    "A tape, an output folder of `optape run`, or a generated suite";
+    "A tape, an output folder of `optape run`, a dump, or a generated suite";
 
 void declare_source(Flags& flags, std::string& source);
 void name_source(Results& results, const std::string& path);
@@ -32,6 +32,7 @@ class JobFlags {
 
   CallSelection selection;
   JudgingOptions judging;
+  bool lists_all = false;
 
   // Shown on a terminal only.
   static Progress progress();

@@ -21,7 +21,7 @@ struct CommandEntry {
   const char* example;
 };
 
-constexpr std::array<CommandEntry, 16> kCommands = {{
+constexpr auto kCommands = std::to_array<CommandEntry>({
     {"run", make_run_command, "Record a program, verify it, and write a report",
      "optape run -- python model.py"},
     {"verify", make_verify_command,
@@ -39,6 +39,11 @@ constexpr std::array<CommandEntry, 16> kCommands = {{
      "optape list optape_out --op softmax"},
     {"show", make_show_command, "Show one call, with values and statistics",
      "optape show optape_out 0:42"},
+    {"list-dumps", make_list_dumps_command,
+     "List the calls of a root of level-10 dumps",
+     "optape list-dumps mate_dumps --details"},
+    {"export", make_export_command, "Write calls in another form",
+     "optape export optape_out --as level10 -o dumps"},
     {"matmul-tests", nullptr, "Generate and run suites of matmul tests",
      "optape matmul-tests run --lhs_rhs_type=f32 --shapes=small"},
     {"matmul-tests generate", make_generate_tests_command,
@@ -66,7 +71,13 @@ constexpr std::array<CommandEntry, 16> kCommands = {{
      "optape export-compile-commands --module my_gemm.cc"},
     {"clear-cache", make_clear_cache_command,
      "Remove what was built just in time", "optape clear-cache"},
-}};
+    {"show-config", make_show_config_command,
+     "Show versions, devices and folders", "optape show-config --json"},
+    {"env", make_env_command,
+     "Show the environment variables that optape reads", "optape env"},
+    {"check", make_check_command,
+     "Run a real call on each engine that is present", "optape check"},
+});
 
 class ParserFlags : public Flags {
  public:

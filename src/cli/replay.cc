@@ -3,18 +3,44 @@
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
 #include "cli/source_flags.h"
+#include "core/text.h"
+#include "sources/calls/call_list.h"
 
 namespace optape {
 namespace {
 
 class PathFlags : public SourceFlags {
  public:
-  void declare(Flags& flags) override { declare_source(flags, path_); }
-  std::unique_ptr<Source> open() const override { return open_source(path_); }
-  void name(Results& results) const override { name_source(results, path_); }
+  void declare(Flags& flags) override {
+    flags.add("[SOURCE]", "PATH", path_, kSourceHelp);
+    flags.add("--dir", "PATH", folder_, "The same, with MATE's exit statuses");
+  }
+
+  std::unique_ptr<Source> open() const override {
+    if (path_.empty() == folder_.empty())
+      throw UsageError("give either SOURCE or --dir");
+    if (folder_.empty()) return open_source(path_);
+    if (!exists(Path(folder_)))
+      throw UsageError("--dir {}: it does not exist", folder_);
+    try {
+      return open_source(folder_);
+    } catch (const NoCalls&) {
+      if (!is_directory(Path(folder_))) throw;
+      is_empty_ = true;
+      return make_call_list({});
+    }
+  }
+
+  void name(Results& results) const override {
+    name_source(results, path_ + folder_);
+    if (is_empty_)
+      results.notices.push_back({false, folder_ + " holds no dumps", true});
+  }
 
  private:
   std::string path_;
+  std::string folder_;
+  mutable bool is_empty_ = false;
 };
 
 class ReplayCommand : public Command {
@@ -26,19 +52,33 @@ class ReplayCommand : public Command {
     source_->declare(flags);
     flags.add("-o,--output", "DIR", folder_, "Also write DIR/index.html");
     flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
-    flags.add("--engine", "ENGINE", engine_,
-              "cpu, torch[:DEVICE], iree[:DEVICE], module:PATH[,KEY=VALUE], or "
-              "auto (default): cpu where it has the "
-              "operator, else torch");
+    flags.add(
+        "--engine", "ENGINE", options_.engine,
+        "cpu, torch[:DEVICE], iree[:DEVICE], module:PATH[,KEY=VALUE], or "
+        "auto[:DEVICE] (default): cpu where it has the operator, else torch");
+    flags.add("--device", "DEVICE", device_,
+              "Of the engine: cpu, cuda[:N], musa[:N] and so on");
+    flags.add_switch("--run,!--no-run", options_.runs,
+                     "With --no-run, only load the calls");
+    flags.add_switch("--compare,!--no-compare", options_.compares,
+                     "With --no-compare, only run them");
+    flags.add("--rtol", "R", relative_,
+              "Compare with the recorded output, to within A + R * |recorded|");
+    flags.add("--atol", "A", absolute_, "The same; the one left out is 0");
+    flags.add_switch("--exact", is_exact_,
+                     "Compare with the recorded output, bit for bit");
+    flags.add_switch("-v,--verbose", job_.lists_all,
+                     "List the calls that pass too");
     job_.declare(flags);
     job_.declare_tile(flags);
   }
 
   int run() override {
     job_.start();
+    read_flags();
     if (!folder_.empty()) require_room_for_report(folder_);
     Results results = replay(*source_->open(), job_.selection, job_.judging,
-                             engine_, JobFlags::progress());
+                             options_, JobFlags::progress());
     source_->name(results);
     job_.complete(results);
     const int status = job_.deliver(results);
@@ -47,10 +87,30 @@ class ReplayCommand : public Command {
   }
 
  private:
+  void read_flags() {
+    const bool has_tolerance = relative_ >= 0 || absolute_ >= 0;
+    if (has_tolerance && is_exact_)
+      throw UsageError("--exact leaves no room for --rtol or --atol");
+    if (is_exact_) options_.rule.kind = AgreementRule::Kind::kExact;
+    if (has_tolerance)
+      options_.rule = {AgreementRule::Kind::kTolerance,
+                       std::max(relative_, 0.0), std::max(absolute_, 0.0)};
+    if (device_.empty() ||
+        (device_ == "cpu" && contains({"cpu", "auto"}, options_.engine)))
+      return;
+    if (!contains({"auto", "torch", "iree"}, options_.engine))
+      throw UsageError("--device goes with --engine auto, torch or iree");
+    options_.engine += ":" + device_;
+  }
+
   std::unique_ptr<SourceFlags> source_;
   std::string folder_;
   bool skips_browser_ = false;
-  std::string engine_ = "auto";
+  ReplayOptions options_;
+  std::string device_;
+  double relative_ = -1;
+  double absolute_ = -1;
+  bool is_exact_ = false;
   JobFlags job_;
 };
 

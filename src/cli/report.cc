@@ -28,8 +28,8 @@ class ReportCommand : public Command {
     if (!overwrites_) require_room_for_report(folder);
     const bool is_generated = source->size() > 0 && source->call(0).plan;
     Results results = is_generated
-                          ? replay(*source, job_.selection, job_.judging,
-                                   "auto", JobFlags::progress())
+                          ? replay(*source, job_.selection, job_.judging, {},
+                                   JobFlags::progress())
                           : verify(*source, job_.selection, job_.judging,
                                    JobFlags::progress());
     name_source(results, source_);

@@ -66,6 +66,9 @@ class RunCommand : public Command {
               "Record only these operators or module paths");
     flags.add("--exclude", "GLOB", options_.exclude,
               "Do not record these operators or module paths");
+    flags.add("--hook", "GLOB", options_.hooks,
+              "Record these functions, methods or Triton kernels, as "
+              "'package.module.name*'");
     flags.add("--sample", "N", options_.sample,
               "Record the first N calls of each operator, shapes and dtypes");
     flags.add("--steps", "A:B", steps_,
@@ -119,6 +122,14 @@ class RunCommand : public Command {
   void read_recording_flags() {
     if (options_.command.empty()) {
       throw UsageError("give a program, as in `optape run -- python model.py`");
+    }
+    for (const std::string& hook : options_.hooks) {
+      if (hook.find('.') == std::string::npos ||
+          hook.find_first_of("*?[") < hook.find('.'))
+        throw UsageError(
+            "--hook {}: start with the name of a package, as in "
+            "'flashinfer.norm.*'",
+            hook);
     }
     if (!steps_.empty()) parse_steps(steps_, options_);
     options_.ranks = parse_ranks(ranks_);

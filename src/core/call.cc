@@ -98,6 +98,12 @@ bool Call::computes() const {
          role != Role::kRandomFill;
 }
 
+std::string Call::function_name() const {
+  return invocation && op.starts_with(invocation->module + ".")
+             ? op.substr(invocation->module.size() + 1)
+             : op;
+}
+
 bool Call::writes_to(std::string_view argument) const {
   return std::ranges::find(written, argument) != written.end();
 }
@@ -109,7 +115,8 @@ std::string Call::signature() const {
     for_each_leaf(argument.value, [&](const Value& leaf) {
       has_tensor |= leaf.get_if<TensorValue>() != nullptr;
     });
-    if (has_tensor) inputs.push_back(to_string(argument.value));
+    if (has_tensor && !is_context(argument))
+      inputs.push_back(to_string(argument.value));
   }
   std::vector<std::string> outputs;
   for (const Value& result : outcome.results) {
@@ -117,6 +124,15 @@ std::string Call::signature() const {
   }
   return "(" + join(inputs, ", ") + ")" + (outputs.empty() ? "" : " -> ") +
          join(outputs, ", ");
+}
+
+Arguments with_prefix(const Arguments& arguments, std::string_view prefix) {
+  Arguments found;
+  for (const Argument& argument : arguments) {
+    if (argument.name.starts_with(prefix))
+      found.push_back({argument.name.substr(prefix.size()), argument.value});
+  }
+  return found;
 }
 
 void load(Arguments& arguments) { for_each_tensor(arguments, fetch_elements); }
@@ -132,6 +148,8 @@ bool operator_matches(std::string_view glob, const std::string& op) {
   };
   const std::vector<std::string> parts = split(op, '.');
   return matches(op) ||
+         (parts.back() != "default" && parts[0] != "aten" &&
+          matches(parts.back())) ||
          (parts.size() >= 2 &&
           (matches(parts[1]) || matches(parts[0] + "." + parts[1])));
 }

@@ -71,7 +71,8 @@ Arguments leaves_of(const Argument& argument);
 // What running a call produced.
 struct Outcome {
   List results;
-  Arguments writes;  // The arguments written in place, afterwards.
+  Arguments writes;           // The arguments written in place, afterwards.
+  bool lacks_writes = false;  // Any argument may have been written unseen.
 
   // Every leaf of the results, then of the writes that were not also returned.
   Arguments outputs() const;
@@ -87,6 +88,25 @@ struct TestPlan {
   std::function<std::string(bool for_gpu)> mlir;
 };
 
+// How a Python function or method was called. An argument with a dot in its
+// name is context, and was not passed: "__init__.x" and "plan.x" are those of
+// earlier calls on the object, "like.x" and "reference.x" say how to judge it.
+struct Invocation {
+  std::string module;          // The op is this, a dot, and "f" or "Class.f".
+  int64_t positional = 0;      // So many of the first arguments had no keyword.
+  std::string signature = {};  // As Python prints it.
+  std::vector<std::string> tuples = {};  // The lists that were tuples.
+  bool takes_numpy = false;
+  // The object of a method, as a number from 1 up that no other has in its
+  // process; and how often it had computed before, or -1 if that is unknown.
+  int64_t receiver = 0;
+  int64_t turn = 0;
+};
+
+inline bool is_context(const Argument& argument) {
+  return argument.name.find('.') != std::string::npos;
+}
+
 struct Call {
   std::string id;
   std::string op;
@@ -96,6 +116,7 @@ struct Call {
   Numerics numerics;
   Origin origin;
   std::optional<TestPlan> plan;
+  std::optional<Invocation> invocation;
 
   CallState state = CallState::kReturned;
   std::string remark;  // The exception, the damage, or why it is opaque.
@@ -103,6 +124,8 @@ struct Call {
   int64_t duration_ns = 0;
 
   bool computes() const;
+  // The op without the module of its invocation.
+  std::string function_name() const;
   bool writes_to(std::string_view argument) const;
   // "(f32[2, 3], f32[3, 4]) -> f32[2, 4]", tensors only.
   std::string signature() const;
@@ -126,6 +149,9 @@ void for_each_outcome_tensor(SomeOutcome& outcome, const Visit& visit) {
   }
   for_each_tensor(outcome.writes, visit);
 }
+
+// The arguments whose names start with `prefix`, without it.
+Arguments with_prefix(const Arguments& arguments, std::string_view prefix);
 
 // Reads the elements that a source left unread. Throws DamagedData.
 void load(Arguments& arguments);

@@ -182,6 +182,16 @@ Json to_json(const Origin& origin) {
           {"thread", origin.thread}};
 }
 
+Json to_json(const Invocation& invocation) {
+  return {{"module", invocation.module},
+          {"positional", invocation.positional},
+          {"signature", invocation.signature},
+          {"tuples", invocation.tuples},
+          {"numpy", invocation.takes_numpy},
+          {"receiver", invocation.receiver},
+          {"turn", invocation.turn}};
+}
+
 Json to_json(const Call& call) {
   Json json = {{"id", call.id},
                {"op", call.op},
@@ -193,6 +203,7 @@ Json to_json(const Call& call) {
   json.update(to_json(call.origin));
   json["arguments"] = to_json(call.arguments);
   json["written"] = call.written;
+  if (call.invocation) json["invocation"] = to_json(*call.invocation);
   json.update(to_json(call.outcome));
   return json;
 }
@@ -209,6 +220,16 @@ Call parse_call(std::string_view text) {
     call.numerics = Numerics::parse(json.value("numerics", Names{}));
     call.arguments = arguments_from(json, "arguments");
     call.written = json.value("written", Names{});
+    if (json.contains("invocation")) {
+      const Json& how = json["invocation"];
+      call.invocation = {how.at("module").get<std::string>(),
+                         how.value("positional", int64_t{0}),
+                         how.value("signature", ""),
+                         how.value("tuples", Names{}),
+                         how.value("numpy", false),
+                         how.value("receiver", int64_t{0}),
+                         how.value("turn", int64_t{0})};
+    }
     return call;
   });
 }

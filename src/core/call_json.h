@@ -24,6 +24,7 @@ Json to_json(const Value& value);
 Json to_json(const Arguments& arguments);
 Json to_json(const Outcome& outcome);
 Json to_json(const Origin& origin);
+Json to_json(const Invocation& invocation);
 Json to_json(const Call& call);
 
 // These throw InvalidCall. Each tensor that is not absent gets a `data` with

@@ -3,8 +3,6 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "core/error.h"
 #include "core/process.h"
 #include "core/text.h"
@@ -44,6 +42,8 @@ Words python_path() {
 
 std::string_view version() { return OPTAPE_VERSION; }
 
+std::string_view git_commit() { return OPTAPE_GIT_COMMIT; }
+
 Path package_folder() {
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&package_folder), &library) == 0) {
@@ -53,7 +53,8 @@ Path package_folder() {
 }
 
 std::string default_python() {
-  if (const char* chosen = std::getenv("OPTAPE_PYTHON")) return chosen;
+  if (std::string chosen = environment_value("OPTAPE_PYTHON"); !chosen.empty())
+    return chosen;
   // PREFIX/lib/pythonX.Y/site-packages/optape
   const Path version = package_folder().parent_path().parent_path();
   const Path python =

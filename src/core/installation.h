@@ -7,6 +7,8 @@
 namespace optape {
 
 std::string_view version();
+// Of the source that this was built from, or nothing.
+std::string_view git_commit();
 
 // The folder of the Python package, in which this library lies.
 Path package_folder();

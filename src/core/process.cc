@@ -15,6 +15,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/text.h"
+#include "core/variables.h"
 
 namespace optape {
 namespace {
@@ -142,6 +143,7 @@ Finished run_and_capture(Launch child, bool captures_errors,
 }
 
 std::string environment_value(const std::string& name) {
+  if (const Variable* variable = find_variable(name)) return variable->value();
   const char* value = std::getenv(name.c_str());
   return value != nullptr ? value : "";
 }

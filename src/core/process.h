@@ -38,7 +38,7 @@ struct Finished {
 Finished run_and_capture(Launch child, bool captures_errors = true,
                          double timeout_seconds = 0);
 
-// The variable's value, or nothing where it is unset.
+// The variable's value; where it is unset, any default of core/variables.h.
 std::string environment_value(const std::string& name);
 // Whether it is set to anything but 0, false or nothing.
 bool environment_flag(const std::string& name);

@@ -35,6 +35,10 @@ void Judgement::add_faults(const std::vector<std::string>& found) {
   verdict = Verdict::kFail;
 }
 
+void Judgement::add_note(const std::string& note) {
+  if (!note.empty()) reason += (reason.empty() ? "" : "; ") + note;
+}
+
 Judgement Judgement::without_method(Verdict verdict, std::string reason) {
   Judgement judgement;
   judgement.verdict = verdict;
@@ -60,12 +64,16 @@ CallResult CallResult::of(const Call& call) {
 
 const Judgement& CallResult::judgement() const {
   const bool recorded_is_worse =
-      recorded && (!replayed || recorded->verdict > replayed->verdict);
+      recorded &&
+      (!replayed || (!is_comparison && (recorded->verdict > replayed->verdict ||
+                                        (recorded->verdict == Verdict::kPass &&
+                                         replayed->verdict == Verdict::kPass &&
+                                         replayed->reason.empty()))));
   return recorded_is_worse ? *recorded : replayed.value();
 }
 
 std::string_view CallResult::wrong_side() const {
-  if (!replayed) return "";
+  if (!replayed || is_comparison) return "";
   const bool recorded_fails = recorded && recorded->verdict == Verdict::kFail;
   if (replayed->verdict == Verdict::kFail) {
     return recorded_fails ? "both" : "replayed";
@@ -113,7 +121,8 @@ bool Gate::rejects(Verdict verdict) const {
 }
 
 void Gate::note_coverage(Results& results) const {
-  if (results.is_excused() && min_coverage == 0 && !fail_on_unchecked) return;
+  const bool needs_none = results.is_excused() || results.carried_out > 0;
+  if (needs_none && min_coverage == 0 && !fail_on_unchecked) return;
   if (results.checked() == 0) {
     results.notices.push_back({true, "no call could be checked"});
   } else if (results.coverage() < min_coverage) {

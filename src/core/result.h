@@ -69,6 +69,9 @@ struct Judgement {
 
   // Any fault is a failure, whatever the values are.
   void add_faults(const std::vector<std::string>& found);
+  // Adds to the reason, even of a pass.
+  void add_note(const std::string& note);
+
   static Judgement without_method(Verdict verdict, std::string reason);
   bool checked() const;
 };
@@ -117,6 +120,8 @@ struct CallResult {
   Numerics numerics;
   std::optional<Judgement> recorded;
   std::optional<Judgement> replayed;
+  // `replayed` only says whether the new output is the recorded one.
+  bool is_comparison = false;
   std::optional<CallGroup> group;  // After `bench`.
   std::optional<Timing> timing;    // Never for a wrong output.
 
@@ -144,6 +149,8 @@ struct Results {
   std::optional<Sampling> sampling;
   std::vector<CallResult> calls;
   int64_t skipped = 0;
+  // Calls that were loaded or run, as was asked, with no wish for a verdict.
+  int64_t carried_out = 0;
   std::vector<Notice> notices;
 
   int64_t count(Verdict verdict) const;

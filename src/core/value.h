@@ -51,7 +51,7 @@ struct TensorValue {
 };
 
 // A value known by name: `kind` is dtype, device, layout or memory_format, or
-// object for anything that could not be recorded.
+// enum, or object for anything that could not be recorded.
 struct Symbol {
   std::string kind;
   std::string name;
@@ -78,6 +78,9 @@ struct Value {
   }
   bool is_none() const { return content.index() == 0; }
 };
+
+// A dict is a list of [key, value] pairs that ends in this.
+inline Value dict_mark() { return {Symbol{"container", "dict"}}; }
 
 // The elements of a tensor, or a number as a tensor of rank 0. Undefined for
 // anything else.

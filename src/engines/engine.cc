@@ -6,18 +6,25 @@
 #include "engines/iree/iree_engine.h"
 #include "engines/module/module_engine.h"
 #include "engines/torch/torch_engine.h"
+#include "worker/torch_worker.h"
 
 namespace optape {
 namespace {
 
-// The cpu engine where it has the operator, and PyTorch for the rest.
+// On the CPU: the cpu engine where it has the operator, and PyTorch for the
+// rest. For a device, or a library that the user allowed, the other way round.
 class AutoEngine : public Engine {
  public:
-  explicit AutoEngine(const EngineContext& context)
-      : cpu_(make_cpu_engine(context)),
-        torch_(make_torch_engine("cpu", context)) {}
+  AutoEngine(const std::string& device, const EngineContext& context)
+      : is_on_cpu_(device == "cpu"),
+        worker_(context.torch_worker),
+        cpu_(make_cpu_engine(context)),
+        torch_(make_torch_engine(device, context)) {}
 
   Execution run(const Call& call, const Repeats& repeats) override {
+    if (!is_on_cpu_ ||
+        (call.invocation && worker_.allows(call.invocation->module)))
+      return run_for_real(call, repeats);
     try {
       return cpu_->run(call, repeats);
     } catch (const Unsupported& on_cpu) {
@@ -25,11 +32,35 @@ class AutoEngine : public Engine {
         return torch_->run(call, repeats);
       } catch (const Unavailable& on_torch) {
         throw Unsupported("{}, and {}", on_cpu.what(), on_torch.what());
+      } catch (const Unsupported& on_torch) {
+        if (!call.invocation) throw;
+        throw Unsupported("{}, and {}", on_cpu.what(), on_torch.what());
       }
     }
   }
 
  private:
+  Execution run_for_real(const Call& call, const Repeats& repeats) {
+    std::string why_not;
+    try {
+      return torch_->run(call, repeats);
+    } catch (const Unsupported& error) {
+      why_not = error.what();
+    } catch (const Unavailable& error) {
+      if (!is_on_cpu_) throw;
+      why_not = error.what();
+    }
+    try {
+      Execution execution = cpu_->run(call, repeats);
+      execution.note = "it was replayed on the cpu engine, since " + why_not;
+      return execution;
+    } catch (const Unsupported&) {
+      throw Unsupported("{}", why_not);
+    }
+  }
+
+  bool is_on_cpu_;
+  TorchWorker& worker_;
   std::unique_ptr<Engine> cpu_;
   std::unique_ptr<Engine> torch_;
 };
@@ -39,9 +70,11 @@ class AutoEngine : public Engine {
 std::unique_ptr<Engine> make_engine(const std::string& name,
                                     const EngineContext& context) {
   const auto [kind, detail] = split_once(name, ':');
-  if (name == "auto") return std::make_unique<AutoEngine>(context);
   if (name == "cpu") return make_cpu_engine(context);
   if (!name.ends_with(':')) {
+    if (kind == "auto")
+      return std::make_unique<AutoEngine>(detail.empty() ? "cpu" : detail,
+                                          context);
     if (kind == "torch")
       return make_torch_engine(detail.empty() ? "cpu" : detail, context);
     if (kind == "iree") return make_iree_engine(detail, context);
@@ -49,7 +82,8 @@ std::unique_ptr<Engine> make_engine(const std::string& name,
       return make_module_engine(detail, context);
   }
   throw UsageError(
-      "'{}' is not an engine; choose auto, cpu, torch[:DEVICE], iree[:DEVICE] "
+      "'{}' is not an engine; choose auto[:DEVICE], cpu, torch[:DEVICE], "
+      "iree[:DEVICE] "
       "or module:PATH",
       name);
 }

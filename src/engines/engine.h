@@ -23,6 +23,11 @@ struct Execution {
   std::vector<std::string> faults = {};
   std::string hint = {};  // May explain a failure.
   Samples samples = {};
+  std::string note = {};  // To be said even of a pass.
+  // Its results are those of a binding: in one list, and None where
+  // unspecified.
+  bool is_binding = false;
+  bool lacks_history = false;  // Its object has not made the calls that it had.
 };
 
 // Runs calls. Thread-safe.

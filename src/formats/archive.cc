@@ -14,6 +14,8 @@ IndexReader reader_for(const Path& path) {
   const std::map<std::string, IndexReader> readers = {
       {".gguf", read_gguf_index},
       {".irpa", read_irpa_index},
+      {".pt", read_torch_index},
+      {".pth", read_torch_index},
       {".safetensors", read_safetensors_index}};
   const auto found = readers.find(lower_case(path.extension().string()));
   return found == readers.end() ? nullptr : found->second;
@@ -27,13 +29,14 @@ bool Archive::has_suffix(const Path& path) {
 
 Archive::Archive(const Path& path) : cursor_(path) {
   if (!has_suffix(path)) {
-    throw Error("{} is not a .gguf, .irpa or .safetensors file", path.string());
+    throw Error("{} is not a .gguf, .irpa, .pt or .safetensors file",
+                path.string());
   }
   try {
     index_ = reader_for(path)(cursor_);
     for (const ArchiveEntry& entry : index_) {
       const int64_t size = entry.type.byte_count();
-      if (entry.pattern.empty() && size > 0 &&
+      if (!entry.fetch && entry.pattern.empty() && size > 0 &&
           entry.offset + size > cursor_.size()) {
         throw Error("{} is cut short: '{}' ends at byte {} of {}",
                     path.string(), entry.name, entry.offset + size,
@@ -53,7 +56,9 @@ const ArchiveEntry* Archive::find(std::string_view name) const {
 Array Archive::read(const ArchiveEntry& entry,
                     const std::optional<ArrayType>& given) {
   Array array;
-  if (entry.pattern.empty() && entry.type.byte_count() > 0) {
+  if (entry.fetch) {
+    array = Array::of(entry.fetch());
+  } else if (entry.pattern.empty() && entry.type.byte_count() > 0) {
     cursor_.seek(entry.offset);
     array = cursor_.array(entry.type);
   } else {

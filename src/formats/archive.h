@@ -1,13 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/call.h"
 #include "formats/cursor.h"
 
-// Files of named tensors: safetensors, gguf and irpa. Only the index and the
-// tensors asked for are read.
+// Files of named tensors: safetensors, gguf, irpa and pt. Only the index and
+// the tensors asked for are read.
 
 namespace optape {
 
@@ -20,16 +22,18 @@ struct ArchiveEntry {
   int64_t offset = 0;
   std::string pattern = {};  // Not empty: repeated, in place of stored bytes.
   bool iree_can_read = true;
+  std::function<Tensor()> fetch = nullptr;  // Set where `offset` cannot tell.
 };
 using ArchiveIndex = std::vector<ArchiveEntry>;
 
 ArchiveIndex read_gguf_index(Cursor& cursor);
 ArchiveIndex read_irpa_index(Cursor& cursor);
 ArchiveIndex read_safetensors_index(Cursor& cursor);
+ArchiveIndex read_torch_index(Cursor& cursor);
 
 class Archive {
  public:
-  // Whether the suffix, in any case, is one of the three.
+  // Whether the suffix, in any case, is one of these.
   static bool has_suffix(const Path& path);
 
   explicit Archive(const Path& path);
@@ -50,5 +54,10 @@ class Archive {
 
 // Writes every entry as plain bytes, which is all that IREE wants of one.
 void write_safetensors(Archive& archive, const Path& path);
+// Writes loaded tensors, privately, with a checksum of each in the metadata.
+// Throws Unsupported for a type that the format lacks.
+void write_safetensors(const Arguments& tensors, const Path& path);
+// The inverse, to be fetched. Tensors of other types are absent.
+Arguments read_safetensors(Cursor& cursor);
 
 }  // namespace optape

@@ -152,8 +152,11 @@ Array OperandReader::read_stored(std::string_view reference,
                 : read_npy(cursor);
   }
   if (Archive::has_suffix(path)) {
+    Archive archive(path);
+    if (const ArchiveEntry* bare = archive.find(""))
+      return archive.read(*bare, type);
     throw Error("name a tensor, as in @{}:NAME; the file holds {}", path,
-                Archive(path).some_names());
+                archive.some_names());
   }
   if (!type) {
     throw Error("raw bytes need a shape and a type, as in 2x2xf32={}",

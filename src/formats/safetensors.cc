@@ -1,6 +1,8 @@
 // u64 length, a JSON object of that length, the data. Each member but
 // __metadata__ has dtype, shape, and data_offsets within the data.
 
+#include <zlib.h>
+
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -10,7 +12,10 @@
 namespace optape {
 namespace {
 
-std::optional<ElementType> type_of(const std::string& name) {
+// In the metadata, before a tensor's name.
+const std::string kChecksumKey = "crc32:";
+
+const std::map<std::string, std::string_view>& type_names() {
   static const std::map<std::string, std::string_view> types = {
       {"BOOL", "i1"},          {"I8", "si8"},
       {"I16", "si16"},         {"I32", "si32"},
@@ -22,8 +27,34 @@ std::optional<ElementType> type_of(const std::string& name) {
       {"F8_E4M3", "f8E4M3FN"}, {"F8_E4M3FNUZ", "f8E4M3FNUZ"},
       {"F8_E5M2", "f8E5M2"},   {"F8_E5M2FNUZ", "f8E5M2FNUZ"},
       {"F8_E8M0", "f8E8M0FNU"}};
-  const auto found = types.find(name);
-  return found == types.end() ? std::nullopt : ElementType::find(found->second);
+  return types;
+}
+
+std::optional<ElementType> type_of(const std::string& name) {
+  const auto found = type_names().find(name);
+  return found == type_names().end() ? std::nullopt
+                                     : ElementType::find(found->second);
+}
+
+std::string stored_name(DType dtype) {
+  for (const auto& entry : type_names()) {
+    if (type_of(entry.first)->dtype == dtype) return entry.first;
+  }
+  throw Unsupported("safetensors has no type {}", name_of(dtype));
+}
+
+std::string checksum_of(const Array& array) {
+  return fmt::format(
+      "{:08x}", crc32_z(0, array.bytes.data<Bytef>(), array.bytes.numel()));
+}
+
+// With its length before it, and padded so that the data is aligned.
+std::string header_of(const Json& json) {
+  std::string header = dump(json);
+  header.append(63 - (header.size() + 7) % 64, ' ');
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) +
+         header;
 }
 
 ArchiveEntry entry_of(const Cursor& cursor, const std::string& name,
@@ -43,22 +74,78 @@ ArchiveEntry entry_of(const Cursor& cursor, const std::string& name,
   return {name, type, element.has_value(), cursor.position() + begin};
 }
 
-}  // namespace
-
-ArchiveIndex read_safetensors_index(Cursor& cursor) {
+ArchiveIndex read_header(Cursor& cursor,
+                         std::map<std::string, std::string>& metadata) {
   const std::string header = cursor.text(cursor.extent());
   ArchiveIndex index;
   try {
     const auto json = nlohmann::json::parse(header);
     if (!json.is_object()) cursor.fail("the header is not a JSON object");
     for (const auto& item : json.items()) {
-      if (item.key() == "__metadata__") continue;
-      index.push_back(entry_of(cursor, item.key(), item.value()));
+      if (item.key() != "__metadata__") {
+        index.push_back(entry_of(cursor, item.key(), item.value()));
+        continue;
+      }
+      for (const auto& note : item.value().items()) {
+        if (note.value().is_string()) metadata[note.key()] = note.value();
+      }
     }
   } catch (const nlohmann::json::exception& error) {
     cursor.fail("the header is malformed: {}", error.what());
   }
   return index;
+}
+
+}  // namespace
+
+ArchiveIndex read_safetensors_index(Cursor& cursor) {
+  std::map<std::string, std::string> metadata;
+  return read_header(cursor, metadata);
+}
+
+Arguments read_safetensors(Cursor& cursor) {
+  std::map<std::string, std::string> metadata;
+  Arguments tensors;
+  for (const ArchiveEntry& entry : read_header(cursor, metadata)) {
+    TensorValue tensor = TensorValue::without_elements(
+        entry.is_typed ? entry.type.element.dtype : DType::kOpaque,
+        entry.type.shape);
+    tensor.absent = entry.is_typed ? "" : "its type is packed or unknown";
+    if (entry.offset + entry.type.byte_count() > cursor.size())
+      cursor.fail("the file is cut short within '{}'", entry.name);
+    const auto fetch = [path = cursor.path(), entry,
+                        checksum = metadata[kChecksumKey + entry.name]] {
+      Cursor file(path);
+      file.seek(entry.offset);
+      const Array array = file.array(entry.type);
+      if (!checksum.empty() && checksum != checksum_of(array))
+        throw DamagedData("{}: '{}' fails its checksum", path.string(),
+                          entry.name);
+      return array.tensor();
+    };
+    if (entry.is_typed) tensor.fetch = fetch;
+    tensors.push_back({entry.name, {std::move(tensor)}});
+  }
+  return tensors;
+}
+
+void write_safetensors(const Arguments& tensors, const Path& path) {
+  Json json = {{"__metadata__", Json::object()}};
+  std::vector<Array> arrays;
+  std::vector<Bytes> pieces(1);
+  int64_t end = 0;
+  for (const auto& [name, value] : tensors) {
+    const Tensor tensor = elements_of(value);
+    json[name] = {{"dtype", stored_name(tensor.dtype())},
+                  {"shape", tensor.shape()},
+                  {"data_offsets", Shape{end, end + tensor.byte_count()}}};
+    end += tensor.byte_count();
+    pieces.push_back(arrays.emplace_back(Array::of(tensor)).content());
+    json["__metadata__"][kChecksumKey + name] = checksum_of(arrays.back());
+  }
+  const std::string header = header_of(json);
+  pieces[0] = bytes_of(header);
+  File(path, File::Mode::kCreate).write(0, pieces);
 }
 
 void write_safetensors(Archive& archive, const Path& path) {
@@ -74,11 +161,7 @@ void write_safetensors(Archive& archive, const Path& path) {
     end += size;
     entries.push_back(&entry);
   }
-  std::string header = dump(json);
-  header.append(63 - (header.size() + 7) % 64, ' ');
-  const uint64_t length = header.size();
-  write_file(path, std::array<Bytes, 2>{std::as_bytes(std::span(&length, 1)),
-                                        bytes_of(header)});
+  write_file(path, header_of(json));
   for (const ArchiveEntry* entry : entries) {
     const Array array = archive.read(*entry);
     write_file(path, std::array{array.content()}, true);

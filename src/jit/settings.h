@@ -3,7 +3,7 @@
 #include "core/file.h"
 #include "core/text.h"
 
-// What the environment says about building. docs/modules.md lists the
+// What the environment says about building. docs/environment.md lists the
 // variables.
 
 namespace optape {

@@ -6,6 +6,7 @@
 
 #include "bindings/aten/aten.h"
 #include "bindings/aten/fallback_rules.h"
+#include "bindings/functions/outputs.h"
 #include "core/error.h"
 #include "jobs/fallback_budget.h"
 
@@ -131,6 +132,18 @@ DType permitted_type(const Call& call, DType returned) {
   return is_too_coarse ? *coarsest : returned;
 }
 
+// The results of a run that the decorator made, unnamed, and then its writes.
+Arguments stored_run(const Call& call, const std::string& run) {
+  const Value* results = find_argument(call.arguments, "reference." + run);
+  if (results == nullptr) return {};
+  Arguments outputs = returned_by({{*results}, {}});
+  for (Argument& output : outputs) output.name.clear();
+  for (const Argument& write :
+       with_prefix(call.arguments, "reference." + run + "."))
+    std::ranges::move(leaves_of(write), std::back_inserter(outputs));
+  return outputs;
+}
+
 Runs run_all(TorchWorker& worker, const Call& call, TorchRequest request,
              bool is_independent, const RoundingUnits& units) {
   const auto try_run = [&](const Call& variant) -> Arguments {
@@ -159,6 +172,59 @@ Runs run_all(TorchWorker& worker, const Call& call, TorchRequest request,
 }
 
 }  // namespace
+
+Reference stored_reference(const Call& call, const Outcome& outcome,
+                           Numerics numerics) {
+  if (const Value* error = find_argument(call.arguments, "reference.error"))
+    throw Error("reference= raised {}", to_string(*error));
+  if (find_argument(call.arguments, "reference.exact") == nullptr)
+    throw Unsupported(
+        "it has no reference; give it one with like=, reference= or --bind "
+        "{}=CORE_OP, or let "
+        "`replay` compare it with the recorded output",
+        call.op);
+  const Runs runs{stored_run(call, "exact"),
+                  stored_run(call, "probe"),
+                  {},
+                  stored_run(call, "plain")};
+  if (runs.exact.empty())
+    throw Unsupported("its reference returned and wrote nothing");
+  Call passed = call;
+  std::erase_if(passed.arguments, is_context);
+  RoundingUnits units(passed, numerics);
+  for_each_outcome_tensor(call.outcome, [&](const TensorValue& output) {
+    units.include(output.dtype);
+  });
+  const Arguments returned = returned_by(outcome);
+  const Arguments after = arguments_after(call, outcome);
+  // A reference may return what the kernel writes in place.
+  const bool only_returns =
+      with_prefix(call.arguments, "reference.exact.").empty();
+  const Words places = only_returns ? output_arguments(call) : Words();
+  Reference reference{Method::kFallback, {}};
+  for (size_t i = 0; i < runs.exact.size(); ++i) {
+    Estimate estimate{elements_of(runs.exact[i].value)};
+    if (!estimate.value.defined())
+      throw Unsupported("its reference gives {}",
+                        to_string(runs.exact[i].value));
+    estimate.budget = fallback_budget(evidence_for(runs, i), units);
+    const auto add = [&](const std::string& written, const Value* actual) {
+      const Tensor stored = actual != nullptr ? elements_of(*actual) : Tensor();
+      const bool is_same_kind =
+          stored.defined() &&
+          widened(stored.dtype()) == widened(estimate.value.dtype());
+      estimate.dtype = is_same_kind ? stored.dtype() : estimate.value.dtype();
+      estimate.written = written;
+      reference.outputs.push_back(estimate);
+    };
+    const std::string& name = runs.exact[i].name;
+    if (!name.empty()) add(name, find_argument(after, name));
+    if (name.empty() && (!returned.empty() || i >= places.size()))
+      add("", i < returned.size() ? &returned[i].value : nullptr);
+    if (i < places.size()) add(places[i], find_argument(after, places[i]));
+  }
+  return reference;
+}
 
 Reference fallback_reference(TorchWorker& worker, const Call& call,
                              const UserBinding* binding,

@@ -17,4 +17,8 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
                              const Arguments& outputs,
                              const std::string& device, Numerics numerics);
 
+// The same from the runs that `reference=` stored with a function's call.
+Reference stored_reference(const Call& call, const Outcome& outcome,
+                           Numerics numerics);
+
 }  // namespace optape

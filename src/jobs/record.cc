@@ -12,6 +12,7 @@
 #include "core/process.h"
 #include "core/text.h"
 #include "jobs/escapes.h"
+#include "sources/source.h"
 #include "tape/folder.h"
 
 namespace optape {
@@ -25,6 +26,7 @@ std::string hook_settings(const RecordOptions& options) {
        {"keep_last", options.limits.keep_last},
        {"include", options.include},
        {"exclude", options.exclude},
+       {"hooks", options.hooks},
        {"sample", options.sample},
        {"first_step", options.first_step},
        {"end_step", options.end_step ? Json(*options.end_step) : Json()},
@@ -105,6 +107,21 @@ void note(const Path& tape, const JournalEntry& entry) {
   Recorder(tape, {}).note(entry);
 }
 
+void note_idle_hooks(const Path& tape, Words hooks) {
+  if (hooks.empty()) return;
+  const std::unique_ptr<Source> source = open_source(tape);
+  for (int64_t i = 0; i < source->size() && !hooks.empty(); ++i) {
+    std::erase_if(hooks, [op = source->call(i).op](const std::string& hook) {
+      return operator_matches(hook, op) || operator_matches(hook + ".*", op);
+    });
+  }
+  for (const std::string& hook : hooks)
+    note(tape, {Event::kNote, 0, 0,
+                "--hook " + hook +
+                    " recorded no call; it reaches what an imported "
+                    "module holds once it has run, and not the script itself"});
+}
+
 int supervise(pid_t child, const Path& tape, const RecordOptions& options,
               const HeldSignals& signals, Switch& recording) {
   using Clock = std::chrono::steady_clock;
@@ -156,7 +173,8 @@ int record_program(const Path& tape, const RecordOptions& options) {
   const bool exited = WIFEXITED(status);
   const int number = exited ? WEXITSTATUS(status) : WTERMSIG(status);
   note(tape, {exited ? Event::kExited : Event::kSignalled, number, 0, ""});
-  if (recorded_python(tape).empty()) {
+  note_idle_hooks(tape, options.hooks);
+  if (recorded_python(tape).empty() && list_streams(tape).empty()) {
     note(tape, {Event::kNote, 0, 0,
                 "no process imported PyTorch under the hook. It reaches Python "
                 "through PYTHONPATH, which -I, -E and -S shut out: drop them, "

@@ -14,6 +14,7 @@ struct RecordOptions {
   RecorderLimits limits;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
+  std::vector<std::string> hooks;
   int64_t sample = 0;  // 0: every call.
   int64_t first_step = 0;
   std::optional<int64_t> end_step;

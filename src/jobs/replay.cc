@@ -1,6 +1,7 @@
 #include "jobs/replay.h"
 
 #include "core/error.h"
+#include "core/text.h"
 #include "engines/engine.h"
 
 namespace optape {
@@ -20,27 +21,95 @@ std::optional<Judgement> try_to_run(Engine& engine, const Call& call,
   }
 }
 
-Results replay(const Source& source, const CallSelection& selection,
-               const JudgingOptions& options, const std::string& engine_name,
-               const Progress& progress) {
-  Verifier verifier(options);
-  const std::unique_ptr<Engine> engine =
-      make_engine(engine_name, verifier.engine_context());
-  const auto examine = [&](Call& call) {
-    CallResult result = CallResult::of(call);
-    result.recorded = result.replayed = Verifier::prepare(call);
-    if (result.recorded) return result;
-    if (call.state != CallState::kNotRun)
-      result.recorded = verifier.judge_recorded(call);
-    Execution execution;
-    result.replayed = try_to_run(*engine, call, {}, execution);
-    if (!result.replayed)
-      result.replayed = verifier.judge_execution(call, execution);
+namespace {
+
+// MATE's --no-run and --no-compare: no verdict is wanted, only no error.
+Judgement carry_out(Engine& engine, Call& call, const ReplayOptions& options) {
+  if (!options.runs) {
+    const std::optional<Judgement> obstacle =
+        options.compares ? Verifier::prepare_outcome(call) : std::nullopt;
+    return obstacle.value_or(Judgement::without_method(
+        Verdict::kUnchecked, "it was loaded, and not run"));
+  }
+  Execution execution;
+  Judgement judgement =
+      try_to_run(engine, call, {}, execution)
+          .value_or(Judgement::without_method(Verdict::kUnchecked,
+                                              "it ran, and was not compared"));
+  judgement.add_faults(execution.faults);
+  judgement.add_note(execution.note);
+  return judgement;
+}
+
+void compare_with_record(const Call& call, const Execution& execution,
+                         const AgreementRule& rule, CallResult& result) {
+  Judgement judgement =
+      judge_agreement(call, execution.outcome, rule, execution.is_binding);
+  if (execution.lacks_history && judgement.verdict != Verdict::kPass)
+    judgement = Judgement::without_method(
+        Verdict::kUnchecked,
+        "it differs, but its object's earlier calls were not all replayed");
+  judgement.add_faults(execution.faults);
+  judgement.add_note(execution.note);
+  result.replayed = std::move(judgement);
+  result.is_comparison = true;
+}
+
+CallResult replay_call(Verifier& verifier, Engine& engine, Call& call,
+                       const ReplayOptions& options) {
+  CallResult result = CallResult::of(call);
+  result.recorded = result.replayed = Verifier::prepare(call);
+  if (result.recorded) return result;
+  if (!options.runs || !options.compares) {
+    result.replayed = carry_out(engine, call, options);
     return result;
+  }
+  const bool is_fixed = options.rule.kind != AgreementRule::Kind::kRounding;
+  if (is_fixed) {
+    result.recorded = Verifier::prepare_outcome(call);
+  } else if (call.state != CallState::kNotRun) {
+    result.recorded = verifier.judge_recorded(call);
+  }
+  Execution execution;
+  result.replayed = try_to_run(engine, call, {}, execution);
+  if (result.replayed) return result;
+  const bool lacks_reference =
+      call.invocation && call.state == CallState::kReturned &&
+      result.recorded && result.recorded->verdict == Verdict::kUnchecked &&
+      result.recorded->method == Method::kNone;
+  if (is_fixed && !result.recorded) {
+    compare_with_record(call, execution, options.rule, result);
+    return result;
+  }
+  result.replayed = verifier.judge_execution(call, execution);
+  if (lacks_reference && result.replayed->verdict == Verdict::kUnchecked &&
+      result.replayed->method == Method::kNone)
+    compare_with_record(call, execution, options.rule, result);
+  return result;
+}
+
+}  // namespace
+
+Results replay(const Source& source, const CallSelection& selection,
+               const JudgingOptions& judging, const ReplayOptions& options,
+               const Progress& progress) {
+  Verifier verifier(judging);
+  const std::unique_ptr<Engine> engine =
+      make_engine(options.engine, verifier.engine_context());
+  const auto examine = [&](Call& call) {
+    return replay_call(verifier, *engine, call, options);
   };
   Results results = examine_calls(source, selection, examine, progress);
-  results.engine = engine_name;
-  options.annotate(results);
+  results.engine = options.engine;
+  judging.annotate(results);
+  if (!options.runs || !options.compares)
+    results.carried_out = std::ssize(results.calls) + results.skipped;
+  const AgreementRule& rule = options.rule;
+  if (rule.kind == AgreementRule::Kind::kExact)
+    results.judging_flags.emplace_back("--exact");
+  if (rule.kind == AgreementRule::Kind::kTolerance)
+    append(results.judging_flags, {fmt::format("--rtol={}", rule.relative),
+                                   fmt::format("--atol={}", rule.absolute)});
   return results;
 }
 

@@ -2,13 +2,22 @@
 
 #include "jobs/selection.h"
 #include "jobs/verifier.h"
+#include "judge/agreement.h"
 
 namespace optape {
+
+struct ReplayOptions {
+  std::string engine = "auto";
+  bool runs = true;
+  bool compares = true;
+  // A fixed one takes the place of every budget.
+  AgreementRule rule = {};
+};
 
 // Runs each call again on an engine, and judges the new outputs beside the
 // recorded ones. Throws Unavailable where the engine cannot work here.
 Results replay(const Source& source, const CallSelection& selection,
-               const JudgingOptions& options, const std::string& engine_name,
+               const JudgingOptions& judging, const ReplayOptions& options,
                const Progress& progress = {});
 
 // Sets `execution`, or returns the verdict of a call that the engine did not

@@ -98,7 +98,9 @@ Results examine_calls(const Source& source, const CallSelection& selection,
       return;
     }
     const int64_t elements = element_total(call);
-    if (batch.size() == kCallsPerBatch ||
+    // An object's methods run in their order.
+    const bool has_state = call.invocation && call.invocation->receiver != 0;
+    if (batch.size() == kCallsPerBatch || has_state ||
         batch_elements + elements > kElementsPerBatch) {
       flush();
     }

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "bindings/core/core_ops.h"
+#include "bindings/functions/functions.h"
 #include "bindings/regions.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "jobs/fallback.h"
-#include "judge/judge.h"
+#include "judge/functions.h"
 #include "worker/worker.h"
 
 namespace optape {
@@ -22,24 +23,33 @@ Judgement incomplete(std::string reason) {
 }
 
 // Why some value is not on record, or nothing.
-std::string missing_data(const Arguments& arguments) {
+std::string missing_data(const Arguments& arguments,
+                         bool minds_objects = true) {
   std::string reason;
   for (const Argument& argument : arguments) {
     for_each_leaf(argument.value, [&](const Value& leaf) {
       const auto* tensor = leaf.get_if<TensorValue>();
       const auto* symbol = leaf.get_if<Symbol>();
-      if (!reason.empty()) return;
+      if (!reason.empty() || is_context(argument)) return;
       if (tensor != nullptr && !tensor->absent.empty() &&
           tensor->absent != TensorValue::kUnneeded) {
         reason =
             fmt::format("`{}` has no data: {}", argument.name, tensor->absent);
-      } else if (symbol != nullptr && symbol->kind == "object") {
+      } else if (minds_objects && symbol != nullptr &&
+                 symbol->kind == "object") {
         reason = fmt::format("`{}` is a {}, which is not recorded",
                              argument.name, symbol->name);
       }
     });
   }
   return reason;
+}
+
+bool is_meant_for_oracle(const Call& call) {
+  if (!call.invocation) return is_core_op(call.op);
+  return find_argument(call.arguments, "reference.exact") == nullptr &&
+         (is_bound_function(call) ||
+          find_argument(call.arguments, "like.op") != nullptr);
 }
 
 std::string device_of(const Outcome& outcome) {
@@ -82,7 +92,9 @@ Verifier::Verifier(const JudgingOptions& options)
 
 std::optional<Judgement> Verifier::prepare(Call& call) {
   if (call.state == CallState::kDamaged) return incomplete(call.remark);
-  std::string obstacle = missing_data(call.arguments);
+  // A function may take a stream or a logger, on which its values do not
+  // depend.
+  std::string obstacle = missing_data(call.arguments, !call.invocation);
   if (call.role == Role::kRandom) obstacle = "its output is random";
   if (call.role == Role::kCollective)
     obstacle = "it depends on other processes";
@@ -101,7 +113,7 @@ std::optional<Judgement> Verifier::prepare(Call& call) {
   return std::nullopt;
 }
 
-Judgement Verifier::judge_recorded(Call& call) {
+std::optional<Judgement> Verifier::prepare_outcome(Call& call) {
   if (call.state == CallState::kUnfinished) return incomplete(call.remark);
   if (call.state == CallState::kAbandoned) return unchecked(call.remark);
   if (call.state == CallState::kNotRun)
@@ -112,17 +124,26 @@ Judgement Verifier::judge_recorded(Call& call) {
     return incomplete(error.what());
   }
   narrow_to_regions(call.outcome);
+  return std::nullopt;
+}
+
+Judgement Verifier::judge_recorded(Call& call) {
+  if (std::optional<Judgement> obstacle = prepare_outcome(call))
+    return *obstacle;
   return judge_outcome(call, call.outcome, device_of(call.outcome),
                        call.numerics);
 }
 
-Judgement Verifier::judge_by_oracle(const Call& call, const Arguments& outputs,
+Judgement Verifier::judge_by_oracle(const Call& call, const Outcome& outcome,
                                     Numerics numerics) const {
+  const Arguments outputs = outcome.outputs();
   using Mode = Evaluator::Mode;
   const auto judge_under = [&](Evaluator evaluator, Detail detail) {
     evaluator.has_shuffled_terms = call.plan.has_value();
-    return judge({Method::kOracle, bindings_.lower(call, evaluator, outputs)},
-                 outputs, detail);
+    const Reference reference{Method::kOracle,
+                              bindings_.lower(call, evaluator, outputs)};
+    return call.invocation ? judge_function(call, reference, outcome, detail)
+                           : judge(reference, outputs, detail);
   };
   const auto verdict_under = [&](const Evaluator& evaluator) {
     try {
@@ -163,6 +184,7 @@ Judgement Verifier::judge_execution(const Call& call,
             : judge_outcome(call, execution.outcome, execution.device,
                             execution.numerics);
   judgement.add_faults(execution.faults);
+  judgement.add_note(execution.note);
   if (judgement.verdict == Verdict::kFail && !execution.hint.empty())
     judgement.reason += " (" + execution.hint + ")";
   return judgement;
@@ -179,13 +201,17 @@ Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
   const UserBinding* binding = bindings_.user_binding(call);
   try {
     try {
-      return judge_by_oracle(call, outputs, numerics);
+      return judge_by_oracle(call, outcome, numerics);
     } catch (const Unsupported& error) {
-      if (binding != nullptr ? !binding->is_function() : is_core_op(call.op)) {
+      if (binding != nullptr ? !binding->is_function()
+                             : is_meant_for_oracle(call)) {
         return unchecked(
             fmt::format("the oracle does not model {}", error.what()));
       }
     }
+    if (call.invocation && binding == nullptr)
+      return judge_function(call, stored_reference(call, outcome, numerics),
+                            outcome);
     return judge(
         fallback_reference(worker_, call, binding, outputs, device, numerics),
         outputs);

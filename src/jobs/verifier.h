@@ -36,6 +36,9 @@ class Verifier {
   // instead where the call can be neither judged nor run.
   static std::optional<Judgement> prepare(Call& call);
 
+  // The same for its recorded outputs.
+  static std::optional<Judgement> prepare_outcome(Call& call);
+
   // The verdict on what a prepared call recorded.
   Judgement judge_recorded(Call& call);
 
@@ -47,7 +50,7 @@ class Verifier {
   Judgement judge_execution(const Call& call, const Execution& execution);
 
   // By the oracle alone. Throws Unsupported and InvalidCall.
-  Judgement judge_by_oracle(const Call& call, const Arguments& outputs,
+  Judgement judge_by_oracle(const Call& call, const Outcome& outcome,
                             Numerics numerics) const;
 
  private:

@@ -1,5 +1,7 @@
 #include "kernels/cpu_features.h"
 
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <map>
 
@@ -42,6 +44,13 @@ bool has_cpu_feature(std::string_view name) {
   return std::ranges::any_of(cpu_features(), [&](const std::string& feature) {
     return plain_name(feature) == plain_name(name);
   });
+}
+
+Words cpu_targets() {
+  Words names;
+  for (const auto target : hwy::SupportedAndGeneratedTargets())
+    names.emplace_back(hwy::TargetName(target));
+  return names;
 }
 
 }  // namespace optape

@@ -114,6 +114,9 @@ struct Estimate {
   // Where back ends pad this output: cuts one down to the shape of `value`.
   std::function<Tensor(const Tensor&)> defined_part = nullptr;
 
+  // Of a function: the argument that it is written to, unless it is returned.
+  std::string written = {};
+
   static Estimate exact(const Tensor& tensor) {
     return {tensor, tensor.dtype()};
   }

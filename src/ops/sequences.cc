@@ -177,10 +177,19 @@ Attended attention_of_sequences(const Evaluator& evaluator, const Tensor& q,
   if (splitter.count() == 0) throw Unsupported("attention over no sequences");
   std::vector<Estimate> outputs;
   std::vector<Estimate> sums;
-  for (int64_t i = 0; i < splitter.count(); ++i) {
+  AttentionOptions own = options;
+  for (int64_t i = 0, masked = 0; i < splitter.count(); ++i) {
+    const Tensor queries = splitter.queries(q, i);
+    const Tensor keys = splitter.keys(k, i);
+    if (sequences.masks.defined()) {
+      const Shape shape = {queries.dim(1), keys.dim(1)};
+      own.mask = sequences.masks.narrow(0, masked, element_count(shape))
+                     .to(DType::kBool)
+                     .reshape(shape);
+      masked += element_count(shape);
+    }
     const Attended part =
-        attention(evaluator, splitter.queries(q, i), splitter.keys(k, i),
-                  splitter.keys(v, i), options);
+        attention(evaluator, queries, keys, splitter.keys(v, i), own);
     outputs.push_back(part.output);
     sums.push_back(part.log_sum_exp);
   }

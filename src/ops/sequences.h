@@ -13,6 +13,7 @@ struct Sequences {
   Tensor key_lengths;  // [B]: only so many keys of each count.
   // [B, pages]: k and v are [all pages, Hk, page size, D].
   Tensor page_table;
+  Tensor masks = {};  // Not integers: each one's [queries, keys], end to end.
 };
 
 // Attention within each sequence. Rows of q that belong to none are

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <set>
 
 #include "core/text.h"
 #include "report/timings.h"
@@ -60,6 +61,31 @@ std::string unchecked_lines(const Results& results) {
             "\n";
   }
   return text;
+}
+
+// What is to be said of calls that passed, once for each operator.
+std::string remark_lines(const Results& results) {
+  constexpr size_t kShown = 10;
+  std::map<std::string, std::pair<std::string, int64_t>> remarks;
+  for (const CallResult& call : results.calls) {
+    if (call.judgement().verdict != Verdict::kPass) continue;
+    std::set<std::string> reasons = {call.judgement().reason};
+    if (call.recorded && !call.is_comparison)
+      reasons.insert(call.recorded->reason);
+    reasons.erase("");
+    for (const std::string& reason : reasons)
+      ++remarks.try_emplace(call.op + ": " + reason, call.id, 0)
+            .first->second.second;
+  }
+  std::vector<Notice> notices;
+  for (const auto& [text, calls] : remarks) {
+    const std::string others =
+        calls.second > 1 ? fmt::format(" and {} more", calls.second - 1) : "";
+    if (notices.size() < kShown)
+      notices.push_back(
+          {false, fmt::format("{}{} {}", calls.first, others, text)});
+  }
+  return notices_as_text(notices);
 }
 
 std::string call_lines(const Results& results, const CallResult& call,
@@ -119,7 +145,7 @@ std::string results_as_text(const Results& results, bool uses_color) {
   constexpr size_t kShown = 20;
   std::string text = timing_lines(results) + coverage_sentence(results) + "\n" +
                      unchecked_lines(results) +
-                     counts_line(results, uses_color) +
+                     counts_line(results, uses_color) + remark_lines(results) +
                      notices_as_text(results.notices);
   const std::vector<const CallResult*> calls = notable_calls(results);
   size_t hidden = 0;

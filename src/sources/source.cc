@@ -1,6 +1,7 @@
 #include "sources/source.h"
 
 #include "core/error.h"
+#include "sources/dumps/dump_source.h"
 #include "sources/matmul_suite/suite_source.h"
 #include "sources/tape/tape_source.h"
 #include "tape/folder.h"
@@ -17,10 +18,15 @@ std::unique_ptr<Source> open_source(const Path& path) {
   }
   if (is_tape(path)) return open_tape(path);
   const Path inner = path / "tape";
-  if (is_directory(symlink_status(inner, error))) return open_tape(inner);
-  throw Error(
-      "{} is neither a tape nor an output folder of `optape run`: it has no "
-      "tape folder and no sound file named format",
+  const bool has_tape = is_directory(symlink_status(inner, error));
+  if (is_directory(path)) {
+    if (auto source = open_dumps(path, has_tape ? open_tape(inner) : nullptr))
+      return source;
+  }
+  throw NoCalls(
+      "{} is neither a tape, an output folder of `optape run` nor a dump: it "
+      "has no "
+      "tape folder, no sound file named format and no metadata.jsonl",
       path.string());
 }
 

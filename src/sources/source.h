@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/call.h"
+#include "core/error.h"
 #include "core/file.h"
 #include "core/result.h"
 
@@ -26,6 +27,11 @@ class Source {
   virtual std::optional<int64_t> find(std::string_view id) const = 0;
 
   virtual std::vector<Notice> notices() const = 0;
+};
+
+// The path is there, and is no kind of source.
+class NoCalls : public Error {
+  using Error::Error;
 };
 
 // Tells what kind of source a path is, and opens it.

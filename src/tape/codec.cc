@@ -102,6 +102,8 @@ class Decoder {
     take(sizeof(int64_t));
   }
 
+  bool is_at_end() const { return rest_.empty(); }
+
   template <typename T>
   void get_raw(T& value) {
     std::memcpy(&value, take(sizeof value).data(), sizeof value);
@@ -245,6 +247,10 @@ std::string encode_begin(const Call& call, const StoreElements& store,
                   static_cast<int64_t>(call.numerics.bits), call.origin.thread,
                   call.origin.step, site.file, site.line, site.code,
                   site.module, site.backward, call.written, call.arguments);
+  if (const std::optional<Invocation>& how = call.invocation) {
+    encoder.put_all(how->module, how->positional, how->signature, how->tuples,
+                    how->takes_numpy, how->receiver, how->turn);
+  }
   return encoder.take();
 }
 
@@ -259,6 +265,10 @@ void decode_begin(std::string_view body, const AttachElements& attach,
   decoder.get_all(call.origin.thread, call.origin.step, site.file, site.line,
                   site.code, site.module, site.backward, call.written,
                   call.arguments);
+  if (decoder.is_at_end()) return;
+  Invocation& how = call.invocation.emplace();
+  decoder.get_all(how.module, how.positional, how.signature, how.tuples,
+                  how.takes_numpy, how.receiver, how.turn);
 }
 
 std::string encode_end(const Outcome& outcome, int64_t duration_ns,

@@ -78,6 +78,18 @@ void create_tape(const Path& folder) {
       .write(0, fmt::format("{}{}\n", kSignature, kTapeVersion));
 }
 
+void ensure_tape(const Path& folder) {
+  if (is_tape(folder)) return;
+  create_private_folder(folder.parent_path());
+  const ScratchFolder scratch(folder.parent_path());
+  create_tape(scratch.path() / "tape");
+  std::error_code error;
+  rename(scratch.path() / "tape", folder, error);
+  if (error && !is_tape(folder))
+    throw Error("cannot make the tape {}: {}", folder.string(),
+                error.message());
+}
+
 void remove_tape(const Path& folder) {
   std::error_code not_empty;
   for (const int64_t stream : list_streams(folder)) {

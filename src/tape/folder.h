@@ -20,6 +20,9 @@ void require_tape(const Path& folder);
 // Makes a tape in a folder that holds none, and the folder if need be.
 void create_tape(const Path& folder);
 
+// The same unless it is there, or another process is quicker.
+void ensure_tape(const Path& folder);
+
 // Deletes the files of a tape, and the folder if nothing else is in it.
 void remove_tape(const Path& folder);
 

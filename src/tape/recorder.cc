@@ -203,14 +203,17 @@ void Recorder::note(const JournalEntry& entry) {
   }
 }
 
-void Recorder::close() {
+std::optional<int64_t> Recorder::close() {
   const std::lock_guard lock(mutex_);
+  std::optional<int64_t> stream;
   if (writer_ && !stopped_) {
+    stream = writer_->stream();
     note({Event::kClosed, writer_->stream(), writer_->call_count(),
           to_string(open_calls_)});
   }
   stopped_ = true;
   writer_.reset();
+  return stream;
 }
 
 void Recorder::abandon() {

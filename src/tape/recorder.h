@@ -40,8 +40,8 @@ class Recorder {
 
   void set_rank(int64_t rank);
   void note(const JournalEntry& entry);
-  // Later calls are ignored.
-  void close();
+  // Later calls are ignored. Returns the stream, if this closed one.
+  std::optional<int64_t> close();
 
   // Stops as a crash would, so that open calls read as incomplete.
   void abandon();

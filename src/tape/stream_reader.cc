@@ -105,13 +105,43 @@ File StreamReader::open(int64_t segment) const {
   }
 }
 
+struct StreamReader::StoredElements {
+  const StreamReader* reader;
+  DType dtype;
+  StoredLayout layout;
+  ChunkList chunks;
+
+  Tensor operator()() const {
+    return layout.view(
+        reader->read_elements(dtype, layout.element_count(), chunks));
+  }
+};
+
+// Nothing says what a function writes, so all its tensors are stored again.
+void StreamReader::drop_unchanged_writes(Call& call) {
+  const auto is_same = [](const Argument& a, const Argument& b) {
+    const auto* before = a.value.get_if<TensorValue>();
+    const auto* after = b.value.get_if<TensorValue>();
+    if (before == nullptr || after == nullptr) return before == after;
+    if (!before->fetch || !after->fetch) return before->absent == after->absent;
+    return before->shape == after->shape && before->strides == after->strides &&
+           before->fetch.target<StoredElements>()->chunks ==
+               after->fetch.target<StoredElements>()->chunks;
+  };
+  std::erase_if(call.outcome.writes, [&](const Argument& write) {
+    const Value* given = find_argument(call.arguments, write.name);
+    return given != nullptr && std::ranges::equal(leaves_of({"", *given}),
+                                                  leaves_of(write), is_same);
+  });
+  for (const Argument& write : call.outcome.writes)
+    call.written.push_back(write.name);
+}
+
 Call StreamReader::call(int64_t number) const {
   const CallPlaces& places = calls_.at(number - first_call_);
   const AttachElements attach = [this](TensorValue& tensor, ChunkList chunks) {
-    tensor.fetch = [this, dtype = tensor.dtype, layout = StoredLayout(tensor),
-                    chunks = std::move(chunks)] {
-      return layout.view(read_elements(dtype, layout.element_count(), chunks));
-    };
+    tensor.fetch = StoredElements{this, tensor.dtype, StoredLayout(tensor),
+                                  std::move(chunks)};
   };
   Call call;
   call.id = fmt::format("{}:{}", stream_, number);
@@ -133,6 +163,7 @@ Call StreamReader::call(int64_t number) const {
     }
     decode_end(read_record(file, places.end.offset, places.end.size), attach,
                call);
+    if (call.invocation) drop_unchanged_writes(call);
   } catch (const DamagedData& error) {
     call.arguments.clear();
     call.outcome = {};

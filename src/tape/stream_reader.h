@@ -33,6 +33,9 @@ class StreamReader {
   Call call(int64_t number) const;
 
  private:
+  struct StoredElements;
+  static void drop_unchanged_writes(Call& call);
+
   struct Place {
     int64_t segment = -1;
     int64_t offset = 0;

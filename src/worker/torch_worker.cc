@@ -12,8 +12,15 @@ TorchWorker::TorchWorker(TorchWorkerOptions options)
 
 TorchWorker::~TorchWorker() = default;
 
+bool TorchWorker::allows(const std::string& module) const {
+  return std::ranges::any_of(
+      options_.allowed_imports, [&](const std::string& allowed) {
+        return module == allowed || module.starts_with(allowed + ".");
+      });
+}
+
 Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
-                         Samples* samples) {
+                         TorchRun* details) {
   std::call_once(made_, [&] {
     worker_ = std::make_unique<CallWorker>(
         Words{options_.python.empty() ? default_python() : options_.python,
@@ -21,8 +28,14 @@ Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
         dump({{"imports", options_.allowed_imports}}),
         options_.timeout_seconds);
   });
+  Call sent = call;
+  std::erase_if(sent.arguments, [&](const Argument& argument) {
+    return argument.name.starts_with("like.") ||
+           argument.name.starts_with("reference.") ||
+           (is_context(argument) && !request.function.empty());
+  });
   const Message reply = worker_->run(
-      call,
+      std::move(sent),
       {{"device", request.device},
        {"function", request.function},
        {"attributes", to_json(request.attributes)},
@@ -30,7 +43,9 @@ Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
         request.core_result ? info(*request.core_result).long_name : ""},
        {"default_dtype", info(request.default_dtype).long_name}},
       request.repeats);
-  if (samples != nullptr) *samples = samples_of(reply);
+  if (details != nullptr)
+    *details = {samples_of(reply),
+                Json::parse(reply.text).value("lacks_history", false)};
   return outcome_of(reply);
 }
 

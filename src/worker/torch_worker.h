@@ -30,6 +30,11 @@ struct TorchRequest {
   Repeats repeats = {};
 };
 
+struct TorchRun {
+  Samples samples;
+  bool lacks_history = false;
+};
+
 // Runs calls in a PyTorch process, which starts at the first call and again
 // after a crash. Thread-safe.
 class TorchWorker {
@@ -41,7 +46,10 @@ class TorchWorker {
   // operator that is not there or not allowed, InvalidCall where the operator
   // raised, and WorkerFailure.
   Outcome run(const Call& call, const TorchRequest& request,
-              Samples* samples = nullptr);
+              TorchRun* details = nullptr);
+
+  // Whether --allow-import names the module, or a package around it.
+  bool allows(const std::string& module) const;
 
  private:
   TorchWorkerOptions options_;

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from harness import Workspace
@@ -21,3 +23,9 @@ def private_build_cache(tmp_path_factory):
         patch.setenv("OPTAPE_AOT_DIR", str(folder / "aot"))
         patch.delenv("OPTAPE_MODULE_PATH", raising=False)
         yield
+
+
+@pytest.fixture
+def libraries():
+    """The environment in which a worker finds the stand-in libraries."""
+    return {"PYTHONPATH": str(Path(__file__).with_name("libraries"))}

@@ -112,7 +112,7 @@ def _describe_outcome(
     return _first_use(descriptions.of_outcome(results, writes, call.absent, encoder), key, pointers)
 
 
-def _wait_for_device(values: Iterable[Any]) -> None:
+def wait_for_device(values: Iterable[Any]) -> None:
     for value in values:
         if isinstance(value, torch.Tensor) and not value.is_cpu and not why_unreadable(value):
             torch.accelerator.current_stream(value.device).synchronize()
@@ -149,7 +149,7 @@ def record(
         result = run(*args, **kwargs)
         # A factory has no device tensor among its arguments, and names the device instead.
         if not call.absent and (not call.is_kept or "device" in kwargs):
-            _wait_for_device((result, *args))
+            wait_for_device((result, *args))
     except BaseException as error:
         summary = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
         duration = perf_counter_ns() - start

@@ -12,11 +12,12 @@ from typing import Any
 class _Finder:
     def __init__(self) -> None:
         self.watched: dict[str, tuple[Callable[[], None] | None, Callable[[Any], None]]] = {}
+        self.families: list[tuple[Callable[[str], bool], Callable[[ModuleType], None]]] = []
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.watched:
+        if name not in self.watched and not any(is_of(name) for is_of, _ in self.families):
             return None
         for finder in sys.meta_path:
             if finder is not self and hasattr(finder, "find_spec"):
@@ -33,15 +34,19 @@ class _Finder:
 
         def exec_module(module: ModuleType) -> None:
             # Some loaders serve many modules.
-            if module.__name__ != name or name not in self.watched:
+            if module.__name__ != name:
                 execute(module)
                 return
-            before, after = self.watched[name]
+            before, after = self.watched.get(name, (None, None))
             if before is not None:
                 before()
             execute(module)
-            del self.watched[name]
-            after(module)
+            for is_of, visit in self.families:
+                if is_of(name):
+                    visit(module)
+            self.watched.pop(name, None)
+            if after is not None:
+                after(module)
 
         loader.exec_module = exec_module
 
@@ -59,5 +64,18 @@ def when_imported(
         after(sys.modules[name])
         return
     _finder.watched[name] = before, after
+    _install()
+
+
+def when_any_imported(is_of: Callable[[str], bool], visit: Callable[[ModuleType], None]) -> None:
+    """The same for every module whose name `is_of` a family."""
+    _finder.families.append((is_of, visit))
+    _install()
+    for name, module in list(sys.modules.items()):
+        if is_of(name):
+            visit(module)
+
+
+def _install() -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

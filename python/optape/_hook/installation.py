@@ -36,7 +36,7 @@ _UNSEEN_LAUNCHES = (
         "JITFunction",
         "run",
         "triton.launch",
-        "Triton kernels are not seen; wrap one in torch.library.custom_op and use --bind",
+        "Triton kernels are not seen; name one in --hook, and use --bind",
     ),
 )
 

@@ -112,6 +112,10 @@ class Operator:
         return self.role
 
 
+def family_of(name: str) -> str:
+    return next((family for family, names in _FAMILIES if names.fullmatch(name)), "")
+
+
 def from_schema(function: Any) -> Operator:
     schema = function._schema
     namespace, base_name = schema.name.split("::")
@@ -134,7 +138,7 @@ def from_schema(function: Any) -> Operator:
     if not operator.is_built_in:
         operator.family = "custom"
         return operator
-    operator.family = next((name for name, names in _FAMILIES if names.fullmatch(base_name)), "")
+    operator.family = family_of(base_name)
     operator.is_view = operator.role == "view" and all(
         "Tensor" in str(result.type) for result in schema.returns
     )

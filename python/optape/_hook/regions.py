@@ -25,7 +25,7 @@ _SAME_SIZE_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.
 
 
 @dataclass(frozen=True)
-class _Selection:
+class Selection:
     axis: int
     positions: torch.Tensor
     indexed_by: str = ""
@@ -35,7 +35,7 @@ class _Selection:
 @dataclass(frozen=True)
 class Region:
     tensor: torch.Tensor
-    selections: list[_Selection]
+    selections: list[Selection]
 
     def describe(self) -> Json:
         return [{**vars(one), "positions": one.positions.tolist()} for one in self.selections]
@@ -55,6 +55,8 @@ class Region:
         positions = [one.positions.to(part.device) for one in self.selections]
         if self.selections[0].axis == _FLATTENED:
             return part.take(positions[0]).view(dtype)
+        if len(positions) == 1:
+            return part.index_select(self.selections[0].axis, positions[0]).contiguous().view(dtype)
         axes, front = [one.axis for one in self.selections], list(range(len(positions)))
         grid = torch.meshgrid(*positions, indexing="ij")
         return part.movedim(axes, front)[grid].movedim(front, axes).contiguous().view(dtype)
@@ -72,11 +74,11 @@ def _positions(index: torch.Tensor, size: int) -> torch.Tensor:
     return positions
 
 
-def _select(name: str, tensor: torch.Tensor, arguments: dict[str, Any]) -> list[_Selection]:
-    def along(axis: int, argument: str, item: int = -1) -> _Selection:
+def _select(name: str, tensor: torch.Tensor, arguments: dict[str, Any]) -> list[Selection]:
+    def along(axis: int, argument: str, item: int = -1) -> Selection:
         index = arguments[argument] if item < 0 else arguments[argument][item]
         size = tensor.numel() if axis == _FLATTENED else tensor.shape[axis]
-        return _Selection(axis, _positions(index, size), argument, item)
+        return Selection(axis, _positions(index, size), argument, item)
 
     if name in _ROWS:
         # A bag passes over its padding row by number, and regions renumber rows.
@@ -91,7 +93,7 @@ def _select(name: str, tensor: torch.Tensor, arguments: dict[str, Any]) -> list[
     if name in _SLICES:
         return [along(axis, "index")]
     return [
-        along(axis, "index") if i == axis else _Selection(i, torch.arange(size, device="cpu"))
+        along(axis, "index") if i == axis else Selection(i, torch.arange(size, device="cpu"))
         for i, size in enumerate(arguments["index"].shape)
         if i == axis or size < tensor.shape[i]
     ]

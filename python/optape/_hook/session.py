@@ -37,16 +37,17 @@ def _matches(globs: Sequence[str], names: Sequence[str]) -> bool:
 
 
 class Session:
-    def __init__(self, tape: str, settings: Settings) -> None:
+    def __init__(self, tape: str, settings: Settings, recorder: int | None = None) -> None:
+        """Opens a recorder on the tape, unless it is given one."""
         self.settings = settings
         self.max_tensor_size = settings.max_tensor_size or _DEFAULT_MAX_TENSOR_SIZE
         # Never freed: another thread may be inside a call when the recording ends.
-        self.recorder: int = checked(
+        self.recorder: int = recorder or checked(
             library.optape_recorder_open(
                 os.fsencode(tape), settings.max_size, self.max_tensor_size, settings.keep_last
             )
         )
-        self.switch = _read_switch(tape)
+        self.switch = b"\1" if recorder else _read_switch(tape)
         self.has_globs = bool(settings.include or settings.exclude)
         self.sample = settings.sample
         self.sample_counts: dict[tuple[object, ...], int] = {}
@@ -60,10 +61,11 @@ class Session:
         if os.environ.get("RANK", "").isdigit():
             self.set_rank(int(os.environ["RANK"]))
 
-    def selects(self, op: str, module: str) -> bool:
+    def selects(self, op: str, module: str, function: str = "") -> bool:
         selected = self._selections.get((op, module))
         if selected is None:
             names, settings = _names_of(op, module), self.settings
+            names += [function] if function else []
             included = not settings.include or _matches(settings.include, names)
             selected = included and not _matches(settings.exclude, names)
             self._selections[op, module] = selected

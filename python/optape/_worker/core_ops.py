@@ -24,6 +24,7 @@ _NOT_IN_PYTORCH = frozenset(
         "key_starts",
         "key_lengths",
         "page_table",
+        "layout",
     ]
 )
 

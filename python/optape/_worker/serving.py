@@ -68,6 +68,8 @@ def import_for_user(name: str) -> Any:
 
 def serve() -> None:
     warnings.simplefilter("ignore")
+    # A replayed library must not dump its calls again.
+    os.environ.update({f"{name}_LOGLEVEL": "0" for name in ("OPTAPE", "MATE", "FLASHINFER")})
     channel = _Channel()
     hello, _ = channel.receive()
     try:

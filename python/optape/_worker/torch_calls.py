@@ -12,6 +12,7 @@ import torch
 from optape import _switches
 from optape._wire import Json
 from optape._worker.core_ops import bind_core_op
+from optape._worker.functions import Functions, watch_writes
 from optape._worker.serving import Refusal, import_for_user
 from optape._worker.timing import time_repeats
 from optape._worker.torch_values import Exporter, Rebuilder
@@ -43,12 +44,15 @@ class Runner:
             import_for_user(name)
         self._allowed = {name for name in before if name.split("::")[0] in _BUILT_IN_NAMESPACES}
         self._allowed |= _registered_operators() - before
+        self._functions = Functions(imports)
         torch.set_grad_enabled(False)
 
     def run(self, request: Json, buffers: list[bytearray]) -> tuple[Json, list[Any]]:
         call = request["call"]
         device = _device(request["device"])
         function = _function(request["function"]) if request["function"] else None
+        if "invocation" in call and not function:
+            return self._run_function(request, buffers, device)
         core_result = request["core_result"]
         operator = None if function or core_result else self._operator(call["op"])
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
@@ -80,6 +84,34 @@ class Runner:
         }
         return reply, exporter.buffers
 
+    def _run_function(
+        self, request: Json, buffers: list[bytearray], device: torch.device
+    ) -> tuple[Json, list[Any]]:
+        call = request["call"]
+        function = self._functions.resolve(call)
+        torch.set_default_dtype(torch.float32)
+        if request["threads"]:
+            torch.set_num_threads(request["threads"])
+        arguments = Rebuilder(device, buffers).rebuild(call["arguments"])
+        written = watch_writes(arguments)
+        random_state = _random_state(device)
+        run, lacks_history = self._functions.bind(function, call, arguments)
+        changed = [arguments[name] for name in call["written"]]
+        with _switches.applied(call["numerics"]):
+            result, samples = time_repeats(
+                run, changed, device, request["repeats"], request["cold"]
+            )
+        if not all(map(torch.equal, random_state, _random_state(device))):
+            raise Refusal("unsupported", "it, or its constructor, draws random numbers")
+        exporter = Exporter()
+        reply = {
+            "samples_ns": samples,
+            "lacks_history": lacks_history,
+            "results": exporter.export_any(result if isinstance(result, tuple) else [result]),
+            "writes": {name: exporter.export_any(arguments[name]) for name in written()},
+        }
+        return reply, exporter.buffers
+
     def _operator(self, op: str) -> Any:
         namespace, name, overload = [*op.split(".", 2), "", ""][:3]
         qualified = f"{namespace}::{name}" + ("" if overload == "default" else f".{overload}")
@@ -88,6 +120,11 @@ class Runner:
             remedy = "" if is_built_in else "; name the module that registers it in --allow-import"
             raise Refusal("unsupported", f"{op} is not a registered tensor operator{remedy}")
         return getattr(getattr(getattr(torch.ops, namespace), name), overload)
+
+
+def _random_state(device: torch.device) -> list[torch.Tensor]:
+    own = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    return [torch.get_rng_state(), *own]
 
 
 def _device(name: str) -> torch.device:

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from optape import _wire
+from optape._functions.values import Describer, is_array
 from optape._wire import Json
+from optape._worker.functions import enum_member
 from optape._worker.serving import Refusal
 
 _SYMBOL_TYPES = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": torch.memory_format}
@@ -53,6 +55,10 @@ class Rebuilder:
             return self._build_tensor(content)
         if kind == "device":
             return self._device
+        if kind == "container":
+            return dict
+        if kind == "enum":
+            return enum_member(content)
         value = vars(torch).get(content)
         if not isinstance(value, _SYMBOL_TYPES.get(kind, ())):
             raise Refusal("unsupported", f"an argument is the {kind} '{content}'")
@@ -63,6 +69,8 @@ class Rebuilder:
         # Device kernels take scalars and lengths on the host.
         stays_on_host = self._has_device_tensor and tensor["device"] == "cpu"
         device = torch.device("cpu") if stays_on_host else self._device
+        if tensor.get("absent", _wire.UNNEEDED) != _wire.UNNEEDED:
+            raise Refusal("unsupported", f"a tensor has no data: {tensor['absent']}")
         buffer = None if "absent" in tensor else next(self._buffers)
         if 0 in shape:
             return torch.empty(shape, dtype=dtype, device=device)
@@ -93,6 +101,10 @@ class Exporter:
     def export(self, value: object) -> Json:
         return _wire.encode(value, self._export_other)
 
+    def export_any(self, value: object) -> Json:
+        """Whatever a function may return, as the decorator describes it."""
+        return _Returned(self).encode(value)
+
     def _export_other(self, value: object) -> Json:
         if not isinstance(value, torch.Tensor):
             raise Refusal("unsupported", f"it returns a {type(value).__name__}")
@@ -110,3 +122,15 @@ class Exporter:
         # The identity tells which results are the written arguments.
         identity = {"storage": id(value), "device": str(value.device)}
         return {"tensor": {"dtype": dtype, "shape": list(value.shape), **identity}}
+
+
+class _Returned(Describer):
+    def __init__(self, exporter: Exporter) -> None:
+        super().__init__(with_data=False)
+        self._exporter = exporter
+
+    def _other(self, value: Any, absent: str) -> Json:
+        if is_array(value):
+            value = torch.from_numpy(value.copy())
+        is_tensor = isinstance(value, torch.Tensor)
+        return self._exporter.export(value) if is_tensor else super()._other(value, absent)

@@ -103,12 +103,24 @@ Estimates lower_attention(const Lowering& call) {
                ? Tensor::from_integers(call.integers(name))
                : call.optional_tensor(name);
   };
+  const std::string layout = call.text("layout", "hsd");
+  if (layout != "hsd" && layout != "shd")
+    throw InvalidCall(
+        "attention: layout is '{}'; the last axes may be 'hsd' or 'shd', for "
+        "heads, "
+        "sequence and width",
+        layout);
+  const int64_t heads = layout == "hsd" ? -3 : -2;
+  const auto operand = [&](std::string_view name) {
+    const Tensor tensor = call.tensor(name);
+    return heads == -3 ? tensor : tensor.move_axis(heads, -3);
+  };
   const Attended result = attention_of_sequences(
-      call.evaluator(), call.tensor("q"), call.tensor("k"), call.tensor("v"),
-      options,
+      call.evaluator(), operand("q"), operand("k"), operand("v"), options,
       {integers("query_starts"), integers("key_starts"),
        integers("key_lengths"), call.optional_tensor("page_table")});
-  return {result.output, result.log_sum_exp};
+  return {heads == -3 ? result.output : result.output.move_axis(-3, heads),
+          result.log_sum_exp};
 }
 
 Estimates lower_convolution(const Lowering& call) {
@@ -178,7 +190,7 @@ const std::map<std::string, CoreOp, std::less<>>& named_ops() {
        {{"q", "k", "v", "mask"},
         3,
         {"causal", "scale", "window_left", "window_right", "soft_cap",
-         "query_starts", "key_starts", "key_lengths", "page_table"},
+         "query_starts", "key_starts", "key_lengths", "page_table", "layout"},
         lower_attention}},
       {"convolution",
        {{"x", "weight", "bias"},

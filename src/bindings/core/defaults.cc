@@ -57,6 +57,7 @@ Value default_argument(const Call& call, const std::string& name) {
       {"window_left", {int64_t{-1}}},
       {"window_right", {int64_t{-1}}},
       {"soft_cap", {0.0}},
+      {"layout", {std::string("hsd")}},
       {"mask", {}}};
   if (const auto found = constants.find(name); found != constants.end())
     return found->second;

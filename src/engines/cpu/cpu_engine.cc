@@ -12,6 +12,7 @@ class CpuEngine : public Engine {
 
   Execution run(const Call& call, const Repeats& repeats) override {
     Execution execution{{}, "optape", {}};
+    execution.is_binding = true;
     Schedule schedule = context_.schedule;
     if (call.plan && !call.plan->tile.empty() && schedule == Schedule())
       schedule = {call.plan->tile[0], call.plan->tile[1], call.plan->tile[2]};

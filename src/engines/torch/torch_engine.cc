@@ -2,6 +2,8 @@
 
 #include "bindings/core/core_ops.h"
 #include "bindings/core/defaults.h"
+#include "bindings/functions/functions.h"
+#include "core/error.h"
 #include "worker/torch_worker.h"
 
 namespace optape {
@@ -30,13 +32,30 @@ class TorchEngine : public Engine {
     TorchRequest request{.device = device_,
                          .default_dtype = default_dtype_of(call)};
     if (is_core_op(call.op)) request.core_result = default_result_type(call);
+    if (call.invocation) require_permission(call);
     Execution execution{{}, device_, call.numerics};
     request.repeats = repeats;
-    execution.outcome = worker_.run(call, request, &execution.samples);
+    TorchRun details;
+    execution.outcome = worker_.run(call, request, &details);
+    execution.samples = std::move(details.samples);
+    execution.lacks_history = details.lacks_history;
     return execution;
   }
 
  private:
+  // The worker narrows this down to the functions themselves.
+  void require_permission(const Call& call) const {
+    if (package_of(call) == "torch" ||
+        worker_.allows(call.invocation->module) ||
+        (device_ != "cpu" && is_bound_function(call)))
+      return;
+    throw Unsupported(
+        "{} is not run: a source may name only tensor functions, and those of "
+        "a module that you "
+        "trust with --allow-import",
+        call.op);
+  }
+
   std::string device_;
   TorchWorker& worker_;
 };

@@ -33,7 +33,7 @@ class BuiltinCallee : public Callee {
                : call_on(run_.op, inputs, parse_attributes(run_.attributes));
   }
 
-  Invocation invoke(const Operands& inputs, const Print& print) override {
+  Invoked invoke(const Operands& inputs, const Print& print) override {
     const std::string exec_line = "EXEC @" + run_.function + "\n";
     // It takes any number of any type, to look at files and convert them.
     if (op() == "copy" && engine_name() == "cpu" && run_.results.empty() &&
@@ -50,7 +50,7 @@ class BuiltinCallee : public Callee {
     const std::unique_ptr<Engine> engine =
         make_engine(engine_name(), verifier_.engine_context());
     print(exec_line);
-    Invocation invocation{{}, engine->run(call, {})};
+    Invoked invocation{{}, engine->run(call, {})};
     for (const Argument& output : invocation.execution.outcome.outputs())
       invocation.results.push_back(Operand::of(output.value));
     // Its parts are of the op that ran, which need not be the one to verify.

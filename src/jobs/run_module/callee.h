@@ -6,7 +6,7 @@
 
 namespace optape {
 
-struct Invocation {
+struct Invoked {
   Operands results;
   Execution execution = {{}, "optape", {}};  // Without its outcome.
   int64_t duration_ns = 0;                   // Where the callee can tell.
@@ -25,7 +25,7 @@ class Callee {
   // The call to judge or record: a core op where one is known.
   virtual Call describe(const Operands& inputs) = 0;
   // Prints the EXEC line first.
-  virtual Invocation invoke(const Operands& inputs, const Print& print) = 0;
+  virtual Invoked invoke(const Operands& inputs, const Print& print) = 0;
 };
 
 // Their arguments outlive them.

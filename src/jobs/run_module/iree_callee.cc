@@ -81,7 +81,7 @@ class IreeCallee : public Callee {
     return call;
   }
 
-  Invocation invoke(const Operands& inputs, const Print& print) override {
+  Invoked invoke(const Operands& inputs, const Print& print) override {
     call_.inputs = inputs;
     return {call_iree(call_, module_, run_.element_budget, print)};
   }

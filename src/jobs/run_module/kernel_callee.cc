@@ -54,7 +54,7 @@ class KernelCallee : public Callee {
     return call_of(assignment);
   }
 
-  Invocation invoke(const Operands& inputs, const Print& print) override {
+  Invoked invoke(const Operands& inputs, const Print& print) override {
     const Assignment assignment = assign(inputs);
     const Kernel& kernel = assignment.kernel;
     const Call call = call_of(assignment);
@@ -86,7 +86,7 @@ class KernelCallee : public Callee {
     const KernelRun run = module_.run(kernel, arguments, written);
     if (written.empty())
       require_declared_results(kernel, call, run.outcome.outputs());
-    Invocation invocation{.results = {}, .duration_ns = run.duration_ns};
+    Invoked invocation{.results = {}, .duration_ns = run.duration_ns};
     invocation.execution.faults = run.faults;
     for (const Argument& write : run.outcome.writes)
       invocation.results.push_back(Operand::of(write.value));

@@ -88,8 +88,8 @@ Outcome outcome_for(const Call& call, const Operands& results) {
 }
 
 // Invokes the callee, with `call` on a tape if one is wanted.
-Invocation invoke(const ModuleRun& run, Callee& callee, const Operands& inputs,
-                  std::optional<Call>& call, const Print& print) {
+Invoked invoke(const ModuleRun& run, Callee& callee, const Operands& inputs,
+               std::optional<Call>& call, const Print& print) {
   std::optional<Recorder> recorder;
   int64_t token = Recorder::kNotRecorded;
   if (!run.record.empty()) {
@@ -97,7 +97,7 @@ Invocation invoke(const ModuleRun& run, Callee& callee, const Operands& inputs,
     require_tape(run.record);
     token = recorder.emplace(run.record, RecorderLimits()).begin(*call);
   }
-  Invocation invocation;
+  Invoked invocation;
   try {
     const auto start = std::chrono::steady_clock::now();
     invocation = callee.invoke(inputs, print);
@@ -203,7 +203,7 @@ ModuleRunResult run_module(const ModuleRun& run, const Print& print) {
     call->id = "0";
     call->numerics = call->numerics.with(Numerics::parse(run.judging.numerics));
   }
-  Invocation invocation = invoke(run, *callee, inputs, call, print);
+  Invoked invocation = invoke(run, *callee, inputs, call, print);
   ModuleRunResult result{deliver(run, invocation.results, print),
                          invocation.execution.faults, std::nullopt};
   if (run.verifies) {

@@ -1,0 +1,1 @@
+"""Logs and records whole functions: those that are decorated, and those that --hook names."""

@@ -1,0 +1,40 @@
+"""What the author of a function says about how to judge it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Declaration(NamedTuple):
+    like: str | None
+    arguments: dict[str, str]
+    attributes: dict[str, Any]
+    reference: Callable[..., Any] | None
+    numerics: tuple[str, ...]
+
+    def context(self) -> dict[str, Any]:
+        """As src/bindings/functions/functions.cc reads it."""
+        if self.like is None:
+            return {}
+        return {
+            "like.op": self.like,
+            **{f"like.argument.{role}": name for role, name in self.arguments.items()},
+            **{f"like.attribute.{name}": value for name, value in self.attributes.items()},
+        }
+
+
+NOTHING = Declaration(None, {}, {}, None, ())
+
+
+def declare(target: Any, declaration: Declaration) -> None:
+    """Leaves it on the target, where a later hook finds it."""
+    if declaration != NOTHING:
+        with contextlib.suppress(AttributeError):
+            getattr(target, "__func__", target)._optape_declaration = declaration
+
+
+def declaration_of(target: Any) -> Declaration:
+    declaration: Declaration = getattr(target, "_optape_declaration", NOTHING)
+    return declaration

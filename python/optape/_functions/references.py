@@ -1,0 +1,77 @@
+"""Runs the `reference=` of a function as the call is recorded, so a tape needs no code.
+
+The runs are those of src/jobs/fallback.cc: in float64, the same from nudged inputs, and plainly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from optape._functions import values
+
+_FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+
+
+def _dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if values.is_tensor(value) or values.is_array(value):
+        return convert(value)
+    if type(value) in (list, tuple):
+        return type(value)(_mapped(item, convert) for item in value)
+    if type(value) is dict:
+        return {key: _mapped(item, convert) for key, item in value.items()}
+    return value
+
+
+def _copy(tensor: Any) -> Any:
+    return tensor.copy() if values.is_array(tensor) else tensor.detach().to("cpu", copy=True)
+
+
+def _widened(tensor: Any, nudge: float = 0) -> Any:
+    if "float" not in _dtype_name(tensor):
+        return _copy(tensor)
+    is_array = values.is_array(tensor)
+    wide = tensor.astype("float64") if is_array else _copy(tensor).double()
+    if nudge:
+        # A function of the value: equal ones move alike, and no generator is disturbed.
+        library = values.loaded("numpy" if is_array else "torch")
+        wide *= 1 + nudge * library.sin(library.frexp(library.nan_to_num(wide))[0] * math.pi * 1e9)
+    return wide
+
+
+def _differs(before: Any, after: Any) -> bool:
+    def differs(a: Any, b: Any) -> bool:
+        return a.shape != b.shape or bool(((a != b) & ((a == a) | (b == b))).any())
+
+    return any(map(differs, values.tensors_in(before), values.tensors_in(after)))
+
+
+def run(
+    reference: Callable[..., Any], arguments: dict[str, Any], positional: int
+) -> dict[str, Any]:
+    """The context arguments that hold what each run returned and wrote."""
+    names = [_dtype_name(tensor) for tensor in values.tensors_in(arguments)]
+    bits = min((_FRACTION_BITS.get(name, 3) for name in names if "float" in name), default=23)
+    nudge = (2.0 ** -(bits + 1) if bits < 23 else 0) + 8 * 2.0 ** -max(bits, 23)
+    context: dict[str, Any] = {}
+    written: list[str] = []
+    runs = {"exact": _widened, "probe": lambda x: _widened(x, nudge), "plain": _copy}
+    for label, convert in runs.items():
+        own = _mapped(arguments, convert)
+        items = list(own.items())
+        try:
+            result = reference(*(v for _, v in items[:positional]), **dict(items[positional:]))
+        except Exception as error:
+            if label == "exact":
+                return {"reference.error": f"{error!r}, in float64 on the CPU"[:300]}
+            continue
+        if label == "exact":
+            written = [n for n in own if _differs(_mapped(arguments[n], convert), own[n])]
+        context[f"reference.{label}"] = result
+        context.update((f"reference.{label}.{name}", own[name]) for name in written)
+    return context

@@ -1,0 +1,66 @@
+#include "report/call_log.h"
+
+#include <fmt/format.h>
+
+#include "core/text.h"
+#include "formats/python_text.h"
+#include "kernels/summary.h"
+
+namespace optape {
+namespace {
+
+std::string describe(const TensorValue& tensor) {
+  const bool is_contiguous =
+      Tensor::borrow(DType::kU8, tensor.shape, tensor.strides, nullptr)
+          .is_contiguous();
+  std::string text =
+      fmt::format("{}{} strides {}{} on {}", name_of(tensor.dtype),
+                  to_string(tensor.shape), to_string(tensor.strides),
+                  is_contiguous ? "" : " (not contiguous)", tensor.device);
+  if (!tensor.absent.empty() || tensor.data.numel() == 0) return text;
+  const Summary summary = summarize(tensor.data);
+  text +=
+      fmt::format("; {}min {:.6g}, max {:.6g}, mean {:.6g}",
+                  tensor.region.empty() ? "" : "pages in use: ", summary.min,
+                  summary.max, summary.mean);
+  if (is_integral(tensor.dtype)) return text;
+  return text +
+         fmt::format(", nan {}, inf {}", summary.nans, summary.infinities);
+}
+
+}  // namespace
+
+std::string log_lines(const Arguments& values) {
+  std::string lines;
+  for (const Argument& argument : values) {
+    if (is_context(argument)) continue;
+    bool has_tensor = false;
+    for_each_leaf(argument.value, [&](const Value& leaf) {
+      has_tensor |= leaf.get_if<TensorValue>() != nullptr;
+    });
+    for (const auto& [name, value] :
+         has_tensor ? leaves_of(argument) : Arguments{argument}) {
+      const auto* tensor = value.get_if<TensorValue>();
+      lines += fmt::format(
+          "  {}: {}\n", printable(name),
+          printable(tensor != nullptr ? describe(*tensor)
+                                      : to_string(value).substr(0, 1000)));
+    }
+  }
+  return lines;
+}
+
+std::string unused_default_lines(const Call& call) {
+  std::string lines;
+  if (!call.invocation) return lines;
+  for (const PythonParameter& parameter :
+       parse_python_signature(call.invocation->signature)) {
+    if (parameter.preset &&
+        find_argument(call.arguments, parameter.name) == nullptr)
+      lines += fmt::format("  {}: {} (default)\n", printable(parameter.name),
+                           printable(to_string(*parameter.preset)));
+  }
+  return lines;
+}
+
+}  // namespace optape
