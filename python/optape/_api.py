@@ -26,7 +26,7 @@ def api(
     /,
     *,
     like: str | None = None,
-    arguments: Mapping[str, str] | None = None,
+    arguments: Mapping[str, Any] | None = None,
     reference: Callable[..., Any] | None = None,
     numerics: str | Sequence[str] = (),
     **attributes: Any,
@@ -36,7 +36,7 @@ def api(
     Unless OPTAPE_LOGLEVEL or `optape run` asks for that, the target itself is returned.
 
     `like` names the core op that it computes, with fixed `attributes`; `arguments` maps the op's
-    names, or "out", to the target's parameters. Or `reference` takes the same arguments and
+    names, "out" or "ignore" to the target's parameters. Or `reference` takes the same arguments and
     computes the same. `numerics` names the liberties that it takes, such as "tf32".
     """
     if like is not None and reference is not None:

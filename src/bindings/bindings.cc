@@ -1,5 +1,6 @@
 #include "bindings/bindings.h"
 
+#include "bindings/ascend/ascend.h"
 #include "bindings/aten/aten.h"
 #include "bindings/attributes.h"
 #include "bindings/core/core_ops.h"
@@ -65,6 +66,7 @@ Estimates Bindings::lower(const Call& call, const Evaluator& evaluator,
                             evaluator);
   }
   if (call.invocation) return lower_function(call, evaluator, judged);
+  if (is_ascend(call.op)) return lower_ascend(call, evaluator, judged);
   if (is_aten(call.op)) return lower_aten(call, evaluator, judged);
   // Foreign operators have a namespace.
   if (call.op.find('.') == std::string::npos)

@@ -29,6 +29,11 @@ class Flags {
   virtual void add(const std::string& names, const std::string& placeholder,
                    std::vector<std::string>& target,
                    const std::string& help) = 0;
+  // Likewise, and each time with any number of words.
+  virtual void add_words(const std::string& names,
+                         const std::string& placeholder,
+                         std::vector<std::string>& target,
+                         const std::string& help) = 0;
   // Likewise, and each value is split at commas.
   virtual void add_list(const std::string& names,
                         const std::string& placeholder,
@@ -76,6 +81,9 @@ std::unique_ptr<Command> make_env_command();
 std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_list_dumps_command();
 std::unique_ptr<Command> make_show_config_command();
+std::unique_ptr<Command> make_export_database_command();
+std::unique_ptr<Command> make_import_database_command();
+std::unique_ptr<Command> make_replay_database_command();
 std::unique_ptr<Command> make_list_command();
 std::unique_ptr<Command> make_replay_command();
 std::unique_ptr<Command> make_report_command();

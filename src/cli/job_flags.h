@@ -13,7 +13,8 @@ namespace optape {
 bool uses_color();
 
 inline constexpr const char* kSourceHelp =
-    "A tape, an output folder of `optape run`, a dump, or a generated suite";
+    "A tape, an output folder of `optape run`, a dump, a database, or a "
+    "generated suite";
 
 void declare_source(Flags& flags, std::string& source);
 void name_source(Results& results, const std::string& path);
@@ -33,6 +34,8 @@ class JobFlags {
   CallSelection selection;
   JudgingOptions judging;
   bool lists_all = false;
+
+  bool prints_json() const { return prints_json_; }
 
   // Shown on a terminal only.
   static Progress progress();

@@ -58,6 +58,17 @@ constexpr auto kCommands = std::to_array<CommandEntry>({
      "Time a suite's functions, if their outputs are right",
      "optape matmul-tests bench --lhs_rhs_type=f32 --shapes=large --engine cpu "
      "--engine iree"},
+    {"perfdb", nullptr,
+     "Replay, import and export a kernel performance database",
+     "optape perfdb replay --database-path db -o out"},
+    {"perfdb replay", make_replay_database_command,
+     "Rebuild each row, run it, check it and time it",
+     "optape perfdb replay --database-path db --ops MatMulV2 RmsNorm -o out"},
+    {"perfdb import", make_import_database_command,
+     "Make a database of an Ascend profile",
+     "optape perfdb import kernel_details.csv -o db"},
+    {"perfdb export", make_export_database_command, "Make a database of a tape",
+     "optape perfdb export optape_out -o db"},
     {"module-status", make_module_status_command,
      "Tell which registered modules are built",
      "optape module-status --detailed"},
@@ -103,6 +114,11 @@ class ParserFlags : public Flags {
   void add(const std::string& names, const std::string& placeholder,
            std::vector<std::string>& target, const std::string& help) override {
     option(names, placeholder, target, help)->allow_extra_args(names[0] != '-');
+  }
+  void add_words(const std::string& names, const std::string& placeholder,
+                 std::vector<std::string>& target,
+                 const std::string& help) override {
+    option(names, placeholder, target, help)->delimiter(',');
   }
   void add_list(const std::string& names, const std::string& placeholder,
                 std::vector<std::string>& target,

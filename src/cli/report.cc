@@ -1,5 +1,7 @@
+#include "bindings/ascend/ascend.h"
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
+#include "jobs/bench.h"
 #include "jobs/replay.h"
 #include "jobs/verify.h"
 
@@ -26,12 +28,7 @@ class ReportCommand : public Command {
                        source_);
     const Path folder = folder_.empty() ? source_ : folder_;
     if (!overwrites_) require_room_for_report(folder);
-    const bool is_generated = source->size() > 0 && source->call(0).plan;
-    Results results = is_generated
-                          ? replay(*source, job_.selection, job_.judging, {},
-                                   JobFlags::progress())
-                          : verify(*source, job_.selection, job_.judging,
-                                   JobFlags::progress());
+    Results results = examine(*source);
     name_source(results, source_);
     job_.complete(results);
     const int status = job_.deliver(results);
@@ -40,6 +37,21 @@ class ReportCommand : public Command {
   }
 
  private:
+  // Calls that have no recorded outputs are run, and a database's timed.
+  Results examine(const Source& source) const {
+    const Call first = source.size() > 0 ? source.call(0) : Call();
+    if (first.plan)
+      return replay(source, job_.selection, job_.judging, {},
+                    JobFlags::progress());
+    if (is_ascend(first.op) && first.state != CallState::kReturned) {
+      BenchOptions options;
+      options.engines = {"cpu"};
+      return bench(source, job_.selection, job_.judging, options,
+                   JobFlags::progress());
+    }
+    return verify(source, job_.selection, job_.judging, JobFlags::progress());
+  }
+
   std::string source_;
   std::string folder_;
   bool overwrites_ = false;

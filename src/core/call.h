@@ -117,6 +117,8 @@ struct Call {
   Origin origin;
   std::optional<TestPlan> plan;
   std::optional<Invocation> invocation;
+  // What had to be inferred to make it, where its source does not say all.
+  std::vector<std::string> assumptions;
 
   CallState state = CallState::kReturned;
   std::string remark;  // The exception, the damage, or why it is opaque.

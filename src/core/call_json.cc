@@ -203,6 +203,7 @@ Json to_json(const Call& call) {
   json.update(to_json(call.origin));
   json["arguments"] = to_json(call.arguments);
   json["written"] = call.written;
+  if (!call.assumptions.empty()) json["assumptions"] = call.assumptions;
   if (call.invocation) json["invocation"] = to_json(*call.invocation);
   json.update(to_json(call.outcome));
   return json;

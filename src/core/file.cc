@@ -167,6 +167,23 @@ void write_file(const Path& path, std::string_view text) {
   write_file(path, std::array{bytes_of(text)});
 }
 
+void replace_file(const Path& path, std::string_view text) {
+  const Path target = weakly_canonical(absolute(path));
+  const Path draft =
+      target.parent_path() / ("." + target.filename().string() + ".draft");
+  try {
+    write_file(draft, text);
+    if (exists(target)) permissions(draft, status(target).permissions());
+    if (fsync(File(draft, File::Mode::kRead).descriptor()) != 0)
+      throw Error("cannot write {}: {}", draft.string(), system_message(errno));
+    rename(draft, target);
+  } catch (const std::exception&) {
+    std::error_code already_gone;
+    remove(draft, already_gone);
+    throw;
+  }
+}
+
 ScratchFolder::ScratchFolder(const Path& parent) {
   std::string name = absolute(parent) / "optape-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) {

@@ -60,6 +60,10 @@ void write_file(const Path& path, std::span<const Bytes> pieces,
                 bool appends = false);
 void write_file(const Path& path, std::string_view text);
 
+// Replaces a file, or what a link leads to, whole or not at all, even if the
+// power fails. It keeps its permissions.
+void replace_file(const Path& path, std::string_view text);
+
 // A new private folder, which goes when this object does.
 class ScratchFolder {
  public:

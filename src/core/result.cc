@@ -59,6 +59,10 @@ CallResult CallResult::of(const Call& call) {
   result.origin = call.origin;
   result.duration_ns = call.duration_ns;
   result.numerics = call.numerics;
+  result.assumptions = call.assumptions;
+  const Value* region = find_argument(call.arguments, "region.compile_id");
+  if (region != nullptr && region->get_if<std::string>() != nullptr)
+    result.compile_id = *region->get_if<std::string>();
   return result;
 }
 

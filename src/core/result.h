@@ -90,6 +90,7 @@ struct Timing {
   double share = 0;  // Of the time that the engine takes for all timed calls.
   std::optional<Change> change = std::nullopt;
   double baseline_ns = 0;
+  double min_ns = 0;
 };
 
 // The equal calls that one was run for, and on what.
@@ -118,6 +119,8 @@ struct CallResult {
   Origin origin;
   int64_t duration_ns = 0;
   Numerics numerics;
+  std::vector<std::string> assumptions;
+  std::string compile_id;  // Of a compiled region.
   std::optional<Judgement> recorded;
   std::optional<Judgement> replayed;
   // `replayed` only says whether the new output is the recorded one.

@@ -152,6 +152,7 @@ std::vector<CallResult> time_group(
           sampler.median(), sampler.spread(),
           sampler.count(),  sampler.is_stable(),
           operations,       bytes_of(call, trial.last.outcome)};
+      trial.result.timing->min_ns = sampler.min();
     }
     results.push_back(std::move(trial.result));
   }

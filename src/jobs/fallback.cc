@@ -214,6 +214,10 @@ Reference stored_reference(const Call& call, const Outcome& outcome,
           stored.defined() &&
           widened(stored.dtype()) == widened(estimate.value.dtype());
       estimate.dtype = is_same_kind ? stored.dtype() : estimate.value.dtype();
+      const Tensor plain =
+          i < runs.plain.size() ? elements_of(runs.plain[i].value) : Tensor();
+      if (plain.defined() && plain.dtype() != estimate.dtype)
+        estimate.dtype = permitted_type(passed, estimate.dtype);
       estimate.written = written;
       reference.outputs.push_back(estimate);
     };

@@ -17,6 +17,7 @@ class Sampler {
   void add(const Samples& round);
 
   int64_t count() const { return std::ssize(sorted_); }
+  double min() const { return quantile(0); }
   double median() const { return quantile(0.5); }
   // The distance between the quartiles, over the median.
   double spread() const { return (quantile(0.75) - quantile(0.25)) / median(); }

@@ -41,6 +41,16 @@ bool is_skipped(const Call& call) {
 
 void CallSelection::validate() const { parse_shard(shard); }
 
+bool CallSelection::has(int64_t index, const std::string& id,
+                        const std::string& op) const {
+  const auto [own_shard, shards] = parse_shard(shard);
+  return index % shards == own_shard && (ids.empty() || contains(ids, id)) &&
+         (operators.empty() ||
+          std::ranges::any_of(operators, [&](const std::string& glob) {
+            return operator_matches(glob, op);
+          }));
+}
+
 void CallSelection::for_each(const Source& source,
                              const std::function<void(Call&)>& visit) const {
   const auto [own_shard, shards] = parse_shard(shard);

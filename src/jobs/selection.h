@@ -19,6 +19,8 @@ struct CallSelection {
   // Throws UsageError for a malformed flag.
   void validate() const;
 
+  bool has(int64_t index, const std::string& id, const std::string& op) const;
+
   // Visits the selected calls in order. Throws UsageError.
   void for_each(const Source& source,
                 const std::function<void(Call&)>& visit) const;

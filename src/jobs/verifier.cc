@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bindings/ascend/ascend.h"
 #include "bindings/core/core_ops.h"
 #include "bindings/functions/functions.h"
 #include "bindings/regions.h"
@@ -46,7 +47,7 @@ std::string missing_data(const Arguments& arguments,
 }
 
 bool is_meant_for_oracle(const Call& call) {
-  if (!call.invocation) return is_core_op(call.op);
+  if (!call.invocation) return is_core_op(call.op) || is_ascend(call.op);
   return find_argument(call.arguments, "reference.exact") == nullptr &&
          (is_bound_function(call) ||
           find_argument(call.arguments, "like.op") != nullptr);

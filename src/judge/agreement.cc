@@ -63,8 +63,12 @@ void pair_writes(const Call& call, const Outcome& replayed,
   const Arguments returned = returned_by(call.outcome);
   for (const Argument& leaf : before) {
     const auto* tensor = leaf.value.get_if<TensorValue>();
-    if (tensor == nullptr || !tensor->absent.empty()) continue;
-    const Value& now = *find_argument(after, leaf.name);
+    const Value* found = find_argument(after, leaf.name);
+    const Value now = found != nullptr ? *found : Value();
+    if (tensor == nullptr
+            ? call.outcome.lacks_writes || is_unrecorded(leaf.value)
+            : !tensor->absent.empty())
+      continue;
     if (!call.outcome.lacks_writes) {
       pairs.push_back({leaf.name, leaf.value, now});
     } else if (leaf.name == "out" && !returned.empty() &&
@@ -73,6 +77,11 @@ void pair_writes(const Call& call, const Outcome& replayed,
     } else if (returned.empty()) {
       pairs.push_back({leaf.name, {Symbol{"object", "write"}}, now});
     }
+  }
+  for (const Argument& leaf : after) {
+    if (!call.outcome.lacks_writes &&
+        find_argument(before, leaf.name) == nullptr)
+      pairs.push_back({leaf.name, {}, leaf.value});
   }
 }
 

@@ -183,4 +183,30 @@ Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
                     Budget::by_element(of_scale, deviation_error))};
 }
 
+Normalized rms_norm_of_sum(const Evaluator& evaluator, const Estimate& sum,
+                           const Tensor& weight, double eps) {
+  const bool is_narrow = is_narrow_float(sum.dtype);
+  Normalized result =
+      rms_norm(evaluator, sum.value.to(is_narrow ? DType::kF32 : sum.dtype), 1,
+               weight, eps);
+  if (!is_narrow) return result;
+  const auto allow = [&](Estimate& estimate, double roundings) {
+    estimate.budget.compute =
+        [unrounded = estimate, more = roundings * unit_roundoff(sum.dtype)](
+            Positions positions, std::span<double> budgets) {
+          unrounded.budget.compute(positions, budgets);
+          for (size_t i = 0; i < positions.size(); ++i) {
+            if (budgets[i] >= 0)
+              budgets[i] += more * std::abs(unrounded.value.at(positions[i]));
+          }
+        };
+  };
+  // Of the sum, and of the normalised value before the weight.
+  allow(result.output, 2);
+  allow(result.inverse_deviation, 1);
+  result.output.dtype = sum.dtype;
+  result.output.bias_drift = 0;
+  return result;
+}
+
 }  // namespace optape

@@ -18,4 +18,8 @@ Normalized layer_norm(const Evaluator& evaluator, const Tensor& input,
 Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
                     int64_t axes, const Tensor& weight, double eps);
 
+// The RMS norm of a + b, whose sum a kernel may or may not store first.
+Normalized rms_norm_of_sum(const Evaluator& evaluator, const Estimate& sum,
+                           const Tensor& weight, double eps);
+
 }  // namespace optape

@@ -87,7 +87,11 @@ void set_table(Data& page, const Results& results) {
           site.module,
           site.file.empty() ? "" : fmt::format("{}:{}", site.file, site.line),
           call.origin.rank ? std::to_string(*call.origin.rank) : "",
-          judgement.reason}) {
+          judgement.reason +
+              (call.assumptions.empty()
+                   ? ""
+                   : (judgement.reason.empty() ? "assumed: " : "; assumed: ") +
+                         join(call.assumptions, "; "))}) {
       const auto [entry, is_new] = indices.try_emplace(text, indices.size());
       if (is_new) texts += printable(text) + "\n";
       rows += "\t" + std::to_string(entry->second);
@@ -102,12 +106,15 @@ Data timings_of(const Results& results) {
   Data timings;
   Data rows(Data::type::list);
   const std::vector<Words> table = timing_table(results);
-  for (const Words& row : std::span(table).subspan(1))
+  for (const Words& row :
+       std::span(table).subspan(1, std::min<size_t>(table.size() - 1, 2000)))
     rows.push_back(Data("cells", text_list(row)));
   timings.set("headings", text_list(table[0]));
   timings.set("rows", rows);
   timings.set("sampling", sampling_sentence(*results.sampling));
-  timings.set("roofline", roofline_svg(results));
+  for (const auto& [name, svg] : {std::pair{"roofline", roofline_svg(results)},
+                                  {"durations", durations_svg(results)}})
+    timings.set(name, svg.empty() ? Data(false) : Data(svg));
   return timings;
 }
 

@@ -48,6 +48,7 @@ Json timing_json(const CallResult& call) {
           {"key", call.group->key},
           {"count", call.group->size},
           {"median_us", when(is_timed, timing.median_ns / 1e3)},
+          {"min_us", when(is_timed, timing.min_ns / 1e3)},
           {"spread", when(is_timed, timing.spread)},
           {"samples", timing.samples},
           {"stable", timing.is_stable},
@@ -67,6 +68,8 @@ Json call_json(const CallResult& call) {
   json.update(to_json(call.origin));
   json["duration_us"] = static_cast<double>(call.duration_ns) / 1e3;
   json["numerics"] = call.numerics.names();
+  if (!call.assumptions.empty()) json["assumptions"] = call.assumptions;
+  if (!call.compile_id.empty()) json["compile_id"] = call.compile_id;
   if (call.group) json.update(timing_json(call));
   if (call.replayed) {
     json["recorded"] = call.recorded ? judgement_json(*call.recorded) : Json();

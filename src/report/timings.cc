@@ -58,7 +58,8 @@ std::string label(double x, double y, std::string_view anchor,
       markup_escaped(text));
 }
 
-std::string grid_of(const Axis& x, const Axis& y) {
+std::string grid_of(const Axis& x, const Axis& y, const std::string& across,
+                    const std::string& upward) {
   std::string svg;
   for (int power = x.lowest; power <= x.highest; ++power) {
     const double value = std::pow(10, power);
@@ -76,8 +77,8 @@ std::string grid_of(const Axis& x, const Axis& y) {
   }
   return svg +
          label((x.from_pixel + x.to_pixel) / 2, y.from_pixel + 34, "middle",
-               "operations per byte") +
-         label(x.from_pixel, y.to_pixel - 10, "middle", "GFLOP/s");
+               across) +
+         label(x.from_pixel, y.to_pixel - 10, "middle", upward);
 }
 
 }  // namespace
@@ -125,6 +126,41 @@ std::string sampling_sentence(const Sampling& sampling) {
                     rounded(sampling.ceilings->gbps));
 }
 
+std::string durations_svg(const Results& results) {
+  constexpr size_t kMostPoints = 5000;
+  Axis x{56, 700};
+  Axis y{330, 30};
+  std::vector<const CallResult*> calls;
+  for (const CallResult& call : results.calls) {
+    if (!call.timing || call.timing->min_ns <= 0 || call.duration_ns <= 0 ||
+        calls.size() == kMostPoints)
+      continue;
+    calls.push_back(&call);
+    for (Axis* axis : {&x, &y}) {
+      axis->cover(static_cast<double>(call.duration_ns) / 1e3);
+      axis->cover(call.timing->min_ns / 1e3);
+    }
+  }
+  if (calls.empty()) return {};
+  std::string svg =
+      grid_of(x, y, "profiled or recorded, µs", "replayed, µs") +
+      fmt::format(R"(<path class="roof" d="M{} {}L{} {}"/>)", x.from_pixel,
+                  y.from_pixel, x.to_pixel, y.to_pixel);
+  for (const CallResult* call : calls) {
+    const auto before = static_cast<double>(call->duration_ns);
+    const double ratio = call->timing->min_ns / before;
+    svg += fmt::format(
+        R"(<circle class="point engine-{}" cx="{:.1f}" cy="{:.1f}" r="4"><title>{}</title></circle>)",
+        ratio >= 0.8 && ratio <= 1.2 ? 0 : 2, x.at(before / 1e3),
+        y.at(call->timing->min_ns / 1e3),
+        markup_escaped(fmt::format("{} {}: {} times {}", call->id,
+                                   call->signature, rounded(ratio),
+                                   duration_text(before))));
+  }
+  return R"(<svg id="durations" class="roofline" viewBox="0 0 720 372" role="img" aria-label="Replayed against profiled durations">)" +
+         svg + "</svg>";
+}
+
 std::string roofline_svg(const Results& results) {
   if (!results.sampling || !results.sampling->ceilings) return {};
   const auto [peak, bandwidth] = *results.sampling->ceilings;
@@ -144,7 +180,7 @@ std::string roofline_svg(const Results& results) {
   }
   const double leftmost = std::pow(10, x.lowest);
   y.cover(leftmost * bandwidth);
-  std::string svg = grid_of(x, y);
+  std::string svg = grid_of(x, y, "operations per byte", "GFLOP/s");
   svg +=
       fmt::format(R"(<path class="roof" d="M{:.1f} {:.1f}L{:.1f} {:.1f}H{}"/>)",
                   x.from_pixel, y.at(leftmost * bandwidth), x.at(ridge),

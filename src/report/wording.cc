@@ -95,6 +95,8 @@ std::vector<std::string> findings(const CallResult& call) {
   if (call.group && !call.timing)
     lines.push_back("it was not timed on " + call.group->engine);
   add_findings(call.judgement(), lines);
+  for (const std::string& assumption : call.assumptions)
+    lines.push_back("assumed: " + assumption);
   return lines;
 }
 

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "sources/dumps/dump_source.h"
 #include "sources/matmul_suite/suite_source.h"
+#include "sources/perfdb/database.h"
 #include "sources/tape/tape_source.h"
 #include "tape/folder.h"
 
@@ -23,10 +24,12 @@ std::unique_ptr<Source> open_source(const Path& path) {
     if (auto source = open_dumps(path, has_tape ? open_tape(inner) : nullptr))
       return source;
   }
+  if (auto database = open_database(path)) return database;
   throw NoCalls(
-      "{} is neither a tape, an output folder of `optape run` nor a dump: it "
-      "has no "
-      "tape folder, no sound file named format and no metadata.jsonl",
+      "{} is neither a tape, an output folder of `optape run`, a dump nor a "
+      "database: it has no "
+      "tape folder, no sound file named format, no metadata.jsonl and no CSV "
+      "file",
       path.string());
 }
 

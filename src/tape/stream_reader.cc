@@ -122,7 +122,8 @@ void StreamReader::drop_unchanged_writes(Call& call) {
   const auto is_same = [](const Argument& a, const Argument& b) {
     const auto* before = a.value.get_if<TensorValue>();
     const auto* after = b.value.get_if<TensorValue>();
-    if (before == nullptr || after == nullptr) return before == after;
+    if (before == nullptr || after == nullptr)
+      return to_string(a.value) == to_string(b.value) && before == after;
     if (!before->fetch || !after->fetch) return before->absent == after->absent;
     return before->shape == after->shape && before->strides == after->strides &&
            before->fetch.target<StoredElements>()->chunks ==

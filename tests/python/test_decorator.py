@@ -1,7 +1,11 @@
 """@optape.api and --hook: logging, recording, and replaying a library that has no reference."""
 
+import collections
+import functools
+import inspect
 import re
 import sys
+import weakref
 
 import kernels
 import numpy as np
@@ -155,6 +159,8 @@ def test_like_and_reference_make_a_kernel_verifiable(workspace, factor, verdict)
     like = {"like": "attention", "arguments": mapping, "layout": "shd"}
     v, q, k = torch.randn(3, 2, 9, 4, 16)
     y, x, w = torch.zeros(9, 16), torch.randn(9, 16), torch.randn(16)
+    assert verdicts_of(workspace, attention, v, q, k, w, declared=like) == ["unchecked"]
+    mapping["ignore"] = ["table"]
     assert verdicts_of(workspace, attention, v, q, k, w, declared=like) == [verdict]
     assert verdicts_of(workspace, norm, y, x, w, declared={"like": "rms_norm"}) == [verdict]
     for reference in (lambda x: x.exp().cumsum(-1), scan_in_place):
@@ -185,6 +191,50 @@ def test_wrong_writes_and_scalars_fail(workspace):
     assert verdicts_of(workspace, lambda x: x, a, declared={"reference": lambda: 0}) == ["error"]
 
 
+def test_a_reference_has_its_own_copy_of_the_state(workspace):
+    class Layer(torch.nn.Linear):
+        calls = 0
+
+        def step(self, pair):
+            self.calls += 1
+            pair.first.add_(1)
+            return pair.second @ self.weight
+
+    layer, x = Layer(8, 8), torch.zeros(8, 8)
+    pair = collections.namedtuple("Pair", "first second")(x, x)
+    with workspace.recording(include="*.step"):
+        optape.api(reference=Layer.step)(Layer.step)(layer, pair)
+    assert (layer.calls, x.max(), workspace.verify().status) == (1, 1, 0)
+    doubled = {"reference": lambda x: x * 2}
+    assert verdicts_of(workspace, lambda x: (x * 2).bfloat16(), x, declared=doubled) == ["fail"]
+
+
+def test_wrapping_leaves_a_target_as_it_was(workspace):
+    with workspace.recording():
+
+        class Holder:
+            relu = optape.api(torch.relu)
+            cached = staticmethod(optape.api(functools.cache(abs)))
+            counting = optape.api(lambda self: (yield))
+
+            @optape.api
+            def __init__(self, weight, parent):
+                pass
+
+            @optape.api
+            @property
+            def size(self):
+                return 3
+
+        weight, parent = torch.ones(1 << 20), torch.nn.ReLU()
+        holder, alive = Holder(weight, parent), [weakref.ref(weight), weakref.ref(parent)]
+        del weight, parent
+        assert (holder.relu(torch.tensor(-1)), holder.size, holder.cached(-2)) == (0, 3, 2)
+    assert holder.cached.cache_info().misses == 1
+    assert inspect.isgeneratorfunction(Holder.counting)
+    assert [reference() for reference in alive] == [None, None]
+
+
 def test_a_wrong_declaration_is_refused(workspace):
     with pytest.raises(TypeError, match="eps= needs like="):
         optape.api(eps=1)
@@ -201,7 +251,10 @@ def library_tape(shared_workspace):
         for name in ("total", "ones", "largest", "nans", "neighbour", "fp8", "listed", "nothing"):
             getattr(kernels, name)(x)
         kernels.nested((x, x.T.T), {"more": [x]}, kernels.Mode.TWICE, torch.float16)
+        kernels.collect(x, [], x.shape)
+        kernels.converted(np.ones(3), np.dtype("f4"))
         first, second = kernels.Counter(x), kernels.Counter(-x)
+        x.add_(1)
         for counter in (first, second, first, first):
             counter.add(x)
     shared_workspace.optape("export", shared_workspace.tape, "--as", "level10", "-o", "dump")
@@ -213,10 +266,10 @@ def test_an_allowed_library_is_compared_with_its_record(library_tape, libraries,
     flags = ["replay", "--dir", source, "--json", "--allow-import", "kernels"]
     replayed = library_tape.optape(*flags, env={**libraries, "FAULT": "neighbour"})
     assert [(c["op"], c["reason"]) for c in replayed.calls() if c["verdict"] != "pass"] == []
-    assert (len(replayed.calls()), replayed.status) == (15, 0)
+    assert (len(replayed.calls()), replayed.status) == (17, 0)
 
 
-@pytest.mark.parametrize("fault", ["append", "into", "total", "ones", "largest"])
+@pytest.mark.parametrize("fault", ["append", "into", "total", "ones", "largest", "collect"])
 def test_a_fault_of_an_allowed_library_fails(library_tape, libraries, fault):
     replayed = library_tape.replay("--allow-import", "kernels", env={**libraries, "FAULT": fault})
     assert [call["op"] for call in replayed.calls("fail")] == [f"kernels.{fault}"]
@@ -230,7 +283,7 @@ def test_an_object_without_its_earlier_calls_raises_no_alarm(library_tape, libra
 
 def test_a_library_is_not_imported_unless_allowed(library_tape, libraries):
     replayed = library_tape.replay(env=libraries)
-    assert (len(replayed.calls("unchecked")), replayed.status) == (15, 1)
+    assert (len(replayed.calls("unchecked")), replayed.status) == (17, 1)
 
 
 def test_a_hooked_call_is_one_call(workspace):
@@ -252,6 +305,7 @@ def test_a_hooked_call_is_one_call(workspace):
         x = torch.randn(4, 4)
         pack.fused(x, x).relu()
         pack.Layer(x).apply(x)
+        __import__("pickle").dumps(pack.fused)
         try:
             pack.Layer.fails()
         except KeyError:

@@ -35,7 +35,7 @@ def main() -> None:
     for key, distribution in _DISTRIBUTIONS.items():
         for installed in importlib.metadata.distributions(name=distribution):
             found.setdefault(key, installed.version)
-    for name in ("torch", "torch_musa"):
+    for name in ("torch", "torch_musa", "torch_npu"):
         if importlib.util.find_spec(name) is None:
             continue
         try:

@@ -221,7 +221,7 @@ class _Call:
             writes = {
                 name: value
                 for name, value in (self.arguments.items() if for_tape else ())
-                if not values.is_workspace(name) and any(True for _ in values.tensors_in(value))
+                if values.may_be_written(name, value)
             }
             with self._unobserved():
                 json = {"results": describer.encode(results), "writes": describer.named(writes)}
@@ -266,10 +266,9 @@ class _Call:
         declaration = self.function.declaration
         context = {**(self.launch or {}), **declaration.context()}
         if declaration.reference is not None and not self.function.role:
-            reference = declaration.reference
-            if self.function.first:
-                reference = functools.partial(reference, self.args[0])
-            context.update(references.run(reference, self.arguments, len(self.passed)))
+            owner = self.args[:1] if self.function.first else ()
+            count = len(self.passed)
+            context.update(references.run(declaration.reference, owner, self.arguments, count))
         return context
 
     def _describe(self, describer: values.Describer, for_tape: bool = False) -> tuple[bytes, bytes]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 class Declaration(NamedTuple):
     like: str | None
-    arguments: dict[str, str]
+    arguments: dict[str, Any]
     attributes: dict[str, Any]
     reference: Callable[..., Any] | None
     numerics: tuple[str, ...]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import functools
 import re
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -56,7 +57,11 @@ def _hook_module(glob: str, module: ModuleType) -> None:
             if is_named or not name.startswith("_") or "._" in glob:
                 _hook_class(glob, module.__name__, name, value)
         elif _matches(glob, path) and (is_named or is_kernel or hasattr(value, "__name__")):
-            setattr(module, name, wrapping.wrap(value, module.__name__, name))
+            wrapper = wrapping.wrap(value, module.__name__, name)
+            # Where it was defined too, or it could no longer be pickled.
+            for holder in (module, sys.modules.get(getattr(value, "__module__", None) or "")):
+                if holder is not None and vars(holder).get(name) is value:
+                    setattr(holder, name, wrapper)
 
 
 def install(glob: str) -> None:

@@ -7,13 +7,44 @@ sampling or eviction drops those calls.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import weakref
 from typing import Any
 
 from optape._functions import values
+from optape._wire import UNNEEDED
 
+_LARGEST_COPY = 1 << 20
 _numbers = itertools.count(1)
+
+
+def _version(tensor: Any) -> int:
+    return 0 if values.is_array(tensor) or tensor.is_inference() else int(tensor._version)
+
+
+def _snapshot(value: Any, role: str, is_workspace: bool, depth: int = 0) -> Any:
+    """The value as it is now, holding on to nothing large of the program's."""
+    if isinstance(value, (list, tuple, dict)) and depth < 4:
+        keep = functools.partial(_snapshot, role=role, is_workspace=is_workspace, depth=depth + 1)
+        if isinstance(value, dict):
+            return {key: keep(item) for key, item in value.items()}
+        return [keep(item) for item in value]
+    description = values.Describer(with_data=False).encode(value)
+    if is_workspace or not (values.is_tensor(value) or values.is_array(value)):
+        return values.Recollection(description)
+    if description["tensor"]["absent"] != UNNEEDED:
+        return values.Recollection(description)
+    if role == "plan" or value.nbytes <= _LARGEST_COPY:
+        return value.copy() if values.is_array(value) else value.detach().clone()
+    description["tensor"]["absent"] = "it has changed or gone since the constructor was given it"
+    reference, version = weakref.ref(value), _version(value)
+
+    def recall() -> Any:
+        tensor = reference()
+        return tensor if tensor is not None and _version(tensor) == version else None
+
+    return values.Recollection(description, recall)
 
 
 class History:
@@ -29,9 +60,7 @@ class History:
         tuples = [path for item in arguments.items() for path in values.tuples_in(*item)]
         context[f"{role}.self"] = [op, positional, tuples]
         for name, value in arguments.items():
-            # A server refills the lists of a plan while the last one still runs.
-            is_copied = role == "plan" and values.is_tensor(value) and not values.is_workspace(name)
-            context[f"{role}.{name}"] = value.detach().clone() if is_copied else value
+            context[f"{role}.{name}"] = _snapshot(value, role, values.is_workspace(name))
         self.context = context
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from optape._functions.values import Recollection
 from optape._hook.regions import SMALLEST_BYTES, Region, Selection
 from optape._hook.tensors import why_unreadable
 
@@ -41,8 +42,13 @@ def _caches_and_pages(name: str, arguments: dict[str, Any]) -> tuple[list[Any], 
     return [], "", None
 
 
+def _is_recalled_none(value: Any) -> bool:
+    return isinstance(value, Recollection) and value.description is None
+
+
 def find(name: str, arguments: dict[str, Any]) -> dict[int, Region]:
     """The region of each cache, by its id. None where much of it is in use."""
+    arguments = {key: value for key, value in arguments.items() if not _is_recalled_none(value)}
     try:
         caches, index, entries = _caches_and_pages(name, arguments)
         if (

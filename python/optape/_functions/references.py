@@ -5,6 +5,7 @@ The runs are those of src/jobs/fallback.cc: in float64, the same from nudged inp
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,14 +19,14 @@ def _dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
-    if values.is_tensor(value) or values.is_array(value):
-        return convert(value)
-    if type(value) in (list, tuple):
-        return type(value)(_mapped(item, convert) for item in value)
-    if type(value) is dict:
-        return {key: _mapped(item, convert) for key, item in value.items()}
-    return value
+def _mapped(owner: Any, arguments: dict[str, Any], convert: Callable[[Any], Any]) -> Any:
+    """Deep copies of both, so that a reference cannot touch the program's own state."""
+    held = [getattr(one, "__dict__", None) for one in owner]
+    for one in owner:
+        if hasattr(type(one), "named_buffers") and not isinstance(one, type):
+            held += [[*one.parameters(), *one.buffers()]]
+    tensors = {id(tensor): tensor for tensor in values.tensors_in([arguments, held])}
+    return copy.deepcopy((owner, arguments), {key: convert(t) for key, t in tensors.items()})
 
 
 def _copy(tensor: Any) -> Any:
@@ -52,9 +53,9 @@ def _differs(before: Any, after: Any) -> bool:
 
 
 def run(
-    reference: Callable[..., Any], arguments: dict[str, Any], positional: int
+    reference: Callable[..., Any], owner: Any, arguments: dict[str, Any], positional: int
 ) -> dict[str, Any]:
-    """The context arguments that hold what each run returned and wrote."""
+    """The context arguments that hold what each run returned and wrote. `owner` is (self,) or ()."""
     names = [_dtype_name(tensor) for tensor in values.tensors_in(arguments)]
     bits = min((_FRACTION_BITS.get(name, 3) for name in names if "float" in name), default=23)
     nudge = (2.0 ** -(bits + 1) if bits < 23 else 0) + 8 * 2.0 ** -max(bits, 23)
@@ -62,16 +63,18 @@ def run(
     written: list[str] = []
     runs = {"exact": _widened, "probe": lambda x: _widened(x, nudge), "plain": _copy}
     for label, convert in runs.items():
-        own = _mapped(arguments, convert)
-        items = list(own.items())
         try:
-            result = reference(*(v for _, v in items[:positional]), **dict(items[positional:]))
+            first, own = _mapped(owner, arguments, convert)
+            items = list(own.items())
+            args = [value for _, value in items[:positional]]
+            result = reference(*first, *args, **dict(items[positional:]))
         except Exception as error:
             if label == "exact":
                 return {"reference.error": f"{error!r}, in float64 on the CPU"[:300]}
             continue
         if label == "exact":
-            written = [n for n in own if _differs(_mapped(arguments[n], convert), own[n])]
+            before = _mapped((), arguments, convert)[1]
+            written = [name for name in own if _differs(before[name], own[name])]
         context[f"reference.{label}"] = result
         context.update((f"reference.{label}.{name}", own[name]) for name in written)
     return context

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from optape import _wire
@@ -43,14 +43,28 @@ def is_workspace(name: str) -> bool:
     return "workspace" in name
 
 
+def may_be_written(name: str, value: object) -> bool:
+    holds_any = isinstance(value, (list, dict)) or any(True for _ in tensors_in(value))
+    return holds_any and not is_workspace(name)
+
+
 def tuples_in(name: str, value: object, depth: int = 0) -> Iterator[str]:
     """Their names, as "caches[0]"."""
     if isinstance(value, tuple):
         yield name
+        if type(value).__name__ == "Size":
+            yield f"Size:{name}"
     if isinstance(value, (list, tuple, dict)) and depth < _DEEPEST:
         items = map(list, value.items()) if isinstance(value, dict) else value
         for i, item in enumerate(items):
             yield from tuples_in(f"{name}[{i}]", item, depth + 1)
+
+
+class Recollection:
+    """A value that is not kept alive: `recall` gives it, or None once it has gone or changed."""
+
+    def __init__(self, description: Json, recall: Callable[[], Any] = lambda: None) -> None:
+        self.description, self.recall = description, recall
 
 
 class Describer:
@@ -75,6 +89,9 @@ class Describer:
         }
 
     def encode(self, value: Any, absent: str = "", depth: int = 0) -> Json:
+        if isinstance(value, Recollection):
+            recalled = value.recall()
+            return value.description if recalled is None else self.encode(recalled, absent, depth)
         if isinstance(value, enum.Enum):
             return {"enum": f"{type(value).__name__}.{value.name}"}
         if not isinstance(value, (list, tuple, dict)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -38,16 +39,38 @@ def _marked(wrapper: Any) -> Any:
 
 def _is_compiling() -> bool:
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
-    return compiler is not None and bool(compiler.is_compiling())
+    return compiler is not None and bool(compiler.is_dynamo_compiling())
 
 
 def _described(module: str, name: str, target: Any, declaration: Declaration) -> Function:
     function = Function(module, name, target, declaration)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in function.parameters.values())
     for role, parameter in declaration.arguments.items():
-        if parameter not in function.parameters and function.parameters and not takes_any:
+        is_known = parameter in function.parameters if role != "ignore" else True
+        if not is_known and function.parameters and not takes_any:
             raise OptapeError(f"{function.op} has no parameter '{parameter}' to be its {role}")
     return function
+
+
+class _Proxy:
+    """Stands for a callable that is no plain function, and is like it in all but being called."""
+
+    def __init__(self, target: Any, recorded: Callable[..., Any], name: str) -> None:
+        vars(self).update(__wrapped__=target, _recorded=recorded, _name=name)
+        vars(self).update(__doc__=target.__doc__, __module__=getattr(target, "__module__", None))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._recorded(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["__wrapped__"], name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return types.MethodType(self, instance) if binds else self
+
+    def __reduce__(self) -> str:
+        return str(self._name)
 
 
 def _wrap_function(target: Callable[..., Any], module: str, name: str) -> Any:
@@ -59,7 +82,7 @@ def _wrap_function(target: Callable[..., Any], module: str, name: str) -> Any:
             return target(*args, **kwargs)
         return function.call(target, args, kwargs)
 
-    return _marked(recorded)
+    return _marked(recorded if inspect.isfunction(target) else _Proxy(target, recorded, name))
 
 
 def _wrap_kernel(kernel: Any, module: str, name: str) -> None:
@@ -86,6 +109,18 @@ def wrap(target: Any, module: str, name: str) -> Any:
     """Returns what is to stand in the place of anything but a class."""
     if isinstance(target, (staticmethod, classmethod)):
         return type(target)(wrap(target.__func__, module, name))
+    if isinstance(target, property):
+        return target.getter(wrap(target.fget, module, name))
+    # These compute after they have returned.
+    deferring = (
+        inspect.isgeneratorfunction,
+        inspect.iscoroutinefunction,
+        inspect.isasyncgenfunction,
+    )
+    if not (callable(target) or is_triton_kernel(target)) or any(
+        test(target) for test in deferring
+    ):
+        return target
     if is_triton_kernel(target):
         _wrap_kernel(target, module, name)
         return target
@@ -115,7 +150,7 @@ def wrap_methods(kind: type, module: str, name: str, methods: list[str]) -> None
 
 def wrap_decorated(target: Any, declaration: Declaration) -> Any:
     source = python_function_of(target) if is_triton_kernel(target) else target
-    source = getattr(source, "__func__", source)
+    source = source.fget if isinstance(source, property) else getattr(source, "__func__", source)
     module = getattr(source, "__module__", None) or "unknown"
     name = getattr(source, "__qualname__", type(source).__name__).rpartition("<locals>.")[2]
     if inspect.isbuiltin(source):

@@ -29,7 +29,7 @@ _NOT_IN_PYTORCH = frozenset(
 )
 
 
-def _matmul(
+def matmul(
     a: Tensor,
     b: Tensor,
     dtype: torch.dtype,
@@ -111,7 +111,7 @@ def bind_core_op(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> Ca
     if lacking := sorted(_NOT_IN_PYTORCH.intersection(given)):
         raise NotImplementedError(f"PyTorch's {name} has no {lacking[0]}")
     if name == "matmul":
-        run = functools.partial(_matmul, dtype=dtype, **given)
+        run = functools.partial(matmul, dtype=dtype, **given)
     elif name in _OPS:
         run = functools.partial(_OPS[name], **given)
     else:

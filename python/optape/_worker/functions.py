@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import enum
 import functools
+import hashlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from optape._functions.values import tensors_in
+from optape._functions.values import is_array, may_be_written
 from optape._wire import Json
 from optape._worker.serving import Refusal, import_for_user
 
@@ -72,24 +73,38 @@ def _restored(name: str, value: Any, tuples: Sequence[str], as_numpy: bool) -> A
         if "workspace" in name:
             value.zero_()
         return value.numpy() if as_numpy else value
+    if isinstance(value, torch.dtype) and as_numpy:
+        return torch.empty(0, dtype=value).numpy().dtype
     if not isinstance(value, list):
         return value
+    if f"Size:{name}" in tuples:
+        return torch.Size(value)
     items = [_restored(f"{name}[{i}]", item, tuples, as_numpy) for i, item in enumerate(value)]
     if items and items[-1] is dict:
         return {tuple(key) if isinstance(key, list) else key: item for key, item in items[:-1]}
     return tuple(items) if name in tuples else items
 
 
-def _bound(
-    function: Any, arguments: dict[str, Any], positional: int, tuples: Sequence[str], as_numpy: bool
-) -> Callable[[], Any]:
-    items = [(name, _restored(name, value, tuples, as_numpy)) for name, value in arguments.items()]
+def _all_restored(arguments: dict[str, Any], tuples: Sequence[str], as_numpy: bool) -> Any:
+    return {name: _restored(name, value, tuples, as_numpy) for name, value in arguments.items()}
+
+
+def _bound(function: Any, arguments: dict[str, Any], positional: int) -> Callable[[], Any]:
+    items = list(arguments.items())
     args = [value for _, value in items[:positional]]
     return functools.partial(function, *args, **dict(items[positional:]))
 
 
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)
+def _state_of(value: Any) -> Any:
+    """Equal for values with the same bits."""
+    if isinstance(value, torch.Tensor):
+        dense = value.detach().clone(memory_format=torch.contiguous_format).flatten()
+        value = dense.view(torch.uint8).cpu().numpy()
+    if is_array(value):
+        return hashlib.blake2b(value.tobytes()).digest()
+    if isinstance(value, (list, tuple, dict)):
+        return [_state_of(item) for item in (value.items() if isinstance(value, dict) else value)]
+    return repr(value)
 
 
 class Functions:
@@ -137,7 +152,7 @@ class Functions:
         function = (
             owner if receiver is None else functools.partial(_lookup(owner, [method]), receiver)
         )
-        return _bound(function, own, positional, tuples, as_numpy)()
+        return _bound(function, _all_restored(own, tuples, as_numpy), positional)()
 
     def _receiver(self, call: Json, arguments: dict[str, Any]) -> tuple[Any, bool]:
         how = call["invocation"]
@@ -163,8 +178,8 @@ class Functions:
 
     def bind(
         self, function: Any, call: Json, arguments: dict[str, Any]
-    ) -> tuple[Callable[[], Any], bool]:
-        """The call, and whether its object lacks some of its earlier ones."""
+    ) -> tuple[Callable[[], Any], dict[str, Any], bool]:
+        """The call, what it is passed, and whether its object lacks some of its earlier ones."""
         how, lacks_history = call["invocation"], False
         if how["receiver"]:
             receiver, lacks_history = self._receiver(call, arguments)
@@ -176,19 +191,11 @@ class Functions:
                 launch(*args, **kwargs)
 
         passed = {name: value for name, value in arguments.items() if "." not in name}
-        run = _bound(function, passed, how["positional"], how["tuples"], how["numpy"])
-        return run, lacks_history
+        passed = _all_restored(passed, how["tuples"], how["numpy"])
+        return _bound(function, passed, how["positional"]), passed, lacks_history
 
 
-def watch_writes(arguments: dict[str, Any]) -> Callable[[], list[str]]:
-    """Returns a function that names the arguments which have changed since."""
-    before = {
-        name: [_bits(tensor) for tensor in tensors_in(value)]
-        for name, value in arguments.items()
-        if "." not in name and "workspace" not in name
-    }
-    return lambda: [
-        name
-        for name, old in before.items()
-        if not all(map(torch.equal, old, map(_bits, tensors_in(arguments[name]))))
-    ]
+def watch_writes(passed: dict[str, Any]) -> Callable[[], dict[str, Any]]:
+    """Returns a function that gives the arguments which have changed since."""
+    before = {name: _state_of(v) for name, v in passed.items() if may_be_written(name, v)}
+    return lambda: {n: passed[n] for n, old in before.items() if _state_of(passed[n]) != old}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 
 from optape import _switches
 from optape._wire import Json
+from optape._worker.ascend import bind_kernel
 from optape._worker.core_ops import bind_core_op
 from optape._worker.functions import Functions, watch_writes
 from optape._worker.serving import Refusal, import_for_user
@@ -54,7 +56,8 @@ class Runner:
         if "invocation" in call and not function:
             return self._run_function(request, buffers, device)
         core_result = request["core_result"]
-        operator = None if function or core_result else self._operator(call["op"])
+        is_ascend = call["op"].startswith("ascend.") or call["op"] == "ring_mla"
+        operator = None if function or core_result or is_ascend else self._operator(call["op"])
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
         rebuilder = Rebuilder(device, buffers)
         arguments = rebuilder.rebuild(call["arguments"])
@@ -64,6 +67,8 @@ class Runner:
         if function:
             attributes = rebuilder.rebuild(request["attributes"])
             run = functools.partial(_call_reference, function, arguments, attributes)
+        elif is_ascend:
+            run = bind_kernel(call["op"], arguments, request["device"].startswith("npu"))
         elif operator is None:
             run = bind_core_op(call["op"], arguments, getattr(torch, core_result))
         else:
@@ -93,9 +98,9 @@ class Runner:
         if request["threads"]:
             torch.set_num_threads(request["threads"])
         arguments = Rebuilder(device, buffers).rebuild(call["arguments"])
-        written = watch_writes(arguments)
         random_state = _random_state(device)
-        run, lacks_history = self._functions.bind(function, call, arguments)
+        run, passed, lacks_history = self._functions.bind(function, call, arguments)
+        written = watch_writes(passed)
         changed = [arguments[name] for name in call["written"]]
         with _switches.applied(call["numerics"]):
             result, samples = time_repeats(
@@ -108,7 +113,7 @@ class Runner:
             "samples_ns": samples,
             "lacks_history": lacks_history,
             "results": exporter.export_any(result if isinstance(result, tuple) else [result]),
-            "writes": {name: exporter.export_any(arguments[name]) for name in written()},
+            "writes": {name: exporter.export_any(value) for name, value in written().items()},
         }
         return reply, exporter.buffers
 
@@ -129,6 +134,9 @@ def _random_state(device: torch.device) -> list[torch.Tensor]:
 
 def _device(name: str) -> torch.device:
     try:
+        # These vendors' packages register their device.
+        if name.startswith(("npu", "musa")):
+            importlib.import_module(f"torch_{name.partition(':')[0]}")
         device = torch.device(name)
         if device.type == "meta":
             raise ValueError("it holds no data")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bindings/ascend/ascend.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "ops/attention.h"
@@ -192,6 +193,12 @@ const std::map<std::string, CoreOp, std::less<>>& named_ops() {
         {"causal", "scale", "window_left", "window_right", "soft_cap",
          "query_starts", "key_starts", "key_lengths", "page_table", "layout"},
         lower_attention}},
+      {"ring_mla",
+       {{"q_nope", "q_rope", "k_nope", "k_rope", "value", "mask", "pre_out",
+         "prev_lse"},
+        5,
+        {"seqlen", "scale", "causal"},
+        lower_ring_mla}},
       {"convolution",
        {{"x", "weight", "bias"},
         2,
@@ -288,6 +295,7 @@ Estimates evaluate(const Call& original, std::string_view name,
   Estimates estimates = op.binding(lowering);
   const Arguments outputs = original.outcome.outputs();
   // Later outputs, such as attention's log-sum-exp, are optional.
+
   estimates.resize(std::clamp<size_t>(outputs.size(), 1, estimates.size()));
   for (size_t i = 0; i < std::min(outputs.size(), estimates.size()); ++i) {
     const auto* output = outputs[i].value.get_if<TensorValue>();

@@ -19,7 +19,10 @@ class Reading {
   Reading(const Call& call, const std::string& op, const Arguments& attributes,
           const Arguments& mapping)
       : call_(call), signature_(core_signature(op)), named_(attributes) {
-    for (const auto& [role, parameter] : mapping) take_mapped(role, parameter);
+    for (const Argument& entry : mapping)
+      for_each_leaf(entry.value, [&](const Value& parameter) {
+        take_mapped(entry.name, parameter);
+      });
     if (outputs_.empty()) outputs_ = output_arguments(call);
     for (const Argument& argument : call.arguments) {
       if (!is_context(argument) && !contains(mapped_, argument.name) &&
@@ -43,11 +46,15 @@ class Reading {
 
   Call core_call(const std::string& op) const {
     List inputs;
-    // With the inputs mapped, other tensors are the kernel's own business.
-    if (!maps_inputs_ ||
-        input_count() - unnamed_.size() < signature_.required_inputs) {
-      for (const Argument& argument : unnamed_)
-        inputs.push_back(argument.value);
+    for (const Argument& argument : unnamed_) {
+      // Once inputs are mapped, the place of another tensor is no hint of its
+      // role.
+      if (maps_inputs_ && input_count() - unnamed_.size() + inputs.size() >=
+                              signature_.required_inputs)
+        throw Unsupported(
+            "`{}`, which arguments= neither maps nor lists under 'ignore'",
+            argument.name);
+      inputs.push_back(argument.value);
     }
     return make_core_call(op, inputs, named_);
   }
@@ -75,6 +82,7 @@ class Reading {
       return;
     }
     mapped_.push_back(*name);
+    if (role == "ignore") return;
     maps_inputs_ |= contains(signature_.inputs, role);
     named_.push_back({role, *value});
   }

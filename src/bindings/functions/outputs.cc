@@ -66,10 +66,10 @@ Arguments returned_by(const Outcome& outcome) {
 
 Arguments arguments_after(const Call& call, const Outcome& outcome) {
   Arguments leaves = passed_leaves(call.arguments);
-  const Arguments writes = passed_leaves(outcome.writes);
-  for (Argument& leaf : leaves) {
-    if (const Value* written = find_argument(writes, leaf.name))
-      leaf.value = *written;
+  for (Argument& write : passed_leaves(outcome.writes)) {
+    const auto leaf = std::ranges::find(leaves, write.name, &Argument::name);
+    // A list or dict may have grown.
+    (leaf != leaves.end() ? *leaf : leaves.emplace_back()) = std::move(write);
   }
   return leaves;
 }

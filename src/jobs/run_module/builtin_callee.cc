@@ -100,6 +100,10 @@ class BuiltinCallee : public Callee {
     if (is_core_op(name) && run_.results.empty()) {
       call.outcome.results = {
           {TensorValue::without_elements(default_result_type(call), {})}};
+      // The next ring needs the log-sum-exp.
+      if (name == "ring_mla")
+        call.outcome.results.push_back(
+            {TensorValue::without_elements(DType::kF32, {})});
     }
     return call;
   }

@@ -129,7 +129,10 @@ class DumpSource : public Source {
       return;
     }
     for (const auto& [role, earlier] : history.context) {
-      const Call made = records_[earlier].call();
+      Call made = records_[earlier].call();
+      // That memory may have been written or reused since.
+      for_each_tensor(made.arguments,
+                      [](TensorValue& tensor) { tensor.storage = 0; });
       if (!made.invocation || made.state != CallState::kReturned) continue;
       List tuples;
       for (const std::string& name : made.invocation->tuples)

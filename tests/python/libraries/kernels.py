@@ -65,6 +65,14 @@ def nested(pair, options, mode, dtype):
     return ((pair[0] + pair[1] + options["more"][0]) * (1 + mode)).to(dtype)
 
 
+def collect(x, into, shape):
+    into.append(x * (shape[0] + _is_faulty("collect")))
+
+
+def converted(x, dtype):
+    return x.astype(dtype)
+
+
 class Counter:
     def __init__(self, start):
         self.sum = start.clone()

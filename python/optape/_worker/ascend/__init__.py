@@ -1,0 +1,23 @@
+"""The kernel types of a performance database in PyTorch. src/sources/perfdb names the arguments.
+
+Fused kernels compute in f32 and round once, as the device's do.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from optape._worker.ascend import attention, layers, movement, products
+
+_KERNELS = {**attention.KERNELS, **layers.KERNELS, **movement.KERNELS, **products.KERNELS}
+
+
+def bind_kernel(op: str, arguments: dict[str, Any], is_on_npu: bool) -> Callable[[], Any]:
+    kernel = _KERNELS.get("RINGMLAPrefillKernel" if op == "ring_mla" else op.partition(".")[2])
+    if kernel is None:
+        raise NotImplementedError(f"PyTorch has no form of {op}")
+    if kernel is attention.ring and is_on_npu:
+        return attention.bind_ring_on_npu(**arguments)
+    return functools.partial(kernel, **arguments)

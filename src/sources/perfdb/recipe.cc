@@ -1,0 +1,236 @@
+#include "sources/perfdb/recipe.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "kernels/parallel.h"
+
+namespace optape {
+namespace {
+
+using Fill = Recipe::Fill;
+
+// Values lie evenly from the first up to the second.
+std::pair<float, float> range_of(Fill fill, DType dtype) {
+  if (dtype == DType::kBool) return {0, 2};
+  if (fill == Fill::kCoarse) return {is_unsigned(dtype) ? 0 : -2, 3};
+  if (is_integral(dtype))
+    return fill == Fill::kPositive
+               ? std::pair(1.0F, 8.0F)
+               : std::pair(is_unsigned(dtype) ? 0.0F : -127.0F, 128.0F);
+  if (fill == Fill::kPositive) return {0.5F, 2};
+  if (fill == Fill::kScale) return {0.002F, 0.008F};
+  const float reach = std::sqrt(fill == Fill::kPeaked ? 12.0F : 3.0F);
+  return {-reach, reach};
+}
+
+Tensor random_tensor(const Shape& shape, DType dtype, Fill fill,
+                     uint64_t seed) {
+  constexpr int64_t kBlock = 4096;
+  Tensor tensor = Tensor::empty(dtype, shape);
+  const std::pair<float, float> range = range_of(fill, dtype);
+  const bool is_whole = is_integral(dtype) || fill == Fill::kCoarse;
+  parallel_for(tensor.numel(), 64 * kBlock, [&](int64_t begin, int64_t end) {
+    Generator random{Generator{seed + static_cast<uint64_t>(begin)}.next()};
+    std::array<float, kBlock> block;
+    for (; begin < end; begin += kBlock) {
+      const int64_t count = std::min(kBlock, end - begin);
+      for (float& value : std::span(block.data(), count)) {
+        value =
+            range.first +
+            (range.second - range.first) * 0x1p-22F *
+                static_cast<float>(static_cast<int32_t>(random.next() >> 42));
+        if (is_whole) value = std::floor(value);
+      }
+      Tensor::borrow(DType::kF32, {count}, {1}, block.data())
+          .read(0, count, dtype, tensor.data() + begin * size_of(dtype));
+    }
+  });
+  return tensor;
+}
+
+const Slot& slot_of(const std::vector<Slot>& slots, size_t index,
+                    std::string_view side) {
+  if (index >= slots.size() || slots[index].type.empty())
+    throw InvalidCall("it lacks {} {}", side, index);
+  return slots[index];
+}
+
+DType dtype_of(const Slot& slot) {
+  if (!slot.dtype()) throw Unsupported("the type {}", slot.type);
+  return *slot.dtype();
+}
+
+}  // namespace
+
+Value list_of(const Shape& numbers) {
+  List list;
+  for (const int64_t number : numbers) list.push_back({number});
+  return {std::move(list)};
+}
+
+Shape even_split(int64_t total, int64_t count) {
+  if (count <= 0 || count > 1 << 24)
+    throw InvalidCall("{} cannot be split in {}", total, count);
+  Shape lengths(count, total / count);
+  for (int64_t i = 0; i < total % count; ++i) ++lengths[i];
+  return lengths;
+}
+
+Shape spread(Generator& random, int64_t count, int64_t end) {
+  if (end <= 0 && count > 0)
+    throw InvalidCall("there is nothing for an index to point at");
+  // A shuffle that stores only the places that it has moved.
+  std::unordered_map<int64_t, int64_t> moved;
+  const auto at = [&](int64_t place) {
+    return moved.contains(place) ? moved[place] : place;
+  };
+  Shape numbers(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t first = i % end;
+    if (first == 0) moved.clear();
+    const int64_t other = first + random.below(end - first);
+    numbers[i] = at(other);
+    moved[other] = at(first);
+  }
+  return numbers;
+}
+
+Recipe::Recipe(const Row& row, const Arguments& overrides)
+    : row_(row), overrides_(overrides), seed_(row.seed) {}
+
+bool Recipe::has(size_t input) const {
+  return input < row_.inputs.size() && !row_.inputs[input].shape.empty();
+}
+
+// Tiles hide their padding, but another slot may show the true size.
+Shape Recipe::unpacked(const Slot& slot) const {
+  if (!slot.is_tiled() || keeps_tiles) return slot.shape;
+  const auto true_size = [&](int64_t tiles, int64_t tile,
+                             const std::vector<Slot>& likeliest) {
+    for (const std::vector<Slot>* side :
+         {&likeliest, &row_.inputs, &row_.outputs}) {
+      for (const Slot& other : *side) {
+        for (const int64_t size :
+             other.is_tiled()
+                 ? Shape()
+                 : Shape(other.shape.rbegin(), other.shape.rend())) {
+          if (size > (tiles - 1) * tile && size <= tiles * tile) return size;
+        }
+      }
+    }
+    return tiles * tile;
+  };
+  const Shape tile = slice(slot.shape, -4, std::ssize(slot.shape));
+  return concatenate(slice(slot.shape, 0, -4),
+                     {true_size(tile[1], tile[2], row_.inputs),
+                      true_size(tile[0], tile[3], row_.outputs)});
+}
+
+Shape Recipe::shape(size_t input, int64_t rank) const {
+  Shape own = unpacked(slot_of(row_.inputs, input, "input"));
+  if (rank >= 0 && std::ssize(own) != rank)
+    throw InvalidCall("input {} is {}, and should have {} axes", input,
+                      to_string(own), rank);
+  return own;
+}
+
+DType Recipe::dtype(size_t input) const {
+  return dtype_of(slot_of(row_.inputs, input, "input"));
+}
+Shape Recipe::output_shape(size_t output) const {
+  return unpacked(slot_of(row_.outputs, output, "output"));
+}
+DType Recipe::output_dtype(size_t output) const {
+  return dtype_of(slot_of(row_.outputs, output, "output"));
+}
+
+Shape Recipe::runtime(const std::string& name) const {
+  const auto found = row_.runtime.find(name);
+  Shape numbers;
+  // That is how a profile says that it does not know.
+  if (found == row_.runtime.end() ||
+      contains({"-1", "-1.0", "-1.000000", "N/A"}, found->second))
+    return numbers;
+  std::string text = found->second;
+  std::ranges::replace_if(
+      text,
+      [](char letter) {
+        return std::string_view("[],;").find(letter) != std::string_view::npos;
+      },
+      ' ');
+  for (const std::string& word : split(text, ' ')) {
+    if (word.empty()) continue;
+    const double number = parse_real(word).value_or(-1);
+    if (!(number >= 0 && number < 0x1p31))
+      throw InvalidCall("'{}' in Runtime {} is no length", word, name);
+    numbers.push_back(std::llround(number));
+  }
+  return numbers;
+}
+
+Value Recipe::made(const Shape& shape, DType dtype, Maker make) {
+  TensorValue tensor = TensorValue::without_elements(dtype, shape);
+  tensor.absent.clear();
+  tensor.fetch = [shape, dtype, maker = std::move(make),
+                  seed = Generator{++seed_}.next()] {
+    Generator random{seed};
+    return maker(random).to(dtype).reshape(shape);
+  };
+  return {std::move(tensor)};
+}
+
+Value Recipe::random(const Shape& shape, DType dtype, Fill fill) {
+  return made(shape, dtype, [=](Generator& random) {
+    return random_tensor(shape, dtype, fill, random.next());
+  });
+}
+
+Value Recipe::indices(const Shape& shape, DType dtype, int64_t end) {
+  if (dtype != DType::kI32 && dtype != DType::kI64)
+    throw Unsupported("indices in {}", name_of(dtype));
+  return made(shape, dtype, [=](Generator& random) {
+    return Tensor::from_integers(spread(random, element_count(shape), end));
+  });
+}
+
+void Recipe::add(const std::string& name, Value value) {
+  call_.arguments.push_back({name, std::move(value)});
+}
+
+void Recipe::add_dtype(DType dtype) {
+  add("dtype", {Symbol{"dtype", std::string(info(dtype).long_name)}});
+}
+
+Value Recipe::assume(const std::string& name, Value value) {
+  const Value* given = override_of(name);
+  if (given != nullptr && given->content.index() == value.content.index())
+    value = *given;
+  note(fmt::format("{}={}", name, to_string(value)));
+  add(name, value);
+  return value;
+}
+
+void Recipe::fail_to_fit(std::string_view what) const {
+  throw InvalidCall("no {} turns its inputs into {}", what,
+                    to_string(output_shape()));
+}
+
+Call Recipe::finish() {
+  output_dtype();
+  for (const Slot& slot : row_.outputs) {
+    call_.outcome.results.push_back(slot.type.empty()
+                                        ? Value()
+                                        : Value{TensorValue::without_elements(
+                                              dtype_of(slot), unpacked(slot))});
+  }
+  if (!keeps_tiles && std::ranges::any_of(row_.inputs, &Slot::is_tiled))
+    note("FRACTAL_NZ is unpacked to rows, and not timed so");
+  if (operations == 0)
+    operations = static_cast<double>(element_count(output_shape()));
+  return std::move(call_);
+}
+
+}  // namespace optape

@@ -1,0 +1,157 @@
+"""The kernel types of a performance database, against PyTorch and NumPy."""
+
+import json
+
+import numpy as np
+import pytest
+
+import optape
+from perfdb_rows import MADE_UP, ring, write_table
+from shared_data import shared_data
+
+WITHOUT_MATHEMATICS = {
+    "AddRmsNormDynamicQuant",
+    "AddRmsNormDynamicQuantAiCore",
+    "DequantSwigluQuant",
+    "GroupedMatmulSwigluQuantV2",
+    "MoeGatingTopK",
+    "_triton_rope",
+    "_triton_rope_siso",
+    "mla_preprocess_0_mix_aic",
+}
+# Spoils each floating output of the PyTorch statements, and an element of each other one.
+SPOILER = """
+    import torch
+    from optape._worker import ascend
+
+    def spoiled(kernel):
+        def run(**arguments):
+            result = kernel(**arguments)
+            first = result[0] if isinstance(result, tuple) else result
+            if first.is_floating_point():
+                first.mul_(FACTOR)
+            else:
+                first[(0,) * first.dim()] ^= True if first.dtype is torch.bool else 64
+            return result
+        return run
+
+    ascend._KERNELS.update({name: spoiled(kernel) for name, kernel in ascend._KERNELS.items()})
+"""
+
+
+def sample(name):
+    return shared_data("perf-database") / f"TEST_DEVICE/vllm_ascend/vllm0_torch0_cann0-{name}"
+
+
+def replay(workspace, database, *flags, **options):
+    words = ["perfdb", "replay", "--database-path", database, "--repeat-count=1", "--json"]
+    return workspace.optape(*words, *flags, **options)
+
+
+def not_passed(finished):
+    return {c["id"]: c["reason"] for c in finished.calls() if c["verdict"] != "pass"}
+
+
+@pytest.fixture(scope="module")
+def made_up(shared_workspace):
+    for kernel, rows in MADE_UP.items():
+        write_table(shared_workspace.folder / "db", kernel, *rows)
+    return shared_workspace
+
+
+@pytest.mark.parametrize("engine", ["cpu", "torch"])
+def test_the_examples_of_the_manual_pass(workspace, engine):
+    replayed = replay(workspace, sample("doc-examples"), "--engine", engine)
+    others = not_passed(replayed)
+    assert {name.removesuffix(".csv:2") for name in others} == WITHOUT_MATHEMATICS, others
+    assert all(name.removesuffix(".csv:2") in reason for name, reason in others.items())
+    assert (len(replayed.calls("pass")), replayed.status) == (90, 0)
+
+
+@pytest.mark.parametrize("engine", ["cpu", "torch"])
+def test_made_up_rows_pass(made_up, engine):
+    replayed = replay(made_up, "db", "--engine", engine)
+    assert not_passed(replayed) == {}
+    assert len(replayed.calls()) == sum(map(len, MADE_UP.values()))
+
+
+@pytest.mark.parametrize("factor", [0, 1.1])
+def test_a_wrong_output_fails_and_is_not_timed(made_up, factor):
+    made_up.write("spoiler.py", SPOILER.replace("FACTOR", str(factor)))
+    calls = replay(made_up, "db", "--engine=torch", "--allow-import=spoiler").calls()
+    assert [(c["id"], c["verdict"]) for c in calls if c["verdict"] != "fail"] == []
+    assert {call["min_us"] for call in calls} == {None}
+
+
+def test_the_real_products_pass_in_their_own_orientation(workspace):
+    calls = replay(
+        workspace, sample("cnn-train"), "--ops", "MatMulV2.csv", "MatMulV3_run.py"
+    ).calls()
+    calls += replay(workspace, sample("llm-train"), "--ops", "MatMulV2", "MatMulV3").calls()
+    assert [call["verdict"] for call in calls] == ["pass"] * 20
+    forms = [call["assumptions"][0] for call in calls]
+    assert forms[3:5] == ["A B, as the shapes show", "A^T B, as the shapes show"]
+    assert forms[5] == "A B^T, though the shapes allow another"
+
+
+def test_the_fixtures_of_attention_pass(workspace):
+    root = ["--database-root", shared_data("perf-database"), "--vllm-version", "v0.15.0"]
+    words = ["perfdb", "replay", *root, "--repeat-count=1", "--max-gflop=2", "--json"]
+    calls = workspace.optape(*words).calls()
+    assert [call["verdict"] for call in calls].count("pass") == 7
+    assert all(c["verdict"] == "pass" or "beyond --max-gflop" in c["reason"] for c in calls)
+
+
+def test_inputs_are_seeded_valid_and_spread_out(workspace):
+    write_table(workspace.folder / "db", "GatherV2", "h90000,2 l500 l1 > h500,2")
+    write_table(workspace.folder / "db", "MoeTokenUnpermute", "h57,8 i57 h19,3 > h19,8")
+    gather, unpermute = (call.arguments for call in optape.open(workspace.folder / "db"))
+    assert len(set(gather["indices"])) == 500
+    assert np.histogram(gather["indices"], 5, (0, 90000))[0].min() > 60
+    assert sorted(unpermute["indices"]) == list(range(57)) != list(unpermute["indices"])
+    assert (optape.open(workspace.folder / "db")[0].arguments["x"] == gather["x"]).all()
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 5])
+def test_chained_rings_are_plain_attention(workspace, blocks):
+    random = np.random.default_rng(blocks)
+    queries, keys = 37, 37 + 50 * (blocks - 1)
+    q, k, v = (random.normal(size=(n, 4, d)) for n, d in ((queries, 192), (keys, 192), (keys, 128)))
+    # The first ring has the queries' own keys, and each later one some of those before them.
+    scores = np.einsum("ihd,jhd->hij", q, k) / np.sqrt(192)
+    scores[:, :, :queries][:, ~np.tri(queries, dtype=bool)] = -np.inf
+    lse = np.log(np.exp(scores).sum(-1))
+    expected = np.einsum("hij,jhd->ihd", np.exp(scores - lse[..., None]), v)
+    for start in (0, *range(queries, keys, 50)):
+        own = slice(start, start + (50 if start else queries))
+        parts = [q[..., :128], q[..., 128:], k[own, :, :128], k[own, :, 128:], v[own]]
+        for i, part in enumerate([*parts, 1 - np.tri(512)]):
+            np.save(workspace.folder / f"{i}.npy", part.astype("f4"))
+        state = ["--attr=pre_out=@out.npy", "--attr=prev_lse=@lse.npy"] if start else []
+        inputs = [f"@{i}.npy" for i in range(5 if start else 6)]
+        outputs = ["--output=@out.npy", "--output=@lse.npy"]
+        ran = workspace.call("--function=ring_mla", *state, *outputs, inputs=inputs)
+        assert ran.status == 0, ran.stderr
+    np.testing.assert_allclose(np.load(workspace.folder / "out.npy"), expected, atol=3e-6)
+    np.testing.assert_allclose(np.load(workspace.folder / "lse.npy"), lse, atol=3e-6)
+
+
+def test_a_mask_that_is_no_triangle_is_not_judged():
+    parts = [np.ones((3, 1, 8), "f4")] * 5
+    assert optape.judge("ring_mla", [*parts, 1 - np.tri(512, dtype="f4")], parts[0]).ok
+    mask = np.zeros((512, 512), "f4")
+    assert optape.judge("ring_mla", [*parts, mask], parts[0]).verdict == "unchecked"
+
+
+@pytest.mark.parametrize("refuses", ["", "1"])
+def test_the_npu_gets_its_arguments_and_variants(workspace, libraries, refuses):
+    rows = ring(30, 30, kv_heads=2), ring(600, 600, "-", merges=True)
+    write_table(workspace.folder / "db", "RINGMLAPrefillBF16Kernel", *rows)
+    environment = {**libraries, "NPU_REFUSES": refuses}
+    first, later = replay(workspace, "db", "--engine=torch:npu", env=environment).calls("pass")
+    log = [json.loads(x) for x in (workspace.folder / "npu_calls.jsonl").read_text().splitlines()]
+    assert "causal=True" in first["assumptions"]
+    assert log[0] == [[30], "mask_type_triu", False]
+    assert log[2] == [[[600], [600]], "no_mask", True]
+    assert log[-1] == ([[[512, 88]] * 2, "no_mask", False] if refuses else log[2])
+    assert later["assumptions"][-1].startswith(f"variant {4 if refuses else 1} of 8")
