@@ -32,7 +32,7 @@ target_compile_options(optape_settings INTERFACE
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER sources EXCLUDE REGEX "/src/cli/launcher\\.cc$")
+list(FILTER sources EXCLUDE REGEX "/src/cli/(launcher|server)\\.cc$")
 file(GLOB assets CONFIGURE_DEPENDS src/report/assets/*)
 optape_embed(${PROJECT_BINARY_DIR}/assets.cc ${assets})
 
@@ -50,8 +50,9 @@ set_source_files_properties(src/core/installation.cc PROPERTIES
     COMPILE_DEFINITIONS
     "OPTAPE_VERSION=\"${PROJECT_VERSION}\";OPTAPE_GIT_COMMIT=\"${commit}\"")
 # Parsing flags and writing pages is not worth the compiler's time.
-set_source_files_properties(src/cli/main.cc src/report/html.cc PROPERTIES
-    COMPILE_OPTIONS -O1)
+file(GLOB pages CONFIGURE_DEPENDS src/report/trace/*.cc)
+set_source_files_properties(src/cli/main.cc src/cli/server.cc src/report/html.cc ${pages}
+    PROPERTIES COMPILE_OPTIONS -O1)
 
 add_library(optape SHARED)
 target_link_libraries(optape PRIVATE optape_objects)
@@ -64,8 +65,12 @@ add_executable(optape_launcher src/cli/launcher.cc)
 target_link_libraries(optape_launcher PRIVATE optape_settings ${CMAKE_DL_LIBS})
 set_target_properties(optape_launcher PROPERTIES OUTPUT_NAME optape)
 
+add_executable(optape-server src/cli/server.cc)
+target_link_libraries(optape-server PRIVATE optape_settings optape_http)
+
 # The prefix is a folder on Python's path, and receives the package.
-install(TARGETS optape optape_launcher DESTINATION optape COMPONENT optape)
+install(TARGETS optape optape_launcher optape-server DESTINATION optape
+        COMPONENT optape)
 install(DIRECTORY include modules DESTINATION optape COMPONENT optape)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(optapeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

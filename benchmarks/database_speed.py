@@ -96,9 +96,8 @@ def main() -> None:
         theirs = ring_in_pytorch()
         for name, value in {"optape": ours, **theirs}.items():
             print(f"ring MLA, {name:40} {value:7.1f} ms")
-        print(
-            f"{'the best of PyTorch, over optape (target 1.5x)':50} {min(theirs.values()) / ours:7.2f} x"
-        )
+        ratio = min(theirs.values()) / ours
+        print(f"{'the best of PyTorch, over optape (target 1.5x)':50} {ratio:7.2f} x")
         print(f"{'peak memory, with the oracle (target 300 MB)':50} {peak:7.0f} MB")
         rewriting = rewriting_milliseconds(Path(folder))
         print(f"{'reading and rewriting 100,000 rows (target 2 s)':50} {rewriting / 1e3:7.2f} s")

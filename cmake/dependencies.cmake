@@ -17,6 +17,23 @@ endmacro()
 
 add_library(optape_dependencies INTERFACE)
 
+# For libraries with no CMake build. Only their releases have `configure`.
+function(optape_fetch_release name url)
+  message(STATUS "${name} is not installed; fetching ${url}")
+  FetchContent_Declare(${name} SOURCE_SUBDIR none URL ${url})
+  FetchContent_MakeAvailable(${name})
+  set(prefix ${${name}_BINARY_DIR})
+  if(NOT EXISTS ${prefix}/lib/lib${name}.a)
+    execute_process(COMMAND ./configure --prefix=${prefix} --libdir=${prefix}/lib
+                    --with-pic --enable-static --disable-shared ${ARGN}
+                    WORKING_DIRECTORY ${${name}_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+    execute_process(COMMAND make install
+                    WORKING_DIRECTORY ${${name}_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+  target_include_directories(optape_dependencies SYSTEM INTERFACE ${prefix}/include)
+  target_link_libraries(optape_dependencies INTERFACE ${prefix}/lib/lib${name}.a)
+endfunction()
+
 find_package(fmt 9.1 QUIET)
 if(NOT fmt_FOUND)
   optape_fetch(fmt fmtlib/fmt 9.1.0)
@@ -79,6 +96,8 @@ find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
   pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash>=0.8.1)
   pkg_check_modules(hwloc QUIET IMPORTED_TARGET hwloc>=2.9)
+  pkg_check_modules(md QUIET IMPORTED_TARGET libmd>=1.0.4)
+  pkg_check_modules(httplib QUIET IMPORTED_TARGET cpp-httplib>=0.11.4)
 endif()
 if(xxhash_FOUND)
   target_link_libraries(optape_dependencies INTERFACE PkgConfig::xxhash)
@@ -105,24 +124,28 @@ endif()
 if(hwloc_FOUND)
   target_link_libraries(optape_dependencies INTERFACE PkgConfig::hwloc)
 else()
-  # It has no CMake build for Linux, and only its releases have `configure`.
-  message(STATUS "hwloc is not installed; fetching 2.9.0")
-  FetchContent_Declare(hwloc SOURCE_SUBDIR none URL
-      https://download.open-mpi.org/release/hwloc/v2.9/hwloc-2.9.0.tar.gz)
-  FetchContent_MakeAvailable(hwloc)
-  if(NOT EXISTS ${hwloc_BINARY_DIR}/lib/libhwloc.a)
-    execute_process(COMMAND ./configure --prefix=${hwloc_BINARY_DIR} --with-pic
-                    --enable-static --disable-shared --disable-io
-                    --disable-libxml2 --disable-libudev --disable-cairo
-                    WORKING_DIRECTORY ${hwloc_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
-    execute_process(COMMAND make install
-                    WORKING_DIRECTORY ${hwloc_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
-  endif()
-  target_include_directories(optape_dependencies SYSTEM
-                             INTERFACE ${hwloc_BINARY_DIR}/include)
-  target_link_libraries(optape_dependencies
-                        INTERFACE ${hwloc_BINARY_DIR}/lib/libhwloc.a)
+  optape_fetch_release(hwloc
+      https://download.open-mpi.org/release/hwloc/v2.9/hwloc-2.9.0.tar.gz
+      --disable-io --disable-libxml2 --disable-libudev --disable-cairo)
 endif()
+
+if(md_FOUND)
+  target_link_libraries(optape_dependencies INTERFACE PkgConfig::md)
+else()
+  optape_fetch_release(md https://libbsd.freedesktop.org/releases/libmd-1.0.4.tar.xz)
+endif()
+
+# Only the server links this: it brings OpenSSL, which would slow every start
+# and be loaded into users' programs.
+add_library(optape_http INTERFACE)
+if(httplib_FOUND)
+  target_link_libraries(optape_http INTERFACE PkgConfig::httplib)
+else()
+  optape_fetch(httplib yhirose/cpp-httplib v0.11.4 SOURCE_SUBDIR none)
+  target_include_directories(optape_http SYSTEM INTERFACE ${httplib_SOURCE_DIR})
+endif()
+find_package(Threads REQUIRED)
+target_link_libraries(optape_http INTERFACE Threads::Threads)
 
 if(OPTAPE_BUILD_TESTS)
   find_package(GTest 1.12 QUIET)

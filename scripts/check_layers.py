@@ -15,7 +15,7 @@ LAYERS = [
     ["judge", "worker", "jit"],
     ["bindings"],
     ["ops"],
-    ["kernels", "tape"],
+    ["kernels", "tape", "trace"],
     ["formats"],
     ["core"],
 ]

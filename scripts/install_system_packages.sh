@@ -2,9 +2,10 @@
 # Installs the Debian packages that building, testing and linting need, and says which.
 set -eu
 
-packages="ccache chromium clang-format clang-tidy clangd cmake g++ git libcli11-dev libfmt-dev
-  libgtest-dev libhwloc-dev libhwy-dev libkainjow-mustache-dev libtbb-dev libxxhash-dev ninja-build
-  nlohmann-json3-dev pkg-config python3-dev python3-venv zlib1g-dev"
+packages="ccache chromium clang-format clang-tidy clangd cmake g++ git libcli11-dev
+  libcpp-httplib-dev libfmt-dev libgtest-dev libhwloc-dev libhwy-dev libkainjow-mustache-dev
+  libmd-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config python3-dev
+  python3-venv zlib1g-dev"
 
 if ! command -v apt-get >/dev/null; then
   echo "setup: this is not Debian; CMake will fetch the libraries that it cannot find"

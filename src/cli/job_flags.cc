@@ -125,14 +125,16 @@ void JobFlags::complete(Results& results) const {
   gate_.note_coverage(results);
 }
 
-int JobFlags::deliver(const Results& results) const {
+int JobFlags::deliver(const Results& results, const std::string& trace_text,
+                      const std::string& trace_json) const {
   for (const CallResult& call : results.calls) {
     if (lists_all && !prints_json_ &&
         call.judgement().verdict <= Verdict::kUnchecked)
       fmt::print("{}", verdict_as_text(call, uses_color()));
   }
-  fmt::print("{}", prints_json_ ? results_as_json(results)
-                                : results_as_text(results, uses_color()));
+  fmt::print("{}", prints_json_
+                       ? results_as_json(results, trace_json)
+                       : trace_text + results_as_text(results, uses_color()));
   std::fflush(stdout);
   if (!junit_path_.empty()) {
     std::ofstream file(junit_path_);

@@ -43,7 +43,8 @@ class JobFlags {
   // Adds what the gate has to say.
   void complete(Results& results) const;
   // Prints completed results, and returns the exit status.
-  int deliver(const Results& results) const;
+  int deliver(const Results& results, const std::string& trace_text = "",
+              const std::string& trace_json = "") const;
 
  private:
   bool prints_json_ = false;

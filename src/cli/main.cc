@@ -33,8 +33,9 @@ constexpr auto kCommands = std::to_array<CommandEntry>({
     {"bench", make_bench_command,
      "Time calls on engines, if their outputs are right",
      "optape bench optape_out --engine cpu --engine torch"},
-    {"report", make_report_command, "Verify, and write index.html",
-     "optape report optape_out"},
+    {"report", make_report_command,
+     "Write a report of calls, of torch.compile's logs, or of both",
+     "optape report /tmp/torch_trace -o tl_out"},
     {"list", make_list_command, "List the calls of a source",
      "optape list optape_out --op softmax"},
     {"show", make_show_command, "Show one call, with values and statistics",
@@ -153,6 +154,19 @@ bool is_run_module(int argc, char** argv) {
   return argc > 1 && argv[1] == std::string_view("run-module");
 }
 
+// tlparse's users put the flags of `run` before that word.
+void move_command_forward(const CLI::App& command, Words& words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i] == command.get_name()) {
+      std::rotate(words.begin(), words.begin() + i, words.begin() + i + 1);
+      return;
+    }
+    if (!words[i].starts_with('-')) return;
+    const CLI::Option* option = command.get_option_no_throw(words[i]);
+    if (option != nullptr && option->get_items_expected_min() > 0) ++i;
+  }
+}
+
 int dispatch(int argc, char** argv) {
   if (is_run_module(argc, argv))
     return run_module_command({argv + 2, argv + argc});
@@ -183,13 +197,14 @@ int dispatch(int argc, char** argv) {
   Words words(argv + 1, end);
   if (!words.empty() && words[0] == "matmul-tests")
     words = respell_generator_flags(words);
+  move_command_forward(*app.get_subcommand("run"), words);
   try {
     app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const bool lacks_dashes =
-        argc > 1 && argv[1] == std::string_view("run") && end == argv + argc;
+        !words.empty() && words[0] == "run" && end == argv + argc;
     throw UsageError(
         "{}; {}", error.what(),
         lacks_dashes

@@ -1,9 +1,12 @@
 #include "bindings/ascend/ascend.h"
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
+#include "cli/report_flags.h"
 #include "jobs/bench.h"
 #include "jobs/replay.h"
 #include "jobs/verify.h"
+#include "tape/folder.h"
+#include "trace/log_reader.h"
 
 namespace optape {
 namespace {
@@ -11,32 +14,69 @@ namespace {
 class ReportCommand : public Command {
  public:
   void declare(Flags& flags) override {
-    declare_source(flags, source_);
-    flags.add("-o,--output", "DIR", folder_,
-              "Where index.html goes (default: into SOURCE)");
+    flags.add("SOURCE", "PATH", source_,
+              std::string(kSourceHelp) +
+                  "; or a TORCH_TRACE log, or a folder of them");
+    flags.add(
+        "-o,--output", "DIR", folder_,
+        "Where the report goes (default: into SOURCE, or tl_out for logs)");
     flags.add_switch("--overwrite", overwrites_,
-                     "Replace an index.html even if optape did not write it");
-    flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
+                     "Use an existing DIR for logs, and replace files that "
+                     "optape did not write");
+    report_.declare(flags);
     job_.declare(flags);
   }
 
   int run() override {
     job_.start();
-    const std::unique_ptr<Source> source = open_source(source_);
+    report_.start();
+    std::vector<LogFile> logs = report_.logs_of_run(source_);
+    const bool is_run = !logs.empty() || is_tape(Path(source_) / "tape");
+    if (!is_run && is_logs()) return report_logs();
+    std::unique_ptr<Source> source;
+    if (logs.empty() || exists(Path(source_) / "tape"))
+      source = open_source(source_);
     if (folder_.empty() && !is_directory(Path(source_)))
       throw UsageError("{} is no folder; say with -o where the report goes",
                        source_);
     const Path folder = folder_.empty() ? source_ : folder_;
     if (!overwrites_) require_room_for_report(folder);
-    Results results = examine(*source);
-    name_source(results, source_);
-    job_.complete(results);
-    const int status = job_.deliver(results);
-    publish_report(results, folder, !skips_browser_);
-    return status;
+    Results results;
+    if (source) {
+      results = examine(*source);
+      name_source(results, source_);
+      job_.complete(results);
+    }
+    return report_.finish(folder, report_.publish({source_, std::move(logs),
+                                                   source ? &results : nullptr,
+                                                   folder, overwrites_},
+                                                  job_));
   }
 
  private:
+  bool is_logs() const {
+    const Path path = source_;
+    std::error_code unreadable;
+    if (report_.is_about_logs() || is_fifo(path, unreadable)) return true;
+    if (!is_directory(path, unreadable))
+      return looks_like_log(path) || path.extension() == ".log" ||
+             path.extension() == ".gz";
+    return !is_tape(path) && !find_logs(path, LogChoice::kLatest).empty();
+  }
+
+  // With tlparse's defaults and exit statuses.
+  int report_logs() const {
+    std::vector<LogFile> logs = report_.logs_in(source_);
+    const Path folder = folder_.empty() ? "tl_out" : folder_;
+    if (!overwrites_ && exists(folder))
+      throw Error("{} exists; add --overwrite, or choose another with -o",
+                  folder.string());
+    return report_.finish(
+        folder,
+        report_.publish(
+            {source_, std::move(logs), nullptr, folder, overwrites_}, job_));
+  }
+
   // Calls that have no recorded outputs are run, and a database's timed.
   Results examine(const Source& source) const {
     const Call first = source.size() > 0 ? source.call(0) : Call();
@@ -55,7 +95,7 @@ class ReportCommand : public Command {
   std::string source_;
   std::string folder_;
   bool overwrites_ = false;
-  bool skips_browser_ = false;
+  ReportFlags report_;
   JobFlags job_;
 };
 

@@ -8,6 +8,7 @@
 #include "core/process.h"
 #include "core/text.h"
 #include "report/html.h"
+#include "report/report_folder.h"
 
 namespace optape {
 namespace {
@@ -40,22 +41,22 @@ void require_room_for_report(const Path& folder) {
   }
 }
 
-void publish_report(const Results& results, const Path& folder,
-                    bool opens_browser) {
-  create_private_folder(folder);
+void announce_report(const Path& folder, bool opens_browser) {
   const Path page = report_path(folder);
-  // A full disk must leave neither half a page nor a spoilt older one.
-  const Path draft = folder / fmt::format(".index.html.{}", getpid());
-  try {
-    File(draft, File::Mode::kReplace).write(0, results_as_html(results));
-    rename(draft, page);
-  } catch (const std::exception& error) {
-    std::error_code already_gone;
-    remove(draft, already_gone);
-    throw Error("the report was not written: {}", error.what());
-  }
   fmt::print(stderr, "optape: the report is {}\n", printable(page.string()));
   if (opens_browser) open_in_browser(page);
+}
+
+void publish_report(const Results& results, const Path& folder,
+                    bool opens_browser) {
+  try {
+    ReportFolder report(folder);
+    report.write("index.html", index_as_html({results.source, &results}));
+    report.commit(true);
+  } catch (const std::exception& error) {
+    throw Error("the report was not written: {}", error.what());
+  }
+  announce_report(folder, opens_browser);
 }
 
 }  // namespace optape

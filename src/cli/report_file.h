@@ -10,7 +10,10 @@ Path report_path(const Path& folder);
 // Throws UsageError if writing a report would replace someone else's file.
 void require_room_for_report(const Path& folder);
 
-// Writes the report, says where it is, and opens it if a person is there.
+// Says where the report is, and opens it if a person is there.
+void announce_report(const Path& folder, bool opens_browser);
+
+// Writes the report, and announces it.
 void publish_report(const Results& results, const Path& folder,
                     bool opens_browser);
 

@@ -4,9 +4,11 @@
 
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
+#include "cli/report_flags.h"
 #include "core/text.h"
 #include "jobs/record.h"
 #include "jobs/verify.h"
+#include "report/report_folder.h"
 #include "report/text.h"
 #include "tape/folder.h"
 
@@ -55,13 +57,15 @@ int parse_signal(const std::string& name) {
 class RunCommand : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.add("-o,--output", "DIR", folder_,
-              "Where the tape and the report go (default optape_out)");
+    flags.add(
+        "-o,--output", "DIR", folder_,
+        "Where the tape, the trace and the report go (default optape_out)");
     flags.add_switch("--overwrite", overwrites_,
                      "Use an existing DIR, deleting only what optape wrote");
     flags.add_switch("--no-verify", skips_verify_, "Only record");
     flags.add_switch("--no-report", skips_report_, "Write no index.html");
-    flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
+    flags.add_switch("--trace-only", traces_only_,
+                     "Record no tensors: report only what torch.compile did");
     flags.add("--include", "GLOB", options_.include,
               "Record only these operators or module paths");
     flags.add("--exclude", "GLOB", options_.exclude,
@@ -88,6 +92,7 @@ class RunCommand : public Command {
     flags.add("--max-tensor-size", "SIZE", max_tensor_size_,
               "List a call without data if it touches more of one tensor "
               "(default 2GiB)");
+    report_.declare(flags);
     job_.declare(flags);
   }
 
@@ -97,25 +102,28 @@ class RunCommand : public Command {
 
   int run() override {
     job_.start();
+    report_.start();
     read_recording_flags();
     const Path tape = Path(folder_) / "tape";
     const bool is_new_folder = prepare_folder(tape);
     int program_status = 0;
     try {
-      program_status = record_program(tape, options_);
+      program_status = traces_only_ ? trace_program(options_)
+                                    : record_program(tape, options_);
     } catch (const Unavailable& error) {
       fmt::print(stderr, "optape: {}\n", printable(error.what()));
-      remove_tape(tape);
+      if (!traces_only_) remove_tape(tape);
       if (is_new_folder) std::filesystem::remove(folder_);
       return kNotStarted;
     }
-    if (program_status == 0) return examine(tape);
+    hand_on_logs(options_.trace_folder);
+    if (program_status == 0) return report_.finish(folder_, examine(tape));
     try {
       examine(tape);
     } catch (const std::exception& error) {
       fmt::print(stderr, "optape: {}\n", printable(error.what()));
     }
-    return program_status;
+    return report_.finish(folder_, program_status);
   }
 
  private:
@@ -131,6 +139,9 @@ class RunCommand : public Command {
             "'flashinfer.norm.*'",
             hook);
     }
+    options_.trace_folder = Path(folder_) / "trace";
+    options_.traces_exports = report_.is_export();
+    options_.traces_provenance = report_.wants_provenance();
     if (!steps_.empty()) parse_steps(steps_, options_);
     options_.ranks = parse_ranks(ranks_);
     if (!signal_.empty()) options_.toggle_signal = parse_signal(signal_);
@@ -153,14 +164,30 @@ class RunCommand : public Command {
     }
     if (!is_new) {
       require_room_for_report(folder_);
-      std::filesystem::remove(report_path(folder_));
+      remove_report(folder_);
+      remove_logs(options_.trace_folder);
       if (is_tape(tape)) remove_tape(tape);
     }
-    create_tape(tape);
+    if (!traces_only_) create_tape(tape);
     return is_new;
   }
 
+  int publish(Results* results, bool is_quiet) const {
+    return report_.publish({folder_, report_.logs_of_run(folder_), results,
+                            skips_report_ ? "" : folder_, false, is_quiet},
+                           job_);
+  }
+
   int examine(const Path& tape) {
+    if (traces_only_ && report_.logs_of_run(folder_).empty())
+      throw Error(
+          "nothing was compiled, so there is no trace. torch.compile logs when "
+          "a compiled "
+          "function is first called, unless TORCHDYNAMO_DISABLE or "
+          "TORCH_COMPILE_DISABLE is set, "
+          "or the program changes TORCH_TRACE. Without --trace-only, eager "
+          "operators are checked");
+    if (traces_only_) return publish(nullptr, false);
     const std::unique_ptr<Source> source = open_source(tape);
     if (skips_verify_) return summarize(*source);
     // The program's interpreter has the PyTorch that the program ran on.
@@ -171,9 +198,7 @@ class RunCommand : public Command {
         verify(*source, job_.selection, job_.judging, JobFlags::progress());
     name_source(results, folder_);
     job_.complete(results);
-    const int status = job_.deliver(results);
-    if (!skips_report_) publish_report(results, folder_, !skips_browser_);
-    return status;
+    return publish(&results, false);
   }
 
   int summarize(const Source& source) const {
@@ -188,7 +213,7 @@ class RunCommand : public Command {
     fmt::print(stderr, "optape: recorded {} in {}\n{}",
                counted(source.size(), "call"), printable(folder_),
                notices_as_text(results.notices));
-    if (!skips_report_) publish_report(results, folder_, !skips_browser_);
+    publish(&results, true);
     return Gate{}.accepts(results) ? 0 : 1;
   }
 
@@ -196,7 +221,8 @@ class RunCommand : public Command {
   bool overwrites_ = false;
   bool skips_verify_ = false;
   bool skips_report_ = false;
-  bool skips_browser_ = false;
+  bool traces_only_ = false;
+  ReportFlags report_;
   std::string steps_;
   std::vector<std::string> ranks_;
   std::string signal_;

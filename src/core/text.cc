@@ -150,10 +150,20 @@ std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string printable(std::string_view text) {
+namespace {
+
+std::string spelled_out(std::string_view text, bool keeps_lines) {
   std::string result;
+  result.reserve(text.size());
   while (!text.empty()) {
-    const size_t length = printable_length(text);
+    size_t length = std::ranges::find_if_not(
+                        text,
+                        [=](char c) {
+                          return (c >= ' ' && c <= '~') ||
+                                 (keeps_lines && (c == '\n' || c == '\t'));
+                        }) -
+                    text.begin();
+    if (length == 0) length = printable_length(text);
     if (length == 0) {
       result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     }
@@ -163,10 +173,28 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-std::string markup_escaped(std::string_view text) {
-  std::string result = replace_all(printable(text), "&", "&amp;");
+std::string with_entities(const std::string& text) {
+  std::string result = replace_all(text, "&", "&amp;");
   result = replace_all(replace_all(result, "<", "&lt;"), ">", "&gt;");
   return replace_all(result, "\"", "&quot;");
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  return spelled_out(text, false);
+}
+
+std::string printable_lines(std::string_view text) {
+  return spelled_out(text, true);
+}
+
+std::string markup_escaped(std::string_view text) {
+  return with_entities(printable(text));
+}
+
+std::string markup_escaped_lines(std::string_view text) {
+  return with_entities(printable_lines(text));
 }
 
 std::string shell_quote(std::string_view word) {

@@ -46,6 +46,10 @@ std::string printable(std::string_view text);
 // The same, fit for the text or an attribute of XML or HTML.
 std::string markup_escaped(std::string_view text);
 
+// These two keep line ends and tabs.
+std::string printable_lines(std::string_view text);
+std::string markup_escaped_lines(std::string_view text);
+
 // One word of a POSIX shell command.
 std::string shell_quote(std::string_view word);
 std::string shell_command(Words words);

@@ -69,6 +69,12 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"OPTAPE_RECORD", "",
      "the tape of `optape run`, which sets it for the program"},
     {"OPTAPE_RECORD_SETTINGS", "", "likewise, its flags as JSON"},
+    {"OPTAPE_TRACE", "", "likewise, its folder for the logs of torch.compile"},
+    {"TORCH_TRACE", "",
+     "a folder that also gets those logs, once the program has ended"},
+    {"TORCH_DTRACE", "", "the same, with more records; it takes precedence"},
+    {"INDUCTOR_PROVENANCE", "",
+     "`run --inductor-provenance` sets it to 1, unless it is set"},
 });
 
 std::string set_value(const std::string& name) {

@@ -164,7 +164,7 @@ std::optional<double> Csv::number(const Record& record, int64_t column) const {
 std::string csv_field(std::string_view text, char delimiter) {
   const bool starts_formula =
       text.find_first_of("=+-@\t\r") == 0 && !parse_real(text);
-  const std::string safe = (starts_formula ? "'" : "") + std::string(text);
+  std::string safe = (starts_formula ? "'" : "") + std::string(text);
   if (safe.find_first_of(std::string("\"\r\n") + delimiter) ==
       std::string::npos)
     return safe;

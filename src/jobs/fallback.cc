@@ -23,26 +23,6 @@ DType widened(DType dtype) {
   return is_float(dtype) ? DType::kF64 : dtype;
 }
 
-Call in_float64(Call call) {
-  call.numerics = {};
-  for (Argument& argument : call.arguments) {
-    if (argument.name == "half_to_float") argument.value = {false};
-    for_each_leaf(argument.value, [](Value& leaf) {
-      auto* symbol = leaf.get_if<Symbol>();
-      if (symbol != nullptr && symbol->kind == "dtype") {
-        const DType dtype = find_dtype(symbol->name).value_or(DType::kOpaque);
-        if (widened(dtype) != dtype)
-          symbol->name = info(widened(dtype)).long_name;
-      }
-      auto* tensor = leaf.get_if<TensorValue>();
-      if (tensor == nullptr || widened(tensor->dtype) == tensor->dtype) return;
-      tensor->dtype = widened(tensor->dtype);
-      if (tensor->data.defined()) tensor->data = tensor->data.to(tensor->dtype);
-    });
-  }
-  return call;
-}
-
 enum class Ties : uint8_t {
   kKept,
   // Equal values in different tensors part, as x and its mean do when a kernel
@@ -172,6 +152,26 @@ Runs run_all(TorchWorker& worker, const Call& call, TorchRequest request,
 }
 
 }  // namespace
+
+Call in_float64(Call call) {
+  call.numerics = {};
+  for (Argument& argument : call.arguments) {
+    if (argument.name == "half_to_float") argument.value = {false};
+    for_each_leaf(argument.value, [](Value& leaf) {
+      auto* symbol = leaf.get_if<Symbol>();
+      if (symbol != nullptr && symbol->kind == "dtype") {
+        const DType dtype = find_dtype(symbol->name).value_or(DType::kOpaque);
+        if (widened(dtype) != dtype)
+          symbol->name = info(widened(dtype)).long_name;
+      }
+      auto* tensor = leaf.get_if<TensorValue>();
+      if (tensor == nullptr || widened(tensor->dtype) == tensor->dtype) return;
+      tensor->dtype = widened(tensor->dtype);
+      if (tensor->data.defined()) tensor->data = tensor->data.to(tensor->dtype);
+    });
+  }
+  return call;
+}
 
 Reference stored_reference(const Call& call, const Outcome& outcome,
                            Numerics numerics) {

@@ -8,6 +8,9 @@
 
 namespace optape {
 
+// The call with every float tensor and dtype widened.
+Call in_float64(Call call);
+
 // The reference for an operator with no budget of its own: PyTorch, or the
 // function that `binding` names, run in float64. `outputs` are the ones to be
 // judged, computed on `device`. Throws Unsupported or Unavailable, with the

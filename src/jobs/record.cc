@@ -33,16 +33,28 @@ std::string hook_settings(const RecordOptions& options) {
        {"ranks", options.ranks}});
 }
 
+// Without a tape the hook only keeps the trace of a draft export.
 Launch launch_with_hook(const Path& tape, const RecordOptions& options) {
   std::string python_path = package_folder() / "_boot";
   const char* inherited = std::getenv("PYTHONPATH");
   if (inherited != nullptr && *inherited != '\0') {
     python_path += std::string(":") + inherited;
   }
-  return {options.command,
-          {{"PYTHONPATH", python_path},
-           {"OPTAPE_RECORD", std::filesystem::absolute(tape)},
-           {"OPTAPE_RECORD_SETTINGS", hook_settings(options)}}};
+  Launch child{options.command,
+               {{"PYTHONPATH", python_path}, {"OPTAPE_RECORD", std::nullopt}}};
+  if (!tape.empty()) {
+    child.environment["OPTAPE_RECORD"] = absolute(tape);
+    child.environment["OPTAPE_RECORD_SETTINGS"] = hook_settings(options);
+  }
+  const std::string trace = absolute(options.trace_folder);
+  child.environment["OPTAPE_TRACE"] = child.environment["TORCH_TRACE"] = trace;
+  // It takes precedence, and adds the records that explain an export.
+  if (options.traces_exports || !environment_value("TORCH_DTRACE").empty())
+    child.environment["TORCH_DTRACE"] = trace;
+  if (options.traces_provenance &&
+      environment_value("INDUCTOR_PROVENANCE").empty())
+    child.environment["INDUCTOR_PROVENANCE"] = "1";
+  return child;
 }
 
 // Holds back the signals that `run` passes on or acts upon, while it lives.
@@ -122,6 +134,13 @@ void note_idle_hooks(const Path& tape, Words hooks) {
                     "module holds once it has run, and not the script itself"});
 }
 
+void pass_on(const siginfo_t& signal, pid_t child) {
+  // What the terminal sends has reached the child already.
+  if (signal.si_signo != 0 && signal.si_signo != SIGCHLD &&
+      signal.si_code != SI_KERNEL)
+    kill(child, signal.si_signo);
+}
+
 int supervise(pid_t child, const Path& tape, const RecordOptions& options,
               const HeldSignals& signals, Switch& recording) {
   using Clock = std::chrono::steady_clock;
@@ -149,9 +168,8 @@ int supervise(pid_t child, const Path& tape, const RecordOptions& options,
       recording.set(!recording.is_on());
       fmt::print(stderr, "optape: recording is {}\n",
                  recording.is_on() ? "on" : "off");
-    } else if (signal.si_signo != SIGCHLD && signal.si_code != SI_KERNEL) {
-      // What the terminal sends has reached the child already.
-      kill(child, signal.si_signo);
+    } else {
+      pass_on(signal, child);
     }
   }
   return status;
@@ -181,6 +199,31 @@ int record_program(const Path& tape, const RecordOptions& options) {
                 "or use `with optape.recording(path):`"});
   }
   return exited ? number : 128 + number;
+}
+
+int trace_program(const RecordOptions& options) {
+  const HeldSignals signals(0);
+  const pid_t child = launch(launch_with_hook({}, options));
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0)
+    pass_on(signals.next(0.5), child);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+void hand_on_logs(const Path& trace_folder) {
+  Path target = environment_value("TORCH_DTRACE");
+  if (target.empty()) target = environment_value("TORCH_TRACE");
+  if (target.empty() || !is_directory(trace_folder)) return;
+  std::error_code error;
+  create_directories(target, error);
+  if (equivalent(target, trace_folder, error)) return;
+  copy(trace_folder, target,
+       std::filesystem::copy_options::recursive |
+           std::filesystem::copy_options::skip_existing,
+       error);
+  if (error)
+    fmt::print(stderr, "optape: the logs were not copied to {}: {}\n",
+               printable(target.string()), error.message());
 }
 
 std::string recorded_python(const Path& tape) {

@@ -22,12 +22,22 @@ struct RecordOptions {
   double start_after_seconds = 0;
   bool starts_paused = false;
   int toggle_signal = 0;
+  Path trace_folder;  // For the logs of torch.compile.
+  bool traces_exports = false;
+  bool traces_provenance = false;
 };
 
 // Runs a program with the hook in every Python process, recording to an
 // existing tape. Returns its status as a shell would give it. Throws
 // Unavailable if it cannot be started.
 int record_program(const Path& tape, const RecordOptions& options);
+
+// The same with no tape.
+int trace_program(const RecordOptions& options);
+
+// Copies the logs to the folder that an inherited TORCH_DTRACE or TORCH_TRACE
+// names, where they would have gone.
+void hand_on_logs(const Path& trace_folder);
 
 // An interpreter in which the program imported PyTorch, or nothing. Only for a
 // tape that this process has just recorded: a stranger's names nothing to run.

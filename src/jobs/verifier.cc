@@ -8,6 +8,7 @@
 #include "bindings/regions.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "jobs/compiled.h"
 #include "jobs/fallback.h"
 #include "judge/functions.h"
 #include "worker/worker.h"
@@ -201,6 +202,9 @@ Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
   }
   const UserBinding* binding = bindings_.user_binding(call);
   try {
+    if (is_compiled(call) && binding == nullptr)
+      return judge_compiled(worker_, call, outcome, numerics,
+                            &outcome != &call.outcome && device == "cpu");
     try {
       return judge_by_oracle(call, outcome, numerics);
     } catch (const Unsupported& error) {

@@ -4,18 +4,17 @@
 
 #include <cmath>
 #include <map>
-#include <mustache.hpp>
+#include <nlohmann/json.hpp>
 #include <span>
 
 #include "core/text.h"
 #include "report/assets.h"
+#include "report/template.h"
 #include "report/timings.h"
 #include "report/wording.h"
 
 namespace optape {
 namespace {
-
-using Data = kainjow::mustache::data;
 
 constexpr std::string_view kMarker =
     R"(<meta name="generator" content="optape">)";
@@ -36,43 +35,36 @@ std::string heat_levels(const HeatMap& map) {
   return levels;
 }
 
-Data text_list(const std::vector<std::string>& lines) {
-  Data list(Data::type::list);
-  for (const std::string& line : lines) list.push_back(printable(line));
-  return list;
+Words printable_words(Words words) {
+  for (std::string& word : words) word = printable(word);
+  return words;
 }
 
-// Mustache treats an empty string as true.
-void set_if_any(Data& data, const std::string& key, const std::string& text) {
-  data.set(key, text.empty() ? Data(false) : Data(printable(text)));
-}
-
-Data card_of(const Results& results, const CallResult& call) {
+Json card_of(const Results& results, const CallResult& call) {
   const Judgement& judgement = call.judgement();
-  Data card;
-  card.set("id", call.id);
-  card.set("verdict", std::string(name_of(judgement.verdict)));
-  card.set("op", printable(call.op));
-  card.set("signature", printable(call.signature));
-  set_if_any(card, "place", place_of(call.origin));
-  set_if_any(card, "code", call.origin.site.code);
-  card.set("findings", text_list(findings(call)));
-  set_if_any(card, "command", replay_command(results, call));
+  Json card = {{"id", printable(call.id)},
+               {"verdict", name_of(judgement.verdict)},
+               {"op", printable(call.op)},
+               {"compile_id", printable(call.compile_id)},
+               {"signature", printable(call.signature)},
+               {"place", printable(place_of(call.origin))},
+               {"code", printable(call.origin.site.code)},
+               {"findings", printable_words(findings(call))},
+               {"command", printable(replay_command(results, call))}};
   if (judgement.mismatch) {
     const Mismatch& mismatch = *judgement.mismatch;
-    Data map;
-    map.set("rows", std::to_string(mismatch.heat_map.rows));
-    map.set("columns", std::to_string(mismatch.heat_map.columns));
-    map.set("levels", heat_levels(mismatch.heat_map));
-    map.set("output", printable(mismatch.output) + to_string(mismatch.shape));
-    card.set("heat_map", map);
+    card["heat_map"] = {
+        {"rows", mismatch.heat_map.rows},
+        {"columns", mismatch.heat_map.columns},
+        {"levels", heat_levels(mismatch.heat_map)},
+        {"output", printable(mismatch.output) + to_string(mismatch.shape)}};
   }
   return card;
 }
 
 // The rows of the call table, as tab-separated indices into a list of distinct
 // texts. `printable` has spelled out any tab or newline within them.
-void set_table(Data& page, const Results& results) {
+void set_table(Json& page, const Results& results) {
   std::map<std::string, size_t> indices;
   std::string texts;
   std::string rows;
@@ -83,8 +75,11 @@ void set_table(Data& page, const Results& results) {
                         static_cast<double>(call.duration_ns) / 1e3);
     for (const std::string& text :
          {std::string(name_of(judgement.verdict)),
-          std::string(name_of(judgement.method)), call.op, call.signature,
-          site.module,
+          std::string(name_of(judgement.method)),
+          call.compile_id.empty()
+              ? call.op
+              : fmt::format("{} [{}]", call.op, call.compile_id),
+          call.signature, site.module,
           site.file.empty() ? "" : fmt::format("{}:{}", site.file, site.line),
           call.origin.rank ? std::to_string(*call.origin.rank) : "",
           judgement.reason +
@@ -98,24 +93,21 @@ void set_table(Data& page, const Results& results) {
     }
     rows += "\n";
   }
-  page.set("table_texts", texts);
-  page.set("table_rows", rows);
+  page["table_texts"] = std::move(texts);
+  page["table_rows"] = std::move(rows);
 }
 
-Data timings_of(const Results& results) {
-  Data timings;
-  Data rows(Data::type::list);
+Json timings_of(const Results& results) {
+  Json rows = Json::array();
   const std::vector<Words> table = timing_table(results);
   for (const Words& row :
        std::span(table).subspan(1, std::min<size_t>(table.size() - 1, 2000)))
-    rows.push_back(Data("cells", text_list(row)));
-  timings.set("headings", text_list(table[0]));
-  timings.set("rows", rows);
-  timings.set("sampling", sampling_sentence(*results.sampling));
-  for (const auto& [name, svg] : {std::pair{"roofline", roofline_svg(results)},
-                                  {"durations", durations_svg(results)}})
-    timings.set(name, svg.empty() ? Data(false) : Data(svg));
-  return timings;
+    rows.push_back({{"cells", printable_words(row)}});
+  return {{"headings", table[0]},
+          {"rows", rows},
+          {"sampling", sampling_sentence(*results.sampling)},
+          {"roofline", roofline_svg(results)},
+          {"durations", durations_svg(results)}};
 }
 
 std::string headline_of(const Results& results) {
@@ -134,51 +126,48 @@ std::string headline_of(const Results& results) {
   return "Rounding explains every checked call";
 }
 
+void set_results(Json& page, const Results& results) {
+  page.update({{"has_calls", true},
+               {"engine", printable(results.engine)},
+               {"headline", headline_of(results)},
+               {"coverage", coverage_sentence(results)},
+               {"unchecked", printable(unchecked_sentence(results))},
+               {"skipped", results.skipped}});
+  for (const Verdict verdict : kVerdicts)
+    page["counts"].push_back(
+        {{"verdict", name_of(verdict)}, {"count", results.count(verdict)}});
+  const std::vector<const CallResult*> calls = notable_calls(results);
+  for (size_t i = 0; i < std::min(calls.size(), kMostCards); ++i)
+    page["cards"].push_back(card_of(results, *calls[i]));
+  if (calls.size() > kMostCards) page["more_cards"] = calls.size() - kMostCards;
+  if (results.sampling) page["timings"] = timings_of(results);
+  set_table(page, results);
+}
+
 }  // namespace
 
-std::string results_as_html(const Results& results) {
-  Data page;
-  page.set("source", printable(results.source));
-  set_if_any(page, "engine", results.engine);
-  page.set("headline", headline_of(results));
-  page.set("coverage", coverage_sentence(results));
-  set_if_any(page, "unchecked", unchecked_sentence(results));
-  page.set("skipped", std::to_string(results.skipped));
-
-  Data counts(Data::type::list);
-  for (const Verdict verdict : kVerdicts) {
-    Data count;
-    count.set("verdict", std::string(name_of(verdict)));
-    count.set("count", std::to_string(results.count(verdict)));
-    counts.push_back(count);
+std::string index_as_html(const IndexPage& page) {
+  Json data = {{"source", printable(page.source)},
+               {"headline", page.headline},
+               {"overview", page.overview},
+               {"custom_header", page.custom_header},
+               {"is_below_index", page.is_below_index},
+               {"style", assets::report_css},
+               {"script", assets::report_js}};
+  if (!page.overview.empty())
+    data.update({{"trace_style", assets::trace_css},
+                 {"trace_script",
+                  std::string(assets::pages_js).append(assets::overview_js)}});
+  std::vector<Notice> notices = page.notices;
+  if (page.results != nullptr) {
+    set_results(data, *page.results);
+    notices.insert(notices.begin(), page.results->notices.begin(),
+                   page.results->notices.end());
   }
-  page.set("counts", counts);
-
-  Data notices(Data::type::list);
-  for (const Notice& notice : results.notices) {
-    Data item;
-    item.set("kind", notice.is_failure ? "problem" : "note");
-    item.set("text", printable(notice.text));
-    notices.push_back(item);
-  }
-  page.set("notices", notices);
-
-  Data cards(Data::type::list);
-  const std::vector<const CallResult*> calls = notable_calls(results);
-  for (size_t i = 0; i < std::min(calls.size(), kMostCards); ++i) {
-    cards.push_back(card_of(results, *calls[i]));
-  }
-  page.set("cards", cards);
-  set_if_any(page, "more_cards",
-             calls.size() > kMostCards
-                 ? std::to_string(calls.size() - kMostCards)
-                 : "");
-  if (results.sampling) page.set("timings", timings_of(results));
-  set_table(page, results);
-  page.set("style", std::string(assets::report_css));
-  page.set("script", std::string(assets::report_js));
-  return kainjow::mustache::mustache(std::string(assets::report_html))
-      .render(page);
+  for (const Notice& notice : notices)
+    data["notices"].push_back({{"kind", notice.is_failure ? "problem" : "note"},
+                               {"text", printable(notice.text)}});
+  return render(assets::report_html, data);
 }
 
 bool is_html_report(const Path& path) {

@@ -7,8 +7,18 @@
 
 namespace optape {
 
+struct IndexPage {
+  std::string source;
+  const Results* results = nullptr;
+  std::string headline = {};  // Where there are no results.
+  std::vector<Notice> notices = {};
+  std::string overview = {};       // Of compiles, as HTML.
+  std::string custom_header = {};  // HTML.
+  bool is_below_index = false;
+};
+
 // One page that needs no other file and no network.
-std::string results_as_html(const Results& results);
+std::string index_as_html(const IndexPage& page);
 
 // Whether a file is such a page, and so may be replaced.
 bool is_html_report(const Path& path);

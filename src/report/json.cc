@@ -82,7 +82,8 @@ Json call_json(const CallResult& call) {
 
 }  // namespace
 
-std::string results_as_json(const Results& results) {
+std::string results_as_json(const Results& results,
+                            const std::string& trace_json) {
   Json summary;
   for (const Verdict verdict : kVerdicts) {
     summary[std::string(name_of(verdict))] = results.count(verdict);
@@ -106,6 +107,7 @@ std::string results_as_json(const Results& results) {
   // Written call by call, since a tree of them all would dwarf the text.
   std::string text = dump(head);
   text.back() = ',';
+  if (!trace_json.empty()) text += "\n\"trace\":" + trace_json + ",";
   text += "\n\"calls\":[";
   for (const CallResult& call : results.calls) {
     text += &call == results.calls.data() ? "\n" : ",\n";

@@ -7,7 +7,8 @@
 namespace optape {
 
 // docs/commands.md lists the keys.
-std::string results_as_json(const Results& results);
+std::string results_as_json(const Results& results,
+                            const std::string& trace_json = "");
 
 std::string judgement_as_json(const CallResult& call);
 

@@ -12,9 +12,13 @@ _OLDEST_PYTHON = (3, 9)
 def _start():
     # type: () -> None
     here = os.path.dirname(os.path.abspath(__file__))
-    if sys.version_info >= _OLDEST_PYTHON and "OPTAPE_RECORD" in os.environ:
+    is_recorded, is_traced = "OPTAPE_RECORD" in os.environ, "OPTAPE_TRACE" in os.environ
+    if sys.version_info >= _OLDEST_PYTHON and (is_recorded or is_traced):
         __import__("_optape_loader").load_package()
-        __import__("optape._hook.startup", fromlist=["start"]).start()
+        if is_traced:
+            __import__("optape._hook.exports", fromlist=["follow"]).follow()
+        if is_recorded:
+            __import__("optape._hook.startup", fromlist=["start"]).start()
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
 
     # The program's own sitecustomize, if it has one, takes this one's place.

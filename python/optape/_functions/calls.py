@@ -107,7 +107,7 @@ class Function:
         _thread.receiver = call.receiver
         hides = state.mode is not None and pytorch is not None and session is not None
         try:
-            with pytorch.without_mode() if hides else contextlib.nullcontext():
+            with pytorch.left_off() if hides else contextlib.nullcontext():
                 result = call.run(run, session, level)
                 if call.history is not None:
                     call.update_history(call.history, is_own_helper)

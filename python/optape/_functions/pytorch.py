@@ -2,41 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
 from optape import _switches
-from optape._hook import operators, state
+from optape._hook import operators
 from optape._hook.calls import wait_for_device
 from optape._hook.descriptions import fingerprint, unobserved
+from optape._hook.mode import left_off
 from optape._hook.sites import locate
 
-__all__ = ["fingerprint", "locate", "unobserved", "wait_for_device"]
-
-
-@contextlib.contextmanager
-def without_mode() -> Iterator[None]:
-    """Takes the recording mode off the stack, so that the operators within are not recorded."""
-    native = torch._C
-    modes = [native._get_dispatch_stack_at(i) for i in range(native._len_torch_dispatch_stack())]
-    if state.mode not in modes:
-        yield
-        return
-
-    def restack(wanted: Iterable[Any]) -> None:
-        while native._len_torch_dispatch_stack():
-            native._pop_torch_dispatch_stack(None)
-        for mode in wanted:
-            native._push_on_torch_dispatch_stack(mode)
-
-    restack(mode for mode in modes if mode is not state.mode)
-    try:
-        yield
-    finally:
-        restack(modes)
+__all__ = ["fingerprint", "left_off", "locate", "unobserved", "wait_for_device"]
 
 
 def settings_for(op: str, tensor: torch.Tensor) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def _differs(before: Any, after: Any) -> bool:
 def run(
     reference: Callable[..., Any], owner: Any, arguments: dict[str, Any], positional: int
 ) -> dict[str, Any]:
-    """The context arguments that hold what each run returned and wrote. `owner` is (self,) or ()."""
+    """Context arguments with what each run returned and wrote. `owner` is (self,) or ()."""
     names = [_dtype_name(tensor) for tensor in values.tensors_in(arguments)]
     bits = min((_FRACTION_BITS.get(name, 3) for name in names if "float" in name), default=23)
     nudge = (2.0 ** -(bits + 1) if bits < 23 else 0) + 8 * 2.0 ** -max(bits, 23)

@@ -29,7 +29,15 @@ _end_call = library.optape_end_call
 _list_call = library.optape_list_call
 
 
+def _switches_for_graph(families: list[str], args: tuple[Any, ...]) -> tuple[str, ...]:
+    kinds = {(x.device.type, x.dtype) for x in args if isinstance(x, torch.Tensor)}
+    found = {s for kind in kinds for family in families for s in _switches.declared(family, *kind)}
+    return tuple(sorted(found))
+
+
 def _switches_for(operator: Operator, args: tuple[Any, ...]) -> tuple[str, ...]:
+    if operator.inner_families:
+        return _switches_for_graph(operator.inner_families, args)
     # The bias of addmm comes first, and may have another dtype than the product.
     for value in args[1:] if operator.base_name.startswith("add") else args:
         if isinstance(value, torch.Tensor):

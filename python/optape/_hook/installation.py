@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from optape._hook import composites, imports, mode, state
+from optape._hook import compiled, composites, imports, mode, state
 from optape._hook.operators import Operator
 
 # Launches that bypass the dispatcher: module, class, method, name on the tape, and the remedy.
@@ -22,14 +22,6 @@ _UNSEEN_LAUNCHES = (
         "replay",
         "cuda_graph.replay",
         "the kernels of a CUDA graph replay are not seen; run without CUDA graphs to check them",
-    ),
-    (
-        "torch._inductor.output_code",
-        "CompiledFxGraph",
-        "__call__",
-        "inductor.graph",
-        "kernels that Inductor generates are not seen; set TORCHDYNAMO_DISABLE=1, or compile "
-        "with backend='aot_eager', to check the operators that they replace",
     ),
     (
         "triton.runtime.jit",
@@ -51,6 +43,7 @@ def install() -> None:
         _adapt_to_torch_2_8()
     _hide_from_dynamo(mode.RecordingMode.__torch_dispatch__)
     composites.install(_hide_from_dynamo)
+    compiled.install(_hide_from_dynamo)
     for module, *launch in _UNSEEN_LAUNCHES:
         imports.when_imported(module, functools.partial(_list_launches, *launch))
     imports.when_imported("torch.distributed.distributed_c10d", _follow_rank)

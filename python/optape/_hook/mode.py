@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -134,3 +135,25 @@ class RecordingMode(TorchDispatchMode):
 def is_on_stack() -> bool:
     depth = torch._C._len_torch_dispatch_stack()
     return any(torch._C._get_dispatch_stack_at(i) is state.mode for i in range(depth))
+
+
+@contextlib.contextmanager
+def left_off() -> Iterator[None]:
+    """Takes the recording mode off the stack, so that the operators within are not recorded."""
+    native = torch._C
+    modes = [native._get_dispatch_stack_at(i) for i in range(native._len_torch_dispatch_stack())]
+    if state.mode not in modes:
+        yield
+        return
+
+    def restack(wanted: Iterable[Any]) -> None:
+        while native._len_torch_dispatch_stack():
+            native._pop_torch_dispatch_stack(None)
+        for mode in wanted:
+            native._push_on_torch_dispatch_stack(mode)
+
+    restack(mode for mode in modes if mode is not state.mode)
+    try:
+        yield
+    finally:
+        restack(modes)

@@ -76,6 +76,7 @@ class Operator:
         self.role = role
         self.remark = remark
         self.family = ""
+        self.inner_families: list[str] = []  # Those of the operators in a compiled graph.
         self.is_listed = True
         self.is_built_in = False
         self.names: list[str] = []

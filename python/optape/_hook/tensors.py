@@ -18,6 +18,13 @@ def _name_of(symbol: object) -> str:
     return str(symbol).removeprefix("torch.")
 
 
+def encode_symbol(value: object) -> Json:
+    if isinstance(value, torch.device):
+        return {"device": str(value)}
+    kind = _SYMBOL_KINDS.get(type(value))
+    return {kind: _name_of(value)} if kind else {"object": type(value).__name__}
+
+
 def has_own_dispatch(kind: Any) -> bool:
     return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
 
@@ -71,10 +78,7 @@ class Encoder:
             if isinstance(other, torch.Tensor):
                 self._tensor_count += 1
                 return {"tensor": self._describe(other, absent, in_region)}
-            if isinstance(other, torch.device):
-                return {"device": str(other)}
-            kind = _SYMBOL_KINDS.get(type(other))
-            return {kind: _name_of(other)} if kind else {"object": type(other).__name__}
+            return encode_symbol(other)
 
         return _wire.encode(value, encode_other)
 

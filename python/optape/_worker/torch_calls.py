@@ -15,6 +15,7 @@ from optape._wire import Json
 from optape._worker.ascend import bind_kernel
 from optape._worker.core_ops import bind_core_op
 from optape._worker.functions import Functions, watch_writes
+from optape._worker.graphs import GraphRun
 from optape._worker.serving import Refusal, import_for_user
 from optape._worker.timing import time_repeats
 from optape._worker.torch_values import Exporter, Rebuilder
@@ -57,7 +58,9 @@ class Runner:
             return self._run_function(request, buffers, device)
         core_result = request["core_result"]
         is_ascend = call["op"].startswith("ascend.") or call["op"] == "ring_mla"
-        operator = None if function or core_result or is_ascend else self._operator(call["op"])
+        is_graph = call["op"] == "inductor.graph"
+        has_operator = not (function or core_result or is_ascend or is_graph)
+        operator = self._operator(call["op"]) if has_operator else None
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
         rebuilder = Rebuilder(device, buffers)
         arguments = rebuilder.rebuild(call["arguments"])
@@ -67,6 +70,9 @@ class Runner:
         if function:
             attributes = rebuilder.rebuild(request["attributes"])
             run = functools.partial(_call_reference, function, arguments, attributes)
+        elif is_graph:
+            self._allow_inductors_operators()
+            run = GraphRun(arguments, call["numerics"], self._operator, rebuilder.build)
         elif is_ascend:
             run = bind_kernel(call["op"], arguments, request["device"].startswith("npu"))
         elif operator is None:
@@ -116,6 +122,11 @@ class Runner:
             "writes": {name: exporter.export_any(value) for name, value in written().items()},
         }
         return reply, exporter.buffers
+
+    def _allow_inductors_operators(self) -> None:
+        if "prims::fma" not in self._allowed:
+            importlib.import_module("torch._inductor.inductor_prims")
+            self._allowed |= {op for op in _registered_operators() if op.startswith("prims::")}
 
     def _operator(self, op: str) -> Any:
         namespace, name, overload = [*op.split(".", 2), "", ""][:3]

@@ -35,7 +35,7 @@ class Rebuilder:
 
     def rebuild(self, values: dict[str, Json]) -> dict[str, Any]:
         _wire.decode(list(values.values()), self._measure)
-        return {name: _wire.decode(value, self._build) for name, value in values.items()}
+        return {name: _wire.decode(value, self.build) for name, value in values.items()}
 
     @staticmethod
     def _storage_key(tensor: Json) -> object:
@@ -50,7 +50,7 @@ class Rebuilder:
             first, end = self._extents.get(key, (start, 0))
             self._extents[key] = min(first, start), max(end, _end_of(tensor))
 
-    def _build(self, kind: str, content: Json) -> Any:
+    def build(self, kind: str, content: Json) -> Any:
         if kind == "tensor":
             return self._build_tensor(content)
         if kind == "device":
@@ -65,7 +65,7 @@ class Rebuilder:
         return value
 
     def _build_tensor(self, tensor: Json) -> torch.Tensor:
-        dtype, shape = self._build("dtype", tensor["dtype"]), tensor["shape"]
+        dtype, shape = self.build("dtype", tensor["dtype"]), tensor["shape"]
         # Device kernels take scalars and lengths on the host.
         stays_on_host = self._has_device_tensor and tensor["device"] == "cpu"
         device = torch.device("cpu") if stays_on_host else self._device

@@ -57,7 +57,7 @@ Attended attend(const Lowering& call, const std::string& suffix,
                 const Pick& queries, const Pick& keys,
                 const AttentionOptions& options) {
   const auto joined = [&](const Pick& pick, const std::string& name) {
-    const Tensor own = pick(call.tensor(name + suffix)).move_axis(1, 0);
+    Tensor own = pick(call.tensor(name + suffix)).move_axis(1, 0);
     if (!call.has(name + "_rope")) return own;
     return concatenate_tensors(
         {own, pick(call.tensor(name + "_rope")).move_axis(1, 0)}, -1,

@@ -95,14 +95,18 @@ Estimates lower_permute(const Lowering& call) {
       Estimate::exact(Tensor::from_integers(inverse).to(DType::kI32))};
 }
 
-void add_copies(BindingTable& table) {
-  const auto add = [&](const std::string& type,
-                       Tensor (*copy)(const Lowering&)) {
-    table[type] = [copy](const Lowering& call) {
+using Of = const Lowering&;
+
+auto adder(BindingTable& table) {
+  return [&table](const std::string& type, Tensor (*copy)(Of)) {
+    table[type] = [copy](Of call) {
       return Estimates{Estimate::exact(copy(call))};
     };
   };
-  using Of = const Lowering&;
+}
+
+void add_copies(BindingTable& table) {
+  const auto add = adder(table);
   add("TensorMove", [](Of call) { return call.tensor("x").clone(); });
   add("ZerosLike", [](Of call) {
     return Tensor::full(call.layout("x").dtype, call.layout("x").shape, 0);
@@ -147,6 +151,10 @@ void add_copies(BindingTable& table) {
   });
   add("PadV3",
       [](Of call) { return padded(call.tensor("x"), call.integers("shape")); });
+}
+
+void add_indexing(BindingTable& table) {
+  const auto add = adder(table);
   add("GatherV2", [](Of call) {
     return take_slices(call.tensor("x"), call.integer("axis"),
                        call.tensor("indices"));
@@ -189,6 +197,7 @@ void add_copies(BindingTable& table) {
 
 void add_ascend_movement(BindingTable& table) {
   add_copies(table);
+  add_indexing(table);
   table["Cast"] = [](const Lowering& call) -> Estimates {
     return {cast(Estimate::exact(call.tensor("x").clone()),
                  call.dtype("dtype").value())};

@@ -203,11 +203,11 @@ void add_wrapper(FunctionTable& table, bool is_decode,
       "(float_workspace_buffer, kv_layout='NHD', use_cuda_graph=False)";
   for (const std::string suffix : {"", "_return_lse"}) {
     const std::string end = suffix.empty() ? ")" : ", *, return_lse=True)";
-    table[owner + "run" + suffix] = {
+    table[fmt::format("{}run{}", owner, suffix)] = {
         "(q, paged_kv_cache" + end, paged(is_decode, false), constructor, plan};
-    table[owner + "forward" + suffix] = {"(q, paged_kv_cache, " + forward + end,
-                                         paged(is_decode, true), constructor,
-                                         plan};
+    table[fmt::format("{}forward{}", owner, suffix)] = {
+        fmt::format("(q, paged_kv_cache, {}{}", forward, end),
+        paged(is_decode, true), constructor, plan};
   }
 }
 

@@ -131,7 +131,7 @@ void require_own_folder(const Path& database, const std::string& engine,
 Path folder_of_copy(const Path& database, const Path& output,
                     const std::string& engine) {
   const Path folder = folder_of(database);
-  const Path target =
+  Path target =
       output / device_folder(engine) / "vllm_ascend" / folder.filename();
   const Path within =
       weakly_canonical(absolute(target)).lexically_relative(folder);

@@ -1,5 +1,6 @@
 #include "jobs/perfdb/replay.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -213,6 +214,10 @@ class Replayer {
     Execution execution;
     if (!judgement)
       judgement = try_to_run(*engine_, call, {options_.repeats}, execution);
+#ifdef __GLIBC__
+    // The oracle's large buffers cannot reuse what the timed runs freed.
+    malloc_trim(0);
+#endif
     if (!judgement) judgement = verifier_.judge_execution(call, execution);
     if (judgement->verdict != Verdict::kPass) return trial;
     Sampler sampler(false, 0);

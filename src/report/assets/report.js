@@ -66,7 +66,7 @@ function setUpTable() {
   const body = document.getElementById("rows");
   const filter = document.getElementById("filter");
   const more = document.getElementById("more");
-  const buttons = [...document.querySelectorAll("button.count")];
+  const buttons = [...document.querySelectorAll("button[data-verdict]")];
   let matches = [];
   let shown = 0;
 

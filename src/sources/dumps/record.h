@@ -12,6 +12,7 @@ namespace optape {
 
 inline constexpr const char* kDumpMetadata = "metadata.jsonl";
 
+// NOLINTNEXTLINE(bugprone-exception-escape): moving a Json does not throw.
 struct DumpRecord {
   std::string id;
   Path folder;

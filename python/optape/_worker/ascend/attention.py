@@ -36,20 +36,20 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, scale: float, diagonal: int | None 
     return tuple(torch.cat(parts, 2).flatten(0, 1).transpose(0, 1) for parts in (outputs, sums))
 
 
-def _paged(cache: Tensor, blocks: Tensor, positions: Tensor) -> Tensor:
+def _paged(cache: Tensor | None, blocks: Tensor, positions: Tensor) -> Any:
+    if cache is None:
+        return None
     return cache[blocks[positions // cache.shape[1]].long(), positions % cache.shape[1]]
 
 
 def _fused(q: Tensor, scale: float, causal: bool, layout: str = "TND", **rest: Any) -> Any:
-    operands = [rest["k"], rest.get("k_rope"), rest["value"]]
+    operands: list[Any] = [rest["k"], rest.get("k_rope"), rest["value"]]
     lengths, parts, start = rest["query_lengths"], [], 0
     for i, queries in enumerate(_joined(q, rest.get("q_rope")).split(lengths)):
         count = rest["key_lengths"][i]
         if "blocks" in rest:
             places = torch.arange(count, device=q.device)
-            k, rope, v = (
-                x if x is None else _paged(x, rest["blocks"][i], places) for x in operands
-            )
+            k, rope, v = (_paged(x, rest["blocks"][i], places) for x in operands)
         else:
             k, rope, v = (x if x is None else x[start : start + count] for x in operands)
         start += count

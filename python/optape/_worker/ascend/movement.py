@@ -36,7 +36,8 @@ def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def _index(x: Tensor, indices: list[Tensor], axis: int = 0) -> Tensor:
-    return x[(*[slice(None)] * axis, *indices)]
+    leading: list[slice | Tensor] = [slice(None)] * axis
+    return x[(*leading, *indices)]
 
 
 def put_rows(cache: Tensor, slots: Tensor, rows: Tensor) -> Tensor:

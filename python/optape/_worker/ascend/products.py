@@ -39,7 +39,7 @@ def _stored(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _quantized(a: Tensor, b: Tensor, transpose_b: bool, dtype: torch.dtype, **rest: Tensor) -> Any:
-    factors = map(rest.get, ("bias", "scale", "token_scale"))
+    factors = rest.get("bias"), rest.get("scale"), rest.get("token_scale")
     result = _scaled(a, b.mT if transpose_b else b, *factors)
     return _stored(result + rest["offset"] if "offset" in rest else result, dtype)
 
@@ -47,10 +47,11 @@ def _quantized(a: Tensor, b: Tensor, transpose_b: bool, dtype: torch.dtype, **re
 def _grouped(a: Tensor, b: Tensor, transpose_b: bool, group_ends: list[int], **rest: Any) -> Tensor:
     parts = []
     for e, (start, end) in enumerate(zip([0, *group_ends], group_ends)):
-        own = [rest[name][e] if name in rest else None for name in ("bias", "scale")]
+        bias, scale = (rest[name][e] if name in rest else None for name in ("bias", "scale"))
         tokens = rest["token_scale"][start:end] if "token_scale" in rest else None
         if end > start:
-            parts.append(_scaled(a[start:end], b[e].T if transpose_b else b[e], *own, tokens))
+            weight = b[e].T if transpose_b else b[e]
+            parts.append(_scaled(a[start:end], weight, bias, scale, tokens))
     return torch.cat(parts)
 
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/call_json.h"
+
+namespace optape {
+
+// Fills a Mustache template from report/assets.h. An empty string counts as
+// false. Control characters but line ends and tabs are spelled out.
+std::string render(std::string_view asset, const Json& data);
+
+}  // namespace optape
