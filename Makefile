@@ -39,6 +39,7 @@ bench: setup
 	$(VENV)/python benchmarks/call_latency.py
 	$(VENV)/python benchmarks/function_cost.py
 	$(VENV)/python benchmarks/database_speed.py
+	$(VENV)/python benchmarks/report_speed.py
 	$(VENV)/python benchmarks/engine_speed.py
 
 # Trained models in f32 and bf16. Downloads about 1 GB of weights.

@@ -32,6 +32,16 @@ bool same_view(const Value& first, const Value& second) {
          a->shape == b->shape && a->strides == b->strides;
 }
 
+// A compiled graph may take hundreds of weights.
+std::string join_first(Words words) {
+  constexpr size_t kShown = 16;
+  if (words.size() > kShown) {
+    words[kShown] = "and " + std::to_string(words.size() - kShown) + " more";
+    words.resize(kShown + 1);
+  }
+  return join(words, ", ");
+}
+
 void fetch_elements(TensorValue& tensor) {
   if (tensor.fetch && !tensor.data.defined()) tensor.data = tensor.fetch();
 }
@@ -122,8 +132,8 @@ std::string Call::signature() const {
   for (const Value& result : outcome.results) {
     outputs.push_back(to_string(result));
   }
-  return "(" + join(inputs, ", ") + ")" + (outputs.empty() ? "" : " -> ") +
-         join(outputs, ", ");
+  return "(" + join_first(inputs) + ")" + (outputs.empty() ? "" : " -> ") +
+         join_first(outputs);
 }
 
 Arguments with_prefix(const Arguments& arguments, std::string_view prefix) {

@@ -27,6 +27,12 @@ std::string_view name_of(Change change) {
                                      : "within noise";
 }
 
+std::string_view name_of(NonFinite::Cause cause) {
+  constexpr std::array<std::string_view, 6> kNames = {
+      "passed_on", "input", "bug", "overflow", "domain", "unknown"};
+  return kNames.at(static_cast<size_t>(cause));
+}
+
 void Judgement::add_faults(const std::vector<std::string>& found) {
   if (found.empty()) return;
   faults = found;
@@ -124,6 +130,14 @@ bool Gate::rejects(Verdict verdict) const {
   return verdict != Verdict::kPass;
 }
 
+bool Gate::rejects(const CallResult& call) const {
+  const std::optional<NonFinite>& found = call.non_finite;
+  const bool is_origin = found && found->cause != NonFinite::Cause::kPassedOn;
+  return rejects(call.judgement().verdict) ||
+         (fail_on_varying && call.distinct_results > 1) ||
+         (is_origin && (fail_on_infinity || (fail_on_nan && found->is_nan)));
+}
+
 void Gate::note_coverage(Results& results) const {
   const bool needs_none = results.is_excused() || results.carried_out > 0;
   if (needs_none && min_coverage == 0 && !fail_on_unchecked) return;
@@ -140,7 +154,7 @@ void Gate::note_coverage(Results& results) const {
 bool Gate::accepts(const Results& results) const {
   return std::ranges::none_of(results.notices, &Notice::is_failure) &&
          std::ranges::none_of(results.calls, [&](const CallResult& call) {
-           return rejects(call.judgement().verdict);
+           return rejects(call);
          });
 }
 

@@ -112,7 +112,28 @@ struct Sampling {
   std::optional<Ceilings> ceilings = std::nullopt;
 };
 
+// How an output came to hold NaN or an infinity.
+struct NonFinite {
+  enum class Cause : uint8_t {
+    kPassedOn,  // An input held one.
+    kInput,     // The same, and no earlier call explains that input.
+    kBug,
+    kOverflow,
+    kDomain,
+    kUnknown,  // The call made it, and has no reference.
+  };
+
+  Cause cause = Cause::kUnknown;
+  bool is_nan = false;
+  std::string output;
+  Shape index;  // Of the first.
+  int64_t count = 0;
+};
+
+std::string_view name_of(NonFinite::Cause cause);
+
 struct CallResult {
+  int64_t position = 0;  // In its source.
   std::string id;
   std::string op;
   std::string signature;
@@ -127,6 +148,10 @@ struct CallResult {
   bool is_comparison = false;
   std::optional<CallGroup> group;  // After `bench`.
   std::optional<Timing> timing;    // Never for a wrong output.
+  std::optional<NonFinite> non_finite;
+  // After `replay --repeat`: how often it ran, and how many results it gave.
+  int64_t runs = 0;
+  int64_t distinct_results = 0;
 
   static CallResult of(const Call& call);
   // The judgement that decides the call's verdict: the worse of the two.
@@ -142,6 +167,13 @@ struct Notice {
   bool is_excuse = false;  // It says why none of the calls is to be run here.
 };
 
+// The part of a job that one process does.
+struct Shard {
+  int64_t index = 0;
+  int64_t count = 1;
+  std::string plan = {};  // Equal for the shards of one job.
+};
+
 struct Results {
   std::string source;
   std::string engine;  // Empty unless the calls were run again.
@@ -150,6 +182,7 @@ struct Results {
   // The words after `optape` that run the source again, if any can.
   std::vector<std::string> rerun;
   std::optional<Sampling> sampling;
+  std::optional<Shard> shard;
   std::vector<CallResult> calls;
   int64_t skipped = 0;
   // Calls that were loaded or run, as was asked, with no wish for a verdict.
@@ -168,9 +201,13 @@ struct Results {
 struct Gate {
   bool fail_on_suspect = false;
   bool fail_on_unchecked = false;
+  bool fail_on_nan = false;
+  bool fail_on_infinity = false;
+  bool fail_on_varying = false;
   double min_coverage = 0;
 
   bool rejects(Verdict verdict) const;
+  bool rejects(const CallResult& call) const;
   // Adds a failure notice for too little coverage.
   void note_coverage(Results& results) const;
   bool accepts(const Results& results) const;

@@ -42,6 +42,8 @@ struct TensorValue {
   Tensor data;
   bool is_copy = false;           // `data` is not the program's own memory.
   std::function<Tensor()> fetch;  // Set by sources that read `data` lazily.
+  // A hash of the bytes that `fetch` would read; 0 where it is not known.
+  uint64_t digest = 0;
 
   static TensorValue of(const Tensor& tensor);
   static TensorValue without_elements(DType dtype, const Shape& shape);

@@ -11,6 +11,7 @@ namespace optape {
 
 class Bindings;
 class TorchWorker;
+struct KernelLaunch;
 
 struct Execution {
   Outcome outcome;
@@ -48,6 +49,8 @@ struct EngineContext {
   TorchWorker& torch_worker;
   double timeout_seconds;  // For one call in a worker; 0 is none.
   Schedule schedule;       // For the cpu engine.
+  // Told of each call of a user's kernel, before it starts.
+  std::function<void(const KernelLaunch&)> on_launch = nullptr;
 };
 
 // `name` is what --engine takes. Throws UsageError.

@@ -45,6 +45,8 @@ std::vector<std::string> EscapeWatch::poll() {
     // The hook loads its library before it lets PyTorch load.
     if (maps.find("/liboptape.so") != std::string::npos) continue;
     std::string command = read_proc(fmt::format("/proc/{}/cmdline", process));
+    // Inductor loads what it has built, to see whether this processor runs it.
+    if (command.find("cdll.LoadLibrary(") != std::string::npos) continue;
     std::ranges::replace(command, '\0', ' ');
     command.resize(std::min<size_t>(command.find_last_not_of(' ') + 1, 200));
     notes.push_back(fmt::format(

@@ -20,6 +20,7 @@ constexpr std::string_view kMarker =
     R"(<meta name="generator" content="optape">)";
 // The table lists every call; only so many get a card and a heat map.
 constexpr size_t kMostCards = 200;
+constexpr size_t kOpenCards = 1;
 
 // One character for each cell: '0' within budget, '1' to '8' for each tenfold
 // of it, and '9' where no budget would do.
@@ -62,39 +63,41 @@ Json card_of(const Results& results, const CallResult& call) {
   return card;
 }
 
-// The rows of the call table, as tab-separated indices into a list of distinct
-// texts. `printable` has spelled out any tab or newline within them.
+// Each row of the call table is an id, a time, and the number of a kind: the
+// other cells, which many calls share. `printable` has spelled out any tab or
+// newline within them.
 void set_table(Json& page, const Results& results) {
-  std::map<std::string, size_t> indices;
-  std::string texts;
+  std::map<std::string, size_t> numbers;
+  std::string kinds;
   std::string rows;
   for (const CallResult& call : results.calls) {
     const Judgement& judgement = call.judgement();
     const Site& site = call.origin.site;
-    rows += fmt::format("{}\t{:.1f}", printable(call.id),
-                        static_cast<double>(call.duration_ns) / 1e3);
-    for (const std::string& text :
-         {std::string(name_of(judgement.verdict)),
-          std::string(name_of(judgement.method)),
-          call.compile_id.empty()
-              ? call.op
-              : fmt::format("{} [{}]", call.op, call.compile_id),
-          call.signature, site.module,
-          site.file.empty() ? "" : fmt::format("{}:{}", site.file, site.line),
-          call.origin.rank ? std::to_string(*call.origin.rank) : "",
-          judgement.reason +
-              (call.assumptions.empty()
-                   ? ""
-                   : (judgement.reason.empty() ? "assumed: " : "; assumed: ") +
-                         join(call.assumptions, "; "))}) {
-      const auto [entry, is_new] = indices.try_emplace(text, indices.size());
-      if (is_new) texts += printable(text) + "\n";
-      rows += "\t" + std::to_string(entry->second);
-    }
-    rows += "\n";
+    Words remarks = {judgement.reason};
+    if (!call.assumptions.empty())
+      remarks.push_back("assumed: " + join(call.assumptions, "; "));
+    std::erase(remarks, "");
+    const Words cells = {
+        std::string(name_of(judgement.verdict)),
+        std::string(name_of(judgement.method)),
+        call.compile_id.empty()
+            ? call.op
+            : fmt::format("{} [{}]", call.op, call.compile_id),
+        call.signature,
+        site.module,
+        site.file.empty() ? "" : fmt::format("{}:{}", site.file, site.line),
+        call.origin.rank ? std::to_string(*call.origin.rank) : "",
+        join(remarks, "; ")};
+    const auto [kind, is_new] =
+        numbers.try_emplace(join(printable_words(cells), "\t"), numbers.size());
+    if (is_new) kinds += kind->first + "\n";
+    rows +=
+        fmt::format("{}\t{:.1f}\t{}\n", printable(call.id),
+                    static_cast<double>(call.duration_ns) / 1e3, kind->second);
   }
-  page["table_texts"] = std::move(texts);
-  page["table_rows"] = std::move(rows);
+  page["table_kinds"] = std::move(kinds);
+  // A script's text is parsed far faster than an element's.
+  page["table_rows"] = replace_all(rows, "<", "\\x3c");
 }
 
 Json timings_of(const Results& results) {
@@ -139,6 +142,11 @@ void set_results(Json& page, const Results& results) {
   const std::vector<const CallResult*> calls = notable_calls(results);
   for (size_t i = 0; i < std::min(calls.size(), kMostCards); ++i)
     page["cards"].push_back(card_of(results, *calls[i]));
+  // What torch.compile did has to stay within reach.
+  if (calls.size() > kOpenCards && page["overview"] != "") {
+    page["cards"][kOpenCards]["folded"] = page["cards"].size() - kOpenCards;
+    page["has_folded_cards"] = true;
+  }
   if (calls.size() > kMostCards) page["more_cards"] = calls.size() - kMostCards;
   if (results.sampling) page["timings"] = timings_of(results);
   set_table(page, results);

@@ -202,6 +202,11 @@ void Digest::add_metrics(const Record& record) {
     own.function = {text_at(metrics, "co_filename"),
                     integer_at(metrics, "co_firstlineno"),
                     text_at(metrics, "co_name")};
+  // At the recompile limit nothing names the function.
+  CompileId first = record.id;
+  first.compile = 0;
+  if (own.function.function.empty() && pending_.contains(first.spelled()))
+    own.function = compile(first).function;
   const Words restarts = words_of(member(metrics, "restart_reasons"));
   own.has_metrics = true;
   own.seconds += seconds;

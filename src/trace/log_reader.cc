@@ -90,8 +90,14 @@ class LineReader {
     return line;
   }
 
+  // An editor may have taken the tab from an empty line, which is passed over.
   bool continues_payload() {
-    return (start_ < buffer_.size() || refill()) && buffer_[start_] == '\t';
+    while (start_ < buffer_.size() || refill()) {
+      if (buffer_[start_] != '\n' && buffer_[start_] != '\r')
+        return buffer_[start_] == '\t';
+      number += buffer_[start_++] == '\n' ? 1 : 0;
+    }
+    return false;
   }
 
   // Reads one more block, after what is still unread.

@@ -117,7 +117,6 @@ def test_random_calls_are_told_from_attention(runs):
         ("higher_order_operators", "higher_order.cond", "not seen"),
         ("higher_order_operators", "higher_order.while_loop", "not seen"),
         ("higher_order_operators", "higher_order.flex_attention", "not seen"),
-        ("inductor", "inductor.graph", "aot_eager"),
         ("custom_operators", "fidelity.square", "--bind"),
     ],
 )
@@ -145,9 +144,9 @@ def test_users_modes_nest_above_the_hook(runs):
     assert not ops & {"aten.cos.default", "aten.tan.default"}
 
 
-def test_calls_that_inductor_makes_to_aten_are_checked(runs):
-    assert [v["verdict"] for v in verdicts_of(runs, "inductor", "addmm.out")] == ["pass", "pass"]
-    assert "Inductor" in runs.run.notices
+def test_a_compiled_graph_stands_for_its_calls_to_aten(runs):
+    assert [v["verdict"] for v in verdicts_of(runs, "inductor", "inductor.graph")] == ["pass"] * 2
+    assert not calls_of(runs, "inductor", "addmm.out")
 
 
 def test_a_call_knows_its_module_and_line(runs):

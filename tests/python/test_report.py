@@ -1,13 +1,12 @@
 """The report in a real browser, and text from a tape staying text in every form."""
 
 import shlex
-import shutil
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
+from browsing import offline_page
 from forgery import forge
 
 MARKUP = '</script><img src=x onerror="document.title=1">&amp;\x1b[31m\t{{style}}'
@@ -30,15 +29,9 @@ def space(shared_workspace):
 @pytest.fixture(scope="module")
 def page(space):
     assert space.optape("report", space.tape, "-o", "site").status == 1
-    problems = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_context(offline=True).new_page()
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
+        with offline_page() as page:
         page.goto((space.folder / "site/index.html").as_uri())
         yield page
-    assert problems == []
 
 
 def test_the_failure_comes_first_with_its_line_and_a_command_that_works(space, page):

@@ -20,16 +20,20 @@ function linesOf(id) {
   return document.getElementById(id).textContent.split("\n").slice(0, -1);
 }
 
-function readCalls() {
-  const texts = linesOf("table-texts");
-  const calls = linesOf("table-rows").map((line) => {
-    const [id, microseconds, ...indices] = line.split("\t");
-    const fields = indices.map((index) => texts[index]);
-    const [verdict, method, op, tensors, module, place, rank, reason] = fields;
-    return { id, microseconds, verdict, method, op, tensors, module, place, rank, reason, fields };
+function readKinds() {
+  return linesOf("table-kinds").map((line) => {
+    const [verdict, method, op, tensors, module, place, rank, reason] = line.split("\t");
+    return { verdict, method, op, tensors, module, place, rank, reason, haystack: line.toLowerCase() };
   });
-  const order = (call) => (WORST_FIRST.indexOf(call.verdict) + 5) % 5;
-  return calls.sort((a, b) => order(a) - order(b));
+}
+
+function readCalls(kinds) {
+  const groups = [[], [], [], [], []];
+  for (const line of linesOf("table-rows")) {
+    const kind = kinds[Number(line.slice(line.lastIndexOf("\t") + 1))];
+    groups[(WORST_FIRST.indexOf(kind.verdict) + 5) % 5].push({ line, kind });
+  }
+  return [].concat(...groups);
 }
 
 function addCell(row, text, className = "") {
@@ -39,7 +43,9 @@ function addCell(row, text, className = "") {
   return cell;
 }
 
-function addRow(body, call) {
+function addRow(body, { line, kind }) {
+  const [id, microseconds] = line.split("\t");
+  const call = { id, microseconds, ...kind };
   const row = body.insertRow();
   row.className = `call ${call.verdict}`;
   addCell(row, call.id);
@@ -62,7 +68,8 @@ function addRow(body, call) {
 }
 
 function setUpTable() {
-  const calls = readCalls();
+  const kinds = readKinds();
+  const calls = readCalls(kinds);
   const body = document.getElementById("rows");
   const filter = document.getElementById("filter");
   const more = document.getElementById("more");
@@ -82,12 +89,13 @@ function setUpTable() {
     const verdicts = buttons
       .filter((button) => button.getAttribute("aria-pressed") === "true")
       .map((button) => button.dataset.verdict);
-    matches = calls.filter((call) => {
-      if (verdicts.length > 0 && !verdicts.includes(call.verdict)) return false;
-      if (words.length === 0) return true;
-      call.haystack ??= [call.id, ...call.fields].join(" ").toLowerCase();
-      return words.every((word) => call.haystack.includes(word));
-    });
+    for (const kind of kinds) {
+      kind.isChosen = verdicts.length === 0 || verdicts.includes(kind.verdict);
+      kind.lacking = words.filter((word) => !kind.haystack.includes(word));
+    }
+    const idOf = (line) => line.slice(0, line.indexOf("\t")).toLowerCase();
+    matches = calls.filter(({ line, kind }) =>
+      kind.isChosen && kind.lacking.every((word) => idOf(line).includes(word)));
     shown = 0;
     body.replaceChildren();
     showMore();
