@@ -51,7 +51,8 @@ set_source_files_properties(src/core/installation.cc PROPERTIES
     "OPTAPE_VERSION=\"${PROJECT_VERSION}\";OPTAPE_GIT_COMMIT=\"${commit}\"")
 # Parsing flags and writing pages is not worth the compiler's time.
 file(GLOB pages CONFIGURE_DEPENDS src/report/trace/*.cc)
-set_source_files_properties(src/cli/main.cc src/cli/server.cc src/report/html.cc ${pages}
+set_source_files_properties(src/cli/main.cc src/cli/server.cc src/report/html.cc
+    src/report/diff.cc src/report/script.cc src/cli/shrink.cc ${pages}
     PROPERTIES COMPILE_OPTIONS -O1)
 
 add_library(optape SHARED)

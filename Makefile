@@ -40,6 +40,7 @@ bench: setup
 	$(VENV)/python benchmarks/function_cost.py
 	$(VENV)/python benchmarks/database_speed.py
 	$(VENV)/python benchmarks/report_speed.py
+	$(VENV)/python benchmarks/hunting_speed.py
 	$(VENV)/python benchmarks/engine_speed.py
 
 # Trained models in f32 and bf16. Downloads about 1 GB of weights.

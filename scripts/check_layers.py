@@ -1,4 +1,7 @@
-"""Checks that each folder of src includes only itself and folders of lower layers."""
+"""Checks that each folder of src includes only itself and folders of lower layers.
+
+Also that no two headers define one type, which the linker would merge in silence.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,7 @@ LAYERS = [
 ]
 DEPTHS = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^/">]+)/')
+TYPE = re.compile(r"^(?:struct|class|enum class) (\w+) [:{]", re.MULTILINE)
 
 
 def violations(source: Path) -> list[str]:
@@ -40,6 +44,17 @@ def violations(source: Path) -> list[str]:
     return found
 
 
+def twins(source: Path) -> list[str]:
+    found = []
+    homes: dict[str, Path] = {}
+    for path in sorted(source.rglob("*.h")):
+        text = path.read_text()
+        for name in TYPE.findall(text) if "namespace optape {" in text else []:
+            if homes.setdefault(name, path) != path:
+                found.append(f"{path}: {homes[name]} also defines {name}")
+    return found
+
+
 if __name__ == "__main__":
-    problems = violations(Path(sys.argv[1]))
+    problems = violations(Path(sys.argv[1])) + twins(Path(sys.argv[1]))
     sys.exit("\n".join(problems) if problems else 0)

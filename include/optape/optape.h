@@ -20,6 +20,7 @@ extern "C" {
 
 enum {
   OPTAPE_OK = 0,
+  OPTAPE_STOPPED = 1,       /* See optape_stop_on. */
   OPTAPE_NOT_RECORDED = -1, /* A token of a recorder that has stopped. */
   OPTAPE_ERROR = -2
 };
@@ -73,6 +74,12 @@ OPTAPE_API int optape_list_call(struct optape_recorder* recorder,
                                 const char* call, const char* site,
                                 int64_t step, const char* outcome,
                                 int64_t duration_ns);
+
+/* Watches for a call that makes a NaN, or with `infinity` either that or an
+ * infinity. optape_end_call then closes the recorder and returns
+ * OPTAPE_STOPPED, and optape_last_error names the call. Call this before any
+ * call begins. */
+OPTAPE_API int optape_stop_on(struct optape_recorder* recorder, int infinity);
 
 /* Gives every call of this process a rank. */
 OPTAPE_API int optape_set_rank(struct optape_recorder* recorder, int64_t rank);

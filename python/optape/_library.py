@@ -8,6 +8,7 @@ from ctypes import c_char_p, c_int, c_int64, c_void_p
 from typing import Any, TypeVar
 
 ERROR = -2
+STOPPED = 1
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "optape_version": (c_char_p,),
@@ -24,6 +25,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "optape_end_call": (c_int, c_void_p, c_int64, c_char_p, c_char_p, c_int64),
     "optape_fail_call": (c_int, c_void_p, c_int64, c_char_p, c_int64),
     "optape_list_call": (c_int, c_void_p, c_char_p, c_char_p, c_int64, c_char_p, c_int64),
+    "optape_stop_on": (c_int, c_void_p, c_int),
     "optape_set_rank": (c_int, c_void_p, c_int64),
     "optape_note": (c_int, c_void_p, c_char_p),
     "optape_note_termination": (c_int, c_void_p, c_int64),
@@ -54,6 +56,12 @@ class OptapeError(ValueError):
 
 def last_error() -> str:
     return str(library.optape_last_error().decode(errors="replace"))
+
+
+def check_end(status: int) -> None:
+    """For optape_end_call. SystemExit passes the program's `except Exception`."""
+    if checked(status) == STOPPED:
+        raise SystemExit(f"optape: {last_error()}")
 
 
 def checked(result: _Result | None) -> _Result:

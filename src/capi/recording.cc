@@ -6,7 +6,9 @@
 
 #include "capi/boundary.h"
 #include "capi/descriptions.h"
+#include "capi/watch.h"
 #include "core/call_json.h"
+#include "core/text.h"
 #include "jobs/dumping.h"
 #include "optape/optape.h"
 #include "tape/folder.h"
@@ -66,6 +68,8 @@ struct optape_recorder {
   };
   std::atomic<Generation*> current;
   std::optional<Dumping> dumping = std::nullopt;
+  bool stops_on_nan = false;
+  bool stops_on_infinity = false;
 };
 
 namespace {
@@ -84,6 +88,16 @@ optape_recorder* open_recorder(const Path& tape, const RecorderLimits& limits) {
   auto recorder = std::make_unique<Recorder>(absolute(tape), limits);
   return new optape_recorder{
       new optape_recorder::Generation{std::move(recorder), forks}};
+}
+
+// Other processes stop recording too, so that they keep their last calls.
+void stop(Recorder& recorder, const std::string& reason) {
+  recorder.note({Event::kStopped, 0, 0, reason});
+  recorder.close();
+  if (exists(switch_path(recorder.tape())))
+    File(switch_path(recorder.tape()), File::Mode::kUpdate)
+        .write(0, std::string(1, '\0'));
+  set_last_error(printable(reason).c_str());
 }
 
 int add_note(optape_recorder* recorder, Event event, int64_t number,
@@ -142,7 +156,9 @@ int64_t optape_begin_call(optape_recorder* recorder, const char* call,
     if (recorder->dumping && !recorder->dumping->selects(known.call))
       return Recorder::kNotRecorded;
     if (attach_buffers(known.tensors, buffers)) {
-      return recorder->own().begin(known.call);
+      const int64_t token = recorder->own().begin(known.call);
+      if (recorder->stops_on_nan) watch_inputs(token, known.call);
+      return token;
     }
     Call partial = known.call;
     for_each_tensor(partial.arguments, mark_if_unbacked);
@@ -153,15 +169,28 @@ int64_t optape_begin_call(optape_recorder* recorder, const char* call,
 int optape_end_call(optape_recorder* recorder, int64_t token,
                     const char* outcome, const void* const* buffers,
                     int64_t duration_ns) {
-  return with_recorder(recorder, [&](Recorder& own) {
+  return guarded<int>(OPTAPE_ERROR, [&] {
+    Recorder& own = recorder->own();
     auto& known = parsed<ParsedOutcome>(outcome);
-    if (attach_buffers(known.tensors, buffers)) {
-      return own.end(token, known.outcome, duration_ns);
+    if (!attach_buffers(known.tensors, buffers)) {
+      Outcome partial = known.outcome;
+      for_each_outcome_tensor(partial, mark_if_unbacked);
+      own.end(token, partial, duration_ns);
+      return OPTAPE_OK;
     }
-    Outcome partial = known.outcome;
-    for_each_outcome_tensor(partial, mark_if_unbacked);
-    own.end(token, partial, duration_ns);
+    own.end(token, known.outcome, duration_ns);
+    if (!recorder->stops_on_nan) return OPTAPE_OK;
+    const std::optional<std::string> reason =
+        watch_outputs(token, known.outcome, recorder->stops_on_infinity);
+    if (reason) stop(own, *reason);
+    return reason ? OPTAPE_STOPPED : OPTAPE_OK;
   });
+}
+
+int optape_stop_on(optape_recorder* recorder, int infinity) {
+  recorder->stops_on_nan = true;
+  recorder->stops_on_infinity = infinity != 0;
+  return OPTAPE_OK;
 }
 
 int optape_fail_call(optape_recorder* recorder, int64_t token,

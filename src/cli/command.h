@@ -77,6 +77,8 @@ std::unique_ptr<Command> make_export_compile_commands_command();
 std::unique_ptr<Command> make_list_modules_command();
 std::unique_ptr<Command> make_module_status_command();
 std::unique_ptr<Command> make_check_command();
+std::unique_ptr<Command> make_diff_command();
+std::unique_ptr<Command> make_shrink_command();
 std::unique_ptr<Command> make_env_command();
 std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_list_dumps_command();

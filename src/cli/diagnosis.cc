@@ -101,7 +101,7 @@ class CheckCommand : public Command {
     constexpr std::array<std::string_view, 3> kLabels = {"ok", "warning",
                                                          "error"};
     std::array<int64_t, 3> counts = {};
-    for (const Finding& finding : check_installation()) {
+    for (const CheckResult& finding : check_installation()) {
       const auto level = static_cast<size_t>(finding.level);
       ++counts.at(level);
       fmt::print("{:8} {}\n", kLabels.at(level),

@@ -1,9 +1,13 @@
-#include "jobs/export.h"
-
 #include <algorithm>
 
 #include "cli/job_flags.h"
 #include "core/text.h"
+#include "formats/archive.h"
+#include "jobs/export/calls.h"
+#include "jobs/export/files.h"
+#include "jobs/export/flagfile.h"
+#include "jobs/export/synthetic.h"
+#include "report/script.h"
 #include "report/text.h"
 
 namespace optape {
@@ -13,32 +17,133 @@ class ExportCommand : public Command {
  public:
   void declare(Flags& flags) override {
     declare_source(flags, source_);
-    declare_selection(flags, selection_);
+    declare_selection(flags, job_.selection);
     flags.add("--as", "FORM", form_,
-              "level10: a root of dumps, with safetensors files");
+              "Of one call: python, pytest, flagfile, npy or safetensors. Of "
+              "any number: tape or level10");
     flags.add("-o,--output", "PATH", output_, "Where it goes");
+    flags.add(
+        "--engine", "ENGINE", engine_,
+        "On which the call fails: torch[:DEVICE] (default), or module:PATH");
+    flags.add_switch("--synthetic", is_synthetic_,
+                     "Use random data with the same statistics, on which it "
+                     "has to fail too");
+    job_.declare_judging(flags);
   }
 
   int run() override {
-    if (form_ != "level10")
-      throw UsageError("say what to write with --as level10");
+    job_.start();
+    if (!contains({"python", "pytest", "flagfile", "tape", "npy", "safetensors",
+                   "level10"},
+                  form_))
+      throw UsageError(
+          "say what to write with --as python, pytest, flagfile, tape, npy, "
+          "safetensors or level10");
     if (output_.empty()) throw UsageError("say where it goes with -o");
     const std::unique_ptr<Source> source = open_source(source_);
-    if (exists(Path(output_)) && !is_empty(Path(output_)))
-      throw UsageError("{} is not empty; choose another with -o", output_);
-    const Exported exported = export_dumps(*source, selection_, output_);
-    fmt::print("Wrote {} to {}\n{}", counted(exported.count, "call"),
-               printable(output_), notices_as_text(exported.notices));
-    const bool is_whole =
-        std::ranges::none_of(exported.notices, &Notice::is_failure);
-    return exported.count > 0 && is_whole ? 0 : 1;
+    const bool takes_many = form_ == "tape" || form_ == "level10";
+    if (takes_many && !is_synthetic_) return export_many(*source);
+    Call call = load_call(*source, only_id(*source));
+    try {
+      if (is_synthetic_) {
+        Verifier verifier(job_.judging);
+        call = make_synthetic(
+            verifier, engine_.empty() ? recorded_engine(call) : engine_, call);
+      }
+      fmt::print("Wrote call {} to {}\n", printable(call.id),
+                 printable(export_one(call).string()));
+    } catch (const Unsupported& error) {
+      throw Error("call {} cannot be exported as {}: {}", call.id, form_,
+                  error.what());
+    }
+    return 0;
   }
 
  private:
+  std::string only_id(const Source& source) const {
+    Words ids;
+    job_.selection.for_each(source, [&](const Call& call) {
+      if (!is_skipped(call) || !job_.selection.ids.empty())
+        ids.push_back(call.id);
+    });
+    if (ids.size() != 1)
+      throw UsageError(
+          "this takes one call, and {} are selected; choose with --call ID",
+          ids.size());
+    return ids[0];
+  }
+
+  static Path free_file(const Path& path) {
+    if (exists(symlink_status(path)))
+      throw UsageError("{} exists; choose another with -o", path.string());
+    if (path.has_parent_path()) create_directories(path.parent_path());
+    return path;
+  }
+
+  Path free_folder() const {
+    if (exists(Path(output_)) &&
+        (!is_directory(Path(output_)) || !is_empty(Path(output_))))
+      throw UsageError("{} is not empty; choose another with -o", output_);
+    return output_;
+  }
+
+  Path file_or(const char* name_in_folder) const {
+    return output_.ends_with('/') || is_directory(Path(output_))
+               ? Path(output_) / name_in_folder
+               : Path(output_);
+  }
+
+  int export_many(const Source& source) const {
+    const Exported exported =
+        form_ == "tape" ? export_tape(source, job_.selection, free_folder())
+                        : export_dumps(source, job_.selection, free_folder());
+    fmt::print("Wrote {} to {}\n{}", counted(exported.count, "call"),
+               printable(output_), notices_as_text(exported.notices));
+    return exported.count > 0 &&
+                   std::ranges::none_of(exported.notices, &Notice::is_failure)
+               ? 0
+               : 1;
+  }
+
+  Path export_script(const Call& call) const {
+    Path file = output_;
+    if (file.extension() != ".py")
+      file /= form_ == "pytest" ? "test_kernel.py" : "reproduce.py";
+    const Path data = Path(file).replace_extension(".safetensors");
+    const Script script = script_of(reproducer_of(call, engine_, job_.judging),
+                                    data.filename(), form_ == "pytest");
+    free_file(file);
+    write_safetensors(script.tensors, free_file(data));
+    write_file(file, script.text);
+    return file;
+  }
+
+  Path export_one(const Call& call) const {
+    if (form_ == "python" || form_ == "pytest") return export_script(call);
+    if (form_ == "level10")
+      throw UsageError("--synthetic does not go with --as level10");
+    if (form_ == "tape") TapeExport(free_folder()).add(call);
+    if (form_ == "npy") export_npy(call, free_folder());
+    if (form_ == "tape" || form_ == "npy") return output_;
+    Path file = free_file(
+        file_or(form_ == "flagfile" ? "call.flags" : "call.safetensors"));
+    if (form_ == "safetensors") {
+      export_safetensors(call, file);
+    } else {
+      for (const std::string& lost :
+           export_flagfile(call, engine_, job_.judging, file))
+        fmt::print(stderr, "optape: a flagfile does not keep {}\n",
+                   printable(lost));
+    }
+    return file;
+  }
+
   std::string source_;
-  CallSelection selection_;
   std::string form_;
   std::string output_;
+  std::string engine_;
+  bool is_synthetic_ = false;
+  JobFlags job_;
 };
 
 }  // namespace

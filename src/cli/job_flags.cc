@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <fstream>
+#include <map>
 
 #include "core/text.h"
 #include "kernels/parallel.h"
@@ -51,9 +51,21 @@ void declare_selection(Flags& flags, CallSelection& selection) {
 
 void JobFlags::declare(Flags& flags) {
   declare_selection(flags, selection);
+  declare_output(flags);
+  flags.add_list("--fail-on", "FINDINGS", fail_on_,
+                 "Also exit 1 on suspect, unchecked, nan, inf or varying");
+  flags.add("--min-coverage", "SHARE", min_coverage_,
+            "Exit 1 unless this share of calls is checked, as 0.95 or 95%");
+  declare_judging(flags);
+}
+
+void JobFlags::declare_output(Flags& flags) {
   flags.add_switch("--json", prints_json_,
                    "Print the results as one JSON object");
   flags.add("--junit", "FILE", junit_path_, "Also write JUnit XML");
+}
+
+void JobFlags::declare_judging(Flags& flags) {
   flags.add("--threads", "N", threads_.threads, "Use at most N threads");
   flags.add("--task_topology_cpu_ids", "LIST", threads_.cpu_ids,
             "A thread on each of these CPUs, as 0,2,4");
@@ -71,10 +83,6 @@ void JobFlags::declare(Flags& flags) {
             "Of each worker thread");
   flags.add_switch("--dump_task_topologies", dumps_topology_,
                    "Print the threads that these flags give, and exit");
-  flags.add_list("--fail-on", "VERDICTS", fail_on_,
-                 "Also exit 1 on suspect, unchecked or both");
-  flags.add("--min-coverage", "SHARE", min_coverage_,
-            "Exit 1 unless this share of calls is checked, as 0.95 or 95%");
   flags.add("--bind", "OPERATOR=REFERENCE", judging.bindings,
             "Judge a custom operator as a core op or by package.function; "
             "attributes may follow as ,NAME=VALUE");
@@ -82,8 +90,10 @@ void JobFlags::declare(Flags& flags) {
                  "Allow for " + join(Numerics{~0U}.names(), ", "));
   flags.add("--allow-import", "MODULE", judging.worker.allowed_imports,
             "Import a module in the PyTorch worker, to replay its operators");
-  flags.add("--timeout", "SECONDS", judging.worker.timeout_seconds,
-            "How long a worker may take over one call (default 300)");
+  flags.add(
+      "--timeout", "SECONDS", judging.worker.timeout_seconds,
+      fmt::format("How long a worker may take over one call (default {:g})",
+                  judging.worker.timeout_seconds));
 }
 
 void JobFlags::declare_tile(Flags& flags) {
@@ -92,13 +102,18 @@ void JobFlags::declare_tile(Flags& flags) {
 }
 
 void JobFlags::start() {
-  for (const std::string& verdict : fail_on_) {
-    if (verdict != "suspect" && verdict != "unchecked") {
-      throw UsageError("--fail-on {}: choose suspect, unchecked or both",
-                       verdict);
-    }
-    (verdict == "suspect" ? gate_.fail_on_suspect : gate_.fail_on_unchecked) =
-        true;
+  const std::map<std::string, bool*> switches = {
+      {"suspect", &gate_.fail_on_suspect},
+      {"unchecked", &gate_.fail_on_unchecked},
+      {"nan", &gate_.fail_on_nan},
+      {"inf", &gate_.fail_on_infinity},
+      {"varying", &gate_.fail_on_varying}};
+  for (const std::string& finding : fail_on_) {
+    if (!switches.contains(finding))
+      throw UsageError(
+          "--fail-on {}: choose from suspect, unchecked, nan, inf and varying",
+          finding);
+    *switches.at(finding) = true;
   }
   if (!min_coverage_.empty()) gate_.min_coverage = parse_share(min_coverage_);
   // `run` has to refuse these before the program starts, not after.
@@ -120,8 +135,17 @@ Progress JobFlags::progress() {
   };
 }
 
-void JobFlags::complete(Results& results) const {
+void JobFlags::end_progress() {
   if (progress()) fmt::print(stderr, "\r\x1b[K");
+}
+
+void JobFlags::write_junit(const Results& results) const {
+  if (!junit_path_.empty())
+    write_file(junit_path_, results_as_junit(results, gate_));
+}
+
+void JobFlags::complete(Results& results) const {
+  end_progress();
   gate_.note_coverage(results);
 }
 
@@ -136,12 +160,7 @@ int JobFlags::deliver(const Results& results, const std::string& trace_text,
                        ? results_as_json(results, trace_json)
                        : trace_text + results_as_text(results, uses_color()));
   std::fflush(stdout);
-  if (!junit_path_.empty()) {
-    std::ofstream file(junit_path_);
-    if (!(file << results_as_junit(results, gate_) << std::flush)) {
-      throw Error("cannot write {}: {}", junit_path_, system_message(errno));
-    }
-  }
+  write_junit(results);
   return gate_.accepts(results) ? 0 : 1;
 }
 

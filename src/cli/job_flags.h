@@ -24,6 +24,9 @@ void declare_selection(Flags& flags, CallSelection& selection);
 class JobFlags {
  public:
   void declare(Flags& flags);
+  // Parts of that, for commands that need no more.
+  void declare_output(Flags& flags);
+  void declare_judging(Flags& flags);
 
   // For commands that run the cpu engine.
   void declare_tile(Flags& flags);
@@ -39,6 +42,9 @@ class JobFlags {
 
   // Shown on a terminal only.
   static Progress progress();
+  static void end_progress();
+
+  void write_junit(const Results& results) const;
 
   // Adds what the gate has to say.
   void complete(Results& results) const;

@@ -67,6 +67,8 @@ class ReplayCommand : public Command {
     flags.add("--atol", "A", absolute_, "The same; the one left out is 0");
     flags.add_switch("--exact", is_exact_,
                      "Compare with the recorded output, bit for bit");
+    flags.add("--repeat", "N", options_.repeats,
+              "Run each call so often, to find those whose results vary");
     flags.add_switch("-v,--verbose", job_.lists_all,
                      "List the calls that pass too");
     job_.declare(flags);

@@ -49,9 +49,15 @@ void announce_report(const Path& folder, bool opens_browser) {
 
 void publish_report(const Results& results, const Path& folder,
                     bool opens_browser) {
+  publish_page(index_as_html({results.source, &results}), folder,
+               opens_browser);
+}
+
+void publish_page(const std::string& html, const Path& folder,
+                  bool opens_browser) {
   try {
     ReportFolder report(folder);
-    report.write("index.html", index_as_html({results.source, &results}));
+    report.write("index.html", html);
     report.commit(true);
   } catch (const std::exception& error) {
     throw Error("the report was not written: {}", error.what());

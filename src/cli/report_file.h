@@ -17,4 +17,7 @@ void announce_report(const Path& folder, bool opens_browser);
 void publish_report(const Results& results, const Path& folder,
                     bool opens_browser);
 
+void publish_page(const std::string& html, const Path& folder,
+                  bool opens_browser);
+
 }  // namespace optape

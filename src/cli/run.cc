@@ -89,6 +89,9 @@ class RunCommand : public Command {
               "less if the disk has less)");
     flags.add("--keep-last", "N", options_.limits.keep_last,
               "Keep only the last N calls of each process");
+    flags.add_list("--stop-on", "VALUE", stop_on_,
+                   "nan, or inf for either: end the program at the first call "
+                   "that makes one");
     flags.add("--max-tensor-size", "SIZE", max_tensor_size_,
               "List a call without data if it touches more of one tensor "
               "(default 2GiB)");
@@ -143,6 +146,14 @@ class RunCommand : public Command {
     options_.traces_exports = report_.is_export();
     options_.traces_provenance = report_.wants_provenance();
     if (!steps_.empty()) parse_steps(steps_, options_);
+    for (const std::string& value : stop_on_) {
+      if (value != "nan" && value != "inf")
+        throw UsageError("--stop-on {}: choose nan or inf", value);
+      if (traces_only_)
+        throw UsageError(
+            "--stop-on needs tensors, which --trace-only leaves out");
+      if (options_.stop_on != "inf") options_.stop_on = value;
+    }
     options_.ranks = parse_ranks(ranks_);
     if (!signal_.empty()) options_.toggle_signal = parse_signal(signal_);
     if (options_.starts_paused && signal_.empty()) {
@@ -223,6 +234,7 @@ class RunCommand : public Command {
   bool skips_report_ = false;
   bool traces_only_ = false;
   ReportFlags report_;
+  Words stop_on_;
   std::string steps_;
   std::vector<std::string> ranks_;
   std::string signal_;

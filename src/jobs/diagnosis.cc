@@ -17,7 +17,7 @@
 namespace optape {
 namespace {
 
-using Level = Finding::Level;
+using Level = CheckResult::Level;
 constexpr const char* kMissing = "Not installed";
 
 // What python/optape/_boot/probe.py finds, or an "error".
@@ -135,7 +135,7 @@ Call sample_product() {
   return call;
 }
 
-Finding try_engine(const std::string& engine, Level if_unavailable) {
+CheckResult try_engine(const std::string& engine, Level if_unavailable) {
   const std::string subject = "engine " + engine;
   try {
     const Results results =
@@ -174,10 +174,10 @@ Json describe_installation() {
   return config;
 }
 
-std::vector<Finding> check_installation() {
+std::vector<CheckResult> check_installation() {
   const Json config = describe_installation();
   const Json& remedies = config["remedies"];
-  std::vector<Finding> findings;
+  std::vector<CheckResult> findings;
   const auto report = [&](Level level, const std::string& subject,
                           const std::string& key, const std::string& problem) {
     if (remedies.contains(key))

@@ -10,7 +10,7 @@ namespace optape {
 // "remedies".
 Json describe_installation();
 
-struct Finding {
+struct CheckResult {
   enum class Level : uint8_t { kOk, kWarning, kError };
   Level level;
   std::string subject;
@@ -18,6 +18,6 @@ struct Finding {
 };
 
 // Runs a real call on each engine that is present.
-std::vector<Finding> check_installation();
+std::vector<CheckResult> check_installation();
 
 }  // namespace optape

@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "core/process.h"
 #include "core/variables.h"
-#include "jobs/export.h"
+#include "jobs/export/calls.h"
 #include "tape/folder.h"
 
 namespace optape {

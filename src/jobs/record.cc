@@ -30,7 +30,8 @@ std::string hook_settings(const RecordOptions& options) {
        {"sample", options.sample},
        {"first_step", options.first_step},
        {"end_step", options.end_step ? Json(*options.end_step) : Json()},
-       {"ranks", options.ranks}});
+       {"ranks", options.ranks},
+       {"stop_on", options.stop_on}});
 }
 
 // Without a tape the hook only keeps the trace of a draft export.
@@ -141,6 +142,22 @@ void pass_on(const siginfo_t& signal, pid_t child) {
     kill(child, signal.si_signo);
 }
 
+// Ends a program that outlives --stop-on: it may have caught the exception, or
+// have ranks that wait for the one that stopped.
+struct StopWatch {
+  const Path& tape;
+  pid_t child;
+  int polls = 0;  // Since the stop.
+
+  void poll() {
+    constexpr int kGrace = 50;
+    if (polls > 0 || read_journal(tape).find(Event::kStopped) != nullptr)
+      ++polls;
+    if (polls == kGrace) kill(child, SIGTERM);
+    if (polls == 4 * kGrace) kill(child, SIGKILL);
+  }
+};
+
 int supervise(pid_t child, const Path& tape, const RecordOptions& options,
               const HeldSignals& signals, Switch& recording) {
   using Clock = std::chrono::steady_clock;
@@ -149,6 +166,7 @@ int supervise(pid_t child, const Path& tape, const RecordOptions& options,
   const Clock::time_point start = Clock::now();
   bool is_waiting = options.start_after_seconds > 0;
   EscapeWatch escapes(child);
+  StopWatch stop{tape, child};
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     const std::chrono::duration<double> elapsed = Clock::now() - start;
@@ -163,6 +181,7 @@ int supervise(pid_t child, const Path& tape, const RecordOptions& options,
       for (const std::string& text : escapes.poll()) {
         note(tape, {Event::kNote, 0, 0, text});
       }
+      if (!options.stop_on.empty()) stop.poll();
     } else if (signal.si_signo == options.toggle_signal) {
       is_waiting = false;
       recording.set(!recording.is_on());
@@ -198,6 +217,7 @@ int record_program(const Path& tape, const RecordOptions& options) {
                 "through PYTHONPATH, which -I, -E and -S shut out: drop them, "
                 "or use `with optape.recording(path):`"});
   }
+  if (read_journal(tape).find(Event::kStopped) != nullptr) return 1;
   return exited ? number : 128 + number;
 }
 

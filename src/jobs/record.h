@@ -22,7 +22,8 @@ struct RecordOptions {
   double start_after_seconds = 0;
   bool starts_paused = false;
   int toggle_signal = 0;
-  Path trace_folder;  // For the logs of torch.compile.
+  std::string stop_on;  // "nan", "inf" or nothing.
+  Path trace_folder;    // For the logs of torch.compile.
   bool traces_exports = false;
   bool traces_provenance = false;
 };

@@ -1,8 +1,13 @@
 #include "jobs/replay.h"
 
+#include <set>
+
 #include "core/error.h"
 #include "core/text.h"
 #include "engines/engine.h"
+#include "jobs/non_finite.h"
+#include "judge/non_finite.h"
+#include "tape/hash.h"
 
 namespace optape {
 
@@ -55,6 +60,42 @@ void compare_with_record(const Call& call, const Execution& execution,
   result.is_comparison = true;
 }
 
+uint64_t hash_of(const Outcome& outcome) {
+  uint64_t hash = 0;
+  for (const Argument& output : outcome.outputs()) {
+    const Tensor elements = elements_of(output.value);
+    if (!elements.defined()) continue;
+    const Tensor dense = elements.contiguous();
+    hash =
+        checksum({dense.data(), static_cast<size_t>(dense.byte_count())}, hash);
+  }
+  return hash;
+}
+
+// Each new result is judged, and the worst stands.
+void repeat(Verifier& verifier, Engine& engine, const Call& call,
+            const Execution& first, const ReplayOptions& options,
+            CallResult& result) {
+  std::set<uint64_t> seen = {hash_of(first.outcome)};
+  for (result.runs = 1; result.runs < options.repeats &&
+                        result.replayed->verdict != Verdict::kError;
+       ++result.runs) {
+    Execution execution;
+    CallResult again;
+    again.replayed = try_to_run(engine, call, {}, execution);
+    if (!seen.insert(hash_of(execution.outcome)).second &&
+        execution.faults.empty())
+      continue;
+    if (!again.replayed && result.is_comparison)
+      compare_with_record(call, execution, options.rule, again);
+    else if (!again.replayed)
+      again.replayed = verifier.judge_execution(call, execution);
+    if (again.replayed->verdict > result.replayed->verdict)
+      result.replayed = again.replayed;
+  }
+  result.distinct_results = std::ssize(seen);
+}
+
 CallResult replay_call(Verifier& verifier, Engine& engine, Call& call,
                        const ReplayOptions& options) {
   CallResult result = CallResult::of(call);
@@ -69,6 +110,7 @@ CallResult replay_call(Verifier& verifier, Engine& engine, Call& call,
     result.recorded = Verifier::prepare_outcome(call);
   } else if (call.state != CallState::kNotRun) {
     result.recorded = verifier.judge_recorded(call);
+    result.non_finite = explain_non_finite(verifier, call, *result.recorded);
   }
   Execution execution;
   result.replayed = try_to_run(engine, call, {}, execution);
@@ -77,14 +119,16 @@ CallResult replay_call(Verifier& verifier, Engine& engine, Call& call,
       call.invocation && call.state == CallState::kReturned &&
       result.recorded && result.recorded->verdict == Verdict::kUnchecked &&
       result.recorded->method == Method::kNone;
-  if (is_fixed && !result.recorded) {
+  if (!is_fixed || result.recorded)
+    result.replayed = verifier.judge_execution(call, execution);
+  if (!result.replayed ||
+      (lacks_reference && result.replayed->verdict == Verdict::kUnchecked &&
+       result.replayed->method == Method::kNone))
     compare_with_record(call, execution, options.rule, result);
-    return result;
-  }
-  result.replayed = verifier.judge_execution(call, execution);
-  if (lacks_reference && result.replayed->verdict == Verdict::kUnchecked &&
-      result.replayed->method == Method::kNone)
-    compare_with_record(call, execution, options.rule, result);
+  // An object's state may change with each call.
+  if (options.repeats > 1 &&
+      (!call.invocation || call.invocation->receiver == 0))
+    repeat(verifier, engine, call, execution, options, result);
   return result;
 }
 
@@ -100,10 +144,14 @@ Results replay(const Source& source, const CallSelection& selection,
     return replay_call(verifier, *engine, call, options);
   };
   Results results = examine_calls(source, selection, examine, progress);
+  trace_non_finite(results.calls);
   results.engine = options.engine;
   judging.annotate(results);
   if (!options.runs || !options.compares)
     results.carried_out = std::ssize(results.calls) + results.skipped;
+  if (options.repeats > 1)
+    results.judging_flags.push_back(
+        fmt::format("--repeat={}", options.repeats));
   const AgreementRule& rule = options.rule;
   if (rule.kind == AgreementRule::Kind::kExact)
     results.judging_flags.emplace_back("--exact");

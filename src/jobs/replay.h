@@ -12,6 +12,7 @@ struct ReplayOptions {
   bool compares = true;
   // A fixed one takes the place of every budget.
   AgreementRule rule = {};
+  int64_t repeats = 1;
 };
 
 // Runs each call again on an engine, and judges the new outputs beside the

@@ -21,6 +21,8 @@ std::pair<int64_t, int64_t> parse_shard(const std::string& text) {
   return {index, count};
 }
 
+}  // namespace
+
 int64_t element_total(const Call& call) {
   int64_t total = 0;
   const auto add = [&](const TensorValue& tensor) {
@@ -30,8 +32,6 @@ int64_t element_total(const Call& call) {
   for_each_outcome_tensor(call.outcome, add);
   return total;
 }
-
-}  // namespace
 
 bool is_skipped(const Call& call) {
   return call.state == CallState::kThrew || call.state == CallState::kExcused ||
@@ -82,10 +82,6 @@ void CallSelection::for_each(const Source& source,
 Results examine_calls(const Source& source, const CallSelection& selection,
                       const std::function<CallResult(Call&)>& examine,
                       const Progress& progress) {
-  // Calls in a batch run side by side, and a large call runs alone on all
-  // threads, so memory follows the largest call.
-  constexpr int64_t kElementsPerBatch = 1 << 23;
-  constexpr size_t kCallsPerBatch = 256;
   Results results;
   std::vector<Call> batch;
   int64_t batch_elements = 0;

@@ -30,6 +30,14 @@ struct CallSelection {
 // that the program survived.
 bool is_skipped(const Call& call);
 
+// Calls in a batch run side by side, and a large call runs alone on all
+// threads, so memory follows the largest call.
+inline constexpr int64_t kElementsPerBatch = 1 << 23;
+inline constexpr size_t kCallsPerBatch = 256;
+
+// Of the tensors that are on record.
+int64_t element_total(const Call& call);
+
 // Told how many of the source's calls are behind the job, and how many it has.
 using Progress = std::function<void(int64_t, int64_t)>;
 

@@ -192,6 +192,32 @@ Judgement Verifier::judge_execution(const Call& call,
   return judgement;
 }
 
+Reference Verifier::reference_without_oracle(const Call& call,
+                                             const Outcome& outcome,
+                                             const std::string& device,
+                                             Numerics numerics,
+                                             const std::string& not_modelled) {
+  const UserBinding* binding = bindings_.user_binding(call);
+  if (binding != nullptr ? !binding->is_function() : is_meant_for_oracle(call))
+    throw Unsupported("the oracle does not model {}", not_modelled);
+  if (call.invocation && binding == nullptr)
+    return stored_reference(call, outcome, numerics);
+  return fallback_reference(worker_, call, binding, outcome.outputs(), device,
+                            numerics);
+}
+
+Reference Verifier::reference_for(const Call& call, Numerics numerics) {
+  Evaluator evaluator{Evaluator::Mode::kOracle, numerics.with(declared_)};
+  evaluator.has_shuffled_terms = call.plan.has_value();
+  try {
+    return {Method::kOracle,
+            bindings_.lower(call, evaluator, call.outcome.outputs())};
+  } catch (const Unsupported& error) {
+    return reference_without_oracle(call, call.outcome, device_of(call.outcome),
+                                    evaluator.numerics, error.what());
+  }
+}
+
 Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
                                   const std::string& device,
                                   Numerics numerics) {
@@ -205,21 +231,16 @@ Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
     if (is_compiled(call) && binding == nullptr)
       return judge_compiled(worker_, call, outcome, numerics,
                             &outcome != &call.outcome && device == "cpu");
+    Reference reference;
     try {
       return judge_by_oracle(call, outcome, numerics);
     } catch (const Unsupported& error) {
-      if (binding != nullptr ? !binding->is_function()
-                             : is_meant_for_oracle(call)) {
-        return unchecked(
-            fmt::format("the oracle does not model {}", error.what()));
-      }
+      reference = reference_without_oracle(call, outcome, device, numerics,
+                                           error.what());
     }
-    if (call.invocation && binding == nullptr)
-      return judge_function(call, stored_reference(call, outcome, numerics),
-                            outcome);
-    return judge(
-        fallback_reference(worker_, call, binding, outputs, device, numerics),
-        outputs);
+    return call.invocation && binding == nullptr
+               ? judge_function(call, reference, outcome)
+               : judge(reference, outputs);
   } catch (const Unsupported& error) {
     return unchecked(error.what());
   } catch (const Unavailable& error) {

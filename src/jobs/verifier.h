@@ -6,7 +6,9 @@
 
 #include "bindings/bindings.h"
 #include "core/result.h"
+#include "core/text.h"
 #include "engines/engine.h"
+#include "judge/judge.h"
 #include "worker/torch_worker.h"
 
 namespace optape {
@@ -53,7 +55,16 @@ class Verifier {
   Judgement judge_by_oracle(const Call& call, const Outcome& outcome,
                             Numerics numerics) const;
 
+  // What a prepared call should give, by whichever reference it has. Throws
+  // Unsupported, Unavailable and InvalidCall.
+  Reference reference_for(const Call& call, Numerics numerics);
+
  private:
+  Reference reference_without_oracle(const Call& call, const Outcome& outcome,
+                                     const std::string& device,
+                                     Numerics numerics,
+                                     const std::string& not_modelled);
+
   Bindings bindings_;
   Numerics declared_;
   TorchWorker worker_;

@@ -1,5 +1,8 @@
 #include "jobs/verify.h"
 
+#include "jobs/non_finite.h"
+#include "judge/non_finite.h"
+
 namespace optape {
 
 Results verify(const Source& source, const CallSelection& selection,
@@ -8,10 +11,13 @@ Results verify(const Source& source, const CallSelection& selection,
   const auto examine = [&](Call& call) {
     CallResult result = CallResult::of(call);
     result.recorded = Verifier::prepare(call);
-    if (!result.recorded) result.recorded = verifier.judge_recorded(call);
+    if (result.recorded) return result;
+    result.recorded = verifier.judge_recorded(call);
+    result.non_finite = explain_non_finite(verifier, call, *result.recorded);
     return result;
   };
   Results results = examine_calls(source, selection, examine, progress);
+  trace_non_finite(results.calls);
   options.annotate(results);
   return results;
 }

@@ -7,9 +7,6 @@
 namespace optape {
 namespace {
 
-// The fallback's budget is a heuristic; within this factor it only suspects.
-constexpr double kFallbackLeeway = 4;
-
 // Why an output cannot be the expected one whatever its elements, or nothing.
 std::string form_error(const std::string& name, const Estimate& expected,
                        const Tensor& actual) {

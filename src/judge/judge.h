@@ -8,6 +8,9 @@
 
 namespace optape {
 
+// The fallback's budget is a heuristic; within this factor it only suspects.
+inline constexpr double kFallbackLeeway = 4;
+
 // What a call should have produced, output by output.
 struct Reference {
   Method method;

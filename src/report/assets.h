@@ -7,6 +7,7 @@
 namespace optape::assets {
 
 extern const std::string_view compile_html;
+extern const std::string_view diff_html;
 extern const std::string_view finding_html;
 extern const std::string_view graphs_html;
 extern const std::string_view graphs_js;
@@ -18,6 +19,7 @@ extern const std::string_view provenance_html;
 extern const std::string_view report_css;
 extern const std::string_view report_html;
 extern const std::string_view report_js;
+extern const std::string_view reproducer_py_in;
 extern const std::string_view trace_css;
 
 }  // namespace optape::assets

@@ -121,6 +121,10 @@ std::string headline_of(const Results& results) {
                              results.count(Verdict::kError)) {
     return counted(broken, "call") + " did not complete";
   }
+  if (const CallResult* first = first_non_finite(results))
+    return printable(fmt::format("{} arises in {}",
+                                 first->non_finite->is_nan ? "NaN" : "Infinity",
+                                 first->op));
   if (results.checked() == 0) return "Nothing was checked";
   if (!Gate{}.accepts(results)) return "The recording has a problem";
   if (const int64_t doubtful = results.count(Verdict::kSuspect)) {
@@ -171,6 +175,8 @@ std::string index_as_html(const IndexPage& page) {
     set_results(data, *page.results);
     notices.insert(notices.begin(), page.results->notices.begin(),
                    page.results->notices.end());
+    std::ranges::copy(oddity_notices(*page.results),
+                      std::back_inserter(notices));
   }
   for (const Notice& notice : notices)
     data["notices"].push_back({{"kind", notice.is_failure ? "problem" : "note"},

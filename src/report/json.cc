@@ -70,6 +70,16 @@ Json call_json(const CallResult& call) {
   json["numerics"] = call.numerics.names();
   if (!call.assumptions.empty()) json["assumptions"] = call.assumptions;
   if (!call.compile_id.empty()) json["compile_id"] = call.compile_id;
+  if (const std::optional<NonFinite>& found = call.non_finite)
+    json["non_finite"] = {{"value", found->is_nan ? "nan" : "inf"},
+                          {"cause", name_of(found->cause)},
+                          {"output", found->output},
+                          {"index", found->index},
+                          {"count", found->count}};
+  if (call.runs > 0)
+    json.update({{"runs", call.runs},
+                 {"distinct_results", call.distinct_results},
+                 {"varies", call.distinct_results > 1}});
   if (call.group) json.update(timing_json(call));
   if (call.replayed) {
     json["recorded"] = call.recorded ? judgement_json(*call.recorded) : Json();
@@ -82,21 +92,25 @@ Json call_json(const CallResult& call) {
 
 }  // namespace
 
-std::string results_as_json(const Results& results,
-                            const std::string& trace_json) {
+Json notices_json(const std::vector<Notice>& notices) {
+  Json json = Json::array();
+  for (const Notice& notice : notices)
+    json.push_back({{"failure", notice.is_failure}, {"text", notice.text}});
+  return json;
+}
+
+std::string results_as_json(const Results& results, const std::string& member) {
   Json summary;
   for (const Verdict verdict : kVerdicts) {
     summary[std::string(name_of(verdict))] = results.count(verdict);
   }
   summary["skipped"] = results.skipped;
-  Json notices = Json::array();
-  for (const Notice& notice : results.notices) {
-    notices.push_back({{"failure", notice.is_failure}, {"text", notice.text}});
-  }
   Json head = {{"summary", summary},
                {"coverage", results.coverage()},
                {"source", results.source},
-               {"notices", notices}};
+               {"notices", notices_json(results.notices)}};
+  if (const CallResult* first = first_non_finite(results))
+    head["first_non_finite"] = call_json(*first);
   if (!results.engine.empty()) head["engine"] = results.engine;
   if (const std::optional<Sampling>& sampling = results.sampling) {
     head.update({{"threads", sampling->threads}, {"cold", sampling->is_cold}});
@@ -107,7 +121,7 @@ std::string results_as_json(const Results& results,
   // Written call by call, since a tree of them all would dwarf the text.
   std::string text = dump(head);
   text.back() = ',';
-  if (!trace_json.empty()) text += "\n\"trace\":" + trace_json + ",";
+  if (!member.empty()) text += "\n" + member + ",";
   text += "\n\"calls\":[";
   for (const CallResult& call : results.calls) {
     text += &call == results.calls.data() ? "\n" : ",\n";

@@ -2,13 +2,16 @@
 
 #include <string>
 
+#include "core/call_json.h"
 #include "core/result.h"
 
 namespace optape {
 
-// docs/commands.md lists the keys.
+Json notices_json(const std::vector<Notice>& notices);
+
+// `member` is one more key and its value, as JSON.
 std::string results_as_json(const Results& results,
-                            const std::string& trace_json = "");
+                            const std::string& member = "");
 
 std::string judgement_as_json(const CallResult& call);
 

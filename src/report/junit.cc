@@ -11,8 +11,9 @@ namespace optape {
 namespace {
 
 // The element that reports a verdict, or nothing for a success.
-std::string_view element_for(Verdict verdict, const Gate& gate) {
-  if (!gate.rejects(verdict)) {
+std::string_view element_for(const CallResult& call, const Gate& gate) {
+  const Verdict verdict = call.judgement().verdict;
+  if (!gate.rejects(call)) {
     return verdict == Verdict::kUnchecked ? "skipped" : "";
   }
   const bool is_error =
@@ -42,8 +43,7 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
     cases += "</testcase>\n";
   };
   for (const CallResult& call : results.calls) {
-    const std::string_view element =
-        element_for(call.judgement().verdict, gate);
+    const std::string_view element = element_for(call, gate);
     std::string body;
     if (!element.empty()) {
       body = markup_escaped(place_of(call.origin));

@@ -146,7 +146,8 @@ std::string results_as_text(const Results& results, bool uses_color) {
   std::string text = timing_lines(results) + coverage_sentence(results) + "\n" +
                      unchecked_lines(results) +
                      counts_line(results, uses_color) + remark_lines(results) +
-                     notices_as_text(results.notices);
+                     notices_as_text(results.notices) +
+                     notices_as_text(oddity_notices(results));
   const std::vector<const CallResult*> calls = notable_calls(results);
   size_t hidden = 0;
   for (size_t i = 0, of_verdict = 0; i < calls.size(); ++i, ++of_verdict) {

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/text.h"
+#include "judge/non_finite.h"
 
 namespace optape {
 namespace {
@@ -47,6 +49,13 @@ void add_findings(const Judgement& judgement, std::vector<std::string>& lines) {
     lines.emplace_back("judged by the fallback, whose budget is a heuristic");
   }
 }
+
+bool is_origin(const CallResult& call) {
+  return call.non_finite &&
+         call.non_finite->cause != NonFinite::Cause::kPassedOn;
+}
+
+bool varies(const CallResult& call) { return call.distinct_results > 1; }
 
 }  // namespace
 
@@ -95,6 +104,11 @@ std::vector<std::string> findings(const CallResult& call) {
   if (call.group && !call.timing)
     lines.push_back("it was not timed on " + call.group->engine);
   add_findings(call.judgement(), lines);
+  if (call.non_finite) lines.push_back(describe(*call.non_finite));
+  if (call.distinct_results > 1)
+    lines.push_back(
+        fmt::format("its results vary: {} runs gave {} different ones",
+                    call.runs, call.distinct_results));
   for (const std::string& assumption : call.assumptions)
     lines.push_back("assumed: " + assumption);
   return lines;
@@ -114,13 +128,60 @@ std::string replay_command(const Results& results, const CallResult& call) {
   return shell_command(words);
 }
 
-std::vector<const CallResult*> notable_calls(const Results& results) {
-  std::vector<const CallResult*> calls;
+const CallResult* first_non_finite(const Results& results) {
+  const CallResult* first = nullptr;
+  // Processes follow each other, and their steps run side by side.
+  const auto rank = [](const CallResult& call) {
+    return std::tuple(!call.non_finite->is_nan, call.origin.step,
+                      call.non_finite->cause == NonFinite::Cause::kInput);
+  };
+  std::set<int64_t> processes_with_nan;
   for (const CallResult& call : results.calls) {
-    if (call.judgement().verdict > Verdict::kUnchecked) calls.push_back(&call);
+    if (!is_origin(call) || processes_with_nan.contains(call.origin.process))
+      continue;
+    if (call.non_finite->is_nan) processes_with_nan.insert(call.origin.process);
+    if (first == nullptr || rank(call) < rank(*first)) first = &call;
+  }
+  return first;
+}
+
+std::vector<Notice> oddity_notices(const Results& results) {
+  std::vector<Notice> notices;
+  if (const CallResult* first = first_non_finite(results)) {
+    const int64_t origins = std::ranges::count_if(results.calls, is_origin);
+    const int64_t all = std::ranges::count_if(
+        results.calls,
+        [](const CallResult& call) { return call.non_finite.has_value(); });
+    notices.push_back(
+        {false, fmt::format("NaN or infinity arises in {}, and is passed on by "
+                            "{}. The first {} is in {} {}",
+                            counted(origins, "call"), all - origins,
+                            first->non_finite->is_nan ? "NaN" : "infinity",
+                            first->id, first->op)});
+  }
+  const int64_t repeated = std::ranges::count_if(
+      results.calls, [](const CallResult& call) { return call.runs > 0; });
+  if (repeated > 0)
+    notices.push_back(
+        {false, fmt::format("the results of {} of {} vary from run to run",
+                            std::ranges::count_if(results.calls, varies),
+                            counted(repeated, "repeated call"))});
+  return notices;
+}
+
+std::vector<const CallResult*> notable_calls(const Results& results) {
+  constexpr int64_t kMostOddities = 5;
+  const CallResult* first = first_non_finite(results);
+  std::vector<const CallResult*> calls;
+  int64_t origins = 0;
+  for (const CallResult& call : results.calls) {
+    if (call.judgement().verdict > Verdict::kUnchecked || &call == first ||
+        varies(call) || (is_origin(call) && ++origins < kMostOddities))
+      calls.push_back(&call);
   }
   std::ranges::stable_sort(calls, [](const auto* a, const auto* b) {
-    return a->judgement().verdict > b->judgement().verdict;
+    return std::max(a->judgement().verdict, Verdict::kUnchecked) >
+           std::max(b->judgement().verdict, Verdict::kUnchecked);
   });
   return calls;
 }

@@ -23,8 +23,14 @@ std::vector<std::string> findings(const CallResult& call);
 
 std::string replay_command(const Results& results, const CallResult& call);
 
-// The calls that a reader has to see: all but those that passed or went
-// unchecked, worst verdict first.
+// The first call in which a NaN arises, or else an infinity. Null if none does.
+const CallResult* first_non_finite(const Results& results);
+// "NaN or infinity arises in 2 calls, first in ...", and the same for results
+// that vary.
+std::vector<Notice> oddity_notices(const Results& results);
+
+// The calls that a reader has to see, worst verdict first: all but those that
+// passed or went unchecked, and of those the first few with an oddity.
 std::vector<const CallResult*> notable_calls(const Results& results);
 
 }  // namespace optape

@@ -17,9 +17,9 @@ namespace {
 
 constexpr size_t kReservedBytes = size_t{16} << 10;
 constexpr size_t kChecksumDigits = 16;
-constexpr std::array<std::string_view, 8> kEventNames = {
-    "started", "exited",     "signalled", "python",
-    "closed",  "terminated", "loss",      "note"};
+constexpr std::array<std::string_view, 9> kEventNames = {
+    "started",    "exited", "signalled", "python", "closed",
+    "terminated", "loss",   "note",      "stopped"};
 
 std::string with_checksum(std::string_view content) {
   return fmt::format("{:016x} {}", checksum(bytes_of(content)), content);

@@ -22,6 +22,7 @@ enum class Event : uint8_t {
   kTerminated,  // number: a daemon process that its parent ended.
   kLoss,        // number: a stream, or -1; text: why recording stopped.
   kNote,        // text: something that was not recorded, and the remedy.
+  kStopped,     // text: why --stop-on ended the program.
 };
 
 struct JournalEntry {

@@ -94,7 +94,7 @@ void append_record(std::string& bytes, int64_t offset, RecordKind kind,
 }
 
 bool scan_records(const File& file,
-                  const std::function<void(const Record&)>& on_record,
+                  const std::function<void(const SegmentRecord&)>& on_record,
                   const std::function<void(int64_t, int64_t)>& on_damage) {
   Window window(file);
   const int64_t end = file.size();
@@ -113,7 +113,7 @@ bool scan_records(const File& file,
         header->blob_size > static_cast<uint64_t>(room - header->body_size)) {
       return true;
     }
-    const Record record{
+    const SegmentRecord record{
         header->kind, offset,
         window.view(offset + kRecordHeaderSize, header->body_size),
         static_cast<int64_t>(header->blob_size)};

@@ -30,7 +30,7 @@ inline constexpr int64_t kRecordHeaderSize = 32;
 void append_record(std::string& bytes, int64_t offset, RecordKind kind,
                    std::string_view body, int64_t blob_size);
 
-struct Record {
+struct SegmentRecord {
   RecordKind kind;
   int64_t offset;
   std::string_view body;
@@ -45,7 +45,7 @@ struct Record {
 // that is damaged. Returns whether the file stops inside a record, as it does
 // when its writer is killed.
 bool scan_records(const File& file,
-                  const std::function<void(const Record&)>& on_record,
+                  const std::function<void(const SegmentRecord&)>& on_record,
                   const std::function<void(int64_t, int64_t)>& on_damage);
 
 // The body of a record that a scan has found. Throws DamagedData.

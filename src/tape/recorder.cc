@@ -187,6 +187,11 @@ void Recorder::list(const Call& call, const Outcome& outcome,
   });
 }
 
+bool Recorder::has_stopped() {
+  const std::lock_guard lock(mutex_);
+  return stopped_;
+}
+
 void Recorder::set_rank(int64_t rank) {
   write_or_stop([&] {
     const std::lock_guard lock(mutex_);

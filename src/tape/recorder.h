@@ -38,6 +38,9 @@ class Recorder {
   // Lists a call that has returned, without data.
   void list(const Call& call, const Outcome& outcome, int64_t duration_ns);
 
+  bool has_stopped();
+  const Path& tape() const { return tape_; }
+
   void set_rank(int64_t rank);
   void note(const JournalEntry& entry);
   // Later calls are ignored. Returns the stream, if this closed one.

@@ -1,6 +1,7 @@
 #include "tape/stream_reader.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/error.h"
 #include "tape/element_cache.h"
@@ -12,6 +13,8 @@ namespace optape {
 StreamReader::StreamReader(const Path& tape, int64_t stream,
                            int64_t known_calls, ElementCache& cache)
     : folder_(stream_path(tape, stream)), stream_(stream), cache_(cache) {
+  static std::atomic<int64_t> readers = 0;
+  serial_ = readers++;
   Found found;
   const std::vector<int64_t> segments = list_segments(folder_);
   for (const int64_t segment : segments) {
@@ -29,7 +32,7 @@ void StreamReader::scan_segment(int64_t segment, bool is_last, Found& found) {
   const auto on_damage = [&](int64_t from, int64_t to) {
     report(fmt::format("{}: bytes {} to {} are damaged", path, from, to - 1));
   };
-  const auto on_record = [&](const Record& record) {
+  const auto on_record = [&](const SegmentRecord& record) {
     try {
       index_record(segment, record, found);
     } catch (const DamagedData& error) {
@@ -45,7 +48,7 @@ void StreamReader::scan_segment(int64_t segment, bool is_last, Found& found) {
   }
 }
 
-void StreamReader::index_record(int64_t segment, const Record& record,
+void StreamReader::index_record(int64_t segment, const SegmentRecord& record,
                                 Found& found) {
   const Place place{segment, record.offset, std::ssize(record.body)};
   switch (record.kind) {
@@ -97,12 +100,19 @@ void StreamReader::index_calls(const Found& found, int64_t known_calls) {
   }
 }
 
-File StreamReader::open(int64_t segment) const {
+const File& StreamReader::open(int64_t segment) const {
+  // Most reads follow one in the same segment, and a tape may have more
+  // segments than a process may have files open.
+  thread_local std::pair<int64_t, int64_t> last = {-1, -1};
+  thread_local File file;
+  if (last == std::pair(serial_, segment)) return file;
   try {
-    return {segment_path(folder_, segment), File::Mode::kRead};
+    file = File(segment_path(folder_, segment), File::Mode::kRead);
   } catch (const Error& error) {
     throw DamagedData("{}", error.what());
   }
+  last = {serial_, segment};
+  return file;
 }
 
 struct StreamReader::StoredElements {
@@ -141,6 +151,7 @@ void StreamReader::drop_unchanged_writes(Call& call) {
 Call StreamReader::call(int64_t number) const {
   const CallPlaces& places = calls_.at(number - first_call_);
   const AttachElements attach = [this](TensorValue& tensor, ChunkList chunks) {
+    tensor.digest = content_hash(std::as_bytes(std::span(chunks))).low | 1;
     tensor.fetch = StoredElements{this, tensor.dtype, StoredLayout(tensor),
                                   std::move(chunks)};
   };
@@ -151,19 +162,17 @@ Call StreamReader::call(int64_t number) const {
   call.origin.rank = info_.rank;
   try {
     if (places.begin.segment < 0) throw DamagedData("its record is missing");
-    File file = open(places.begin.segment);
-    decode_begin(read_record(file, places.begin.offset, places.begin.size),
+    decode_begin(read_record(open(places.begin.segment), places.begin.offset,
+                             places.begin.size),
                  attach, call);
     call.state = CallState::kUnfinished;
     if (places.end.segment < 0) {
       if (number > damaged_up_to_call_) return call;
       throw DamagedData("the record of its end is missing");
     }
-    if (places.end.segment != places.begin.segment) {
-      file = open(places.end.segment);
-    }
-    decode_end(read_record(file, places.end.offset, places.end.size), attach,
-               call);
+    decode_end(read_record(open(places.end.segment), places.end.offset,
+                           places.end.size),
+               attach, call);
     if (call.invocation) drop_unchanged_writes(call);
   } catch (const DamagedData& error) {
     call.arguments.clear();
@@ -198,13 +207,10 @@ Tensor StreamReader::read_elements(DType dtype, int64_t count,
   }
   Tensor elements = Tensor::empty(dtype, {count});
   std::byte* target = elements.data();
-  File file;
   for (size_t i = 0; i < places.size(); ++i) {
     const Place& place = places[i];
-    if (i == 0 || place.segment != places[i - 1].segment) {
-      file = open(place.segment);
-    }
-    if (file.read(place.offset, target, place.size) != place.size ||
+    if (open(place.segment).read(place.offset, target, place.size) !=
+            place.size ||
         content_hash({target, static_cast<size_t>(place.size)}) != chunks[i]) {
       throw DamagedData("{}: the tensor data at byte {} fails its checksum",
                         segment_path(folder_, place.segment).string(),

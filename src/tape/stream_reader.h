@@ -48,14 +48,16 @@ class StreamReader {
   using Found = std::unordered_map<int64_t, CallPlaces>;
 
   void scan_segment(int64_t segment, bool is_last, Found& found);
-  void index_record(int64_t segment, const Record& record, Found& found);
+  void index_record(int64_t segment, const SegmentRecord& record, Found& found);
   void index_calls(const Found& found, int64_t known_calls);
-  File open(int64_t segment) const;
+  // Valid until this thread opens another.
+  const File& open(int64_t segment) const;
   Tensor read_elements(DType dtype, int64_t count,
                        const ChunkList& chunks) const;
 
   Path folder_;
   int64_t stream_;
+  int64_t serial_ = 0;
   ElementCache& cache_;
   StreamInfo info_;
   int64_t first_call_ = 0;

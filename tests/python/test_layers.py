@@ -15,3 +15,10 @@ def test_the_layer_check_refuses_includes_that_go_up_or_sideways(workspace):
     refused = workspace.command(*command)
     assert refused.status == 1
     assert [line.split()[-1] for line in refused.stderr.splitlines()] == ["ops", "kernels", ".."]
+
+
+def test_the_layer_check_refuses_two_types_of_one_name(workspace):
+    for name in ("tape/a.h", "core/b.h"):
+        workspace.write(name, "namespace optape {\nstruct Record {};\n}\n")
+    refused = workspace.command(sys.executable, ROOT / "scripts/check_layers.py", ".")
+    assert refused.refuses("also defines Record")

@@ -97,7 +97,11 @@ def comparable(path):
     if path.name == "chromium_trace_with_runtime.json":
         spans = [event for event in content if event["ph"] == "X"]
         return sorted((e["pid"], e["args"]["graph"], e["name"], e["dur"]) for e in spans)
-    if path.name in ("chromium_events.json", "collective_schedules.json", "runtime_estimations.json"):
+    if path.name in (
+        "chromium_events.json",
+        "collective_schedules.json",
+        "runtime_estimations.json",
+    ):
         return sorted(json.dumps(event, sort_keys=True) for event in content)
     return content
 

@@ -102,7 +102,9 @@ def test_provenance_panes_mark_relatives(workspace, page):
     for line, posts in maps["pyCodeToPost"].items():
         panes.nth(2).locator(f"[data-line='{line}']").click()
         assert marked(1, "kept") == set(posts)
-        assert marked(0, "kept") == {x for post in posts for x in maps["postToPre"].get(str(post), [])}
+        assert marked(0, "kept") == {
+            x for post in posts for x in maps["postToPre"].get(str(post), [])
+        }
     line, posts = next(iter(maps["preToPost"].items()))
     panes.nth(0).locator(f"[data-line='{line}']").hover()
     assert marked(1, "pointed") == set(posts)

@@ -17,7 +17,7 @@ from optape._functions import destinations, objects, references, values
 from optape._functions.declarations import Declaration
 from optape._hook import state
 from optape._hook.session import Session
-from optape._library import checked, library
+from optape._library import check_end, checked, library
 
 _MOST_KEPT = 4096
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -231,7 +231,7 @@ class _Call:
             describer = values.Describer(True, session.max_tensor_size)
             outcome, pointers = describe(describer, for_tape=True)
             end = library.optape_end_call
-            checked(end(session.recorder, self.token, outcome, pointers, duration))
+            check_end(end(session.recorder, self.token, outcome, pointers, duration))
         if level >= 3:
             if session is None or level < 5:
                 describer = values.Describer(level >= 5)

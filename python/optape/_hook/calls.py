@@ -18,7 +18,7 @@ from optape._hook.descriptions import Description, fingerprint, kept, unobserved
 from optape._hook.operators import Operator
 from optape._hook.session import Session
 from optape._hook.tensors import Encoder, why_unreadable
-from optape._library import ERROR, last_error, library
+from optape._library import ERROR, check_end, last_error, library
 
 _SMALLEST_SUBNORMAL = 5e-324
 _OWN_PACKAGES = ("optape", "torch", "json", "contextlib")
@@ -168,8 +168,8 @@ def record(
         writes = operator.writes(args, kwargs) if operator.written and not call.absent else {}
         results = (result or ()) if operator.returns_tuple else (result,)
         outcome, pointers = _describe_outcome(session, call, results, writes)
-        if _end_call(recorder, token, outcome.text, pointers, duration) == ERROR:
-            raise ValueError(last_error())
+        if status := _end_call(recorder, token, outcome.text, pointers, duration):
+            check_end(status)
         if operator.is_view:
             call.outcome = outcome.text
     except Exception as error:

@@ -47,6 +47,8 @@ class Session:
                 os.fsencode(tape), settings.max_size, self.max_tensor_size, settings.keep_last
             )
         )
+        if settings.stop_on:
+            library.optape_stop_on(self.recorder, settings.stop_on == "inf")
         self.switch = b"\1" if recorder else _read_switch(tape)
         self.has_globs = bool(settings.include or settings.exclude)
         self.sample = settings.sample

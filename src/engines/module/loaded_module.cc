@@ -70,6 +70,11 @@ Kernel LoadedModule::declared(const std::string& function) const {
   return kernel;
 }
 
+std::string LoadedModule::device_of(const Kernel& kernel) const {
+  return kernel.device.empty() ? linker_of(module_.sources).device
+                               : kernel.device;
+}
+
 void LoadedModule::guess_op(Kernel& kernel) const {
   if (kernel.op.empty()) kernel.op = op_suggested_by(kernel.function);
   if (kernel.op.empty() &&
@@ -91,14 +96,12 @@ KernelRun LoadedModule::run(const Kernel& kernel, const Arguments& arguments,
   call.op = kernel.function;
   call.arguments = arguments;
   call.written = written;
-  const std::string device =
-      kernel.device.empty() ? linker_of(module_.sources).device : kernel.device;
   const std::string order = fmt::format(
       "its arguments were taken to be {}; declare them if they are not",
       join(kernel.arguments, ", "));
   try {
     const Message reply =
-        worker_->run(std::move(call), {{"device", device}}, repeats);
+        worker_->run(std::move(call), {{"device", device_of(kernel)}}, repeats);
     const Json json = Json::parse(reply.text);
     KernelRun run{outcome_of(reply), json.at("faults"), json.at("duration_ns"),
                   samples_of(reply)};

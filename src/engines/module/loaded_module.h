@@ -30,6 +30,7 @@ class LoadedModule {
   // What the manifest says of a function, which may be unnamed if there is no
   // choice. Throws Error.
   Kernel declared(const std::string& function) const;
+  std::string device_of(const Kernel& kernel) const;
   // Fills in the op, if a name suggests it.
   void guess_op(Kernel& kernel) const;
   // Fills in the arguments of a kernel whose op is known.

@@ -4,6 +4,7 @@
 
 #include "bindings/core/core_ops.h"
 #include "core/error.h"
+#include "engines/module/kernel_launch.h"
 #include "engines/module/loaded_module.h"
 #include "engines/offloading.h"
 
@@ -18,8 +19,9 @@ using Settings = std::vector<std::pair<std::string, std::string>>;
 class ModuleKernels : public KernelSet {
  public:
   ModuleKernels(const std::string& path, const Settings& settings,
-                double timeout_seconds)
-      : module_(find_module(path), timeout_seconds) {
+                const EngineContext& context)
+      : module_(find_module(path), context.timeout_seconds),
+        on_launch_(context.on_launch) {
     for (Kernel kernel : candidates(settings)) {
       for (const auto& [key, value] : settings) kernel.set(key, value);
       module_.guess_op(kernel);
@@ -54,6 +56,9 @@ class ModuleKernels : public KernelSet {
                                      : argument_value(kernel, entry, call)});
       if (is_output) written.push_back(arguments.back().name);
     }
+    if (on_launch_)
+      on_launch_({module_.module(), kernel, module_.device_of(kernel), call,
+                  arguments, written});
     const KernelRun run = module_.run(kernel, arguments, written, repeats);
     const Arguments outputs =
         written.empty() ? run.outcome.outputs() : run.outcome.writes;
@@ -108,6 +113,7 @@ class ModuleKernels : public KernelSet {
   }
 
   LoadedModule module_;
+  std::function<void(const KernelLaunch&)> on_launch_;
   std::vector<Kernel> kernels_;
 };
 
@@ -123,8 +129,7 @@ std::unique_ptr<Engine> make_module_engine(const std::string& text,
     if (!setting.empty()) settings.push_back(split_once(setting, '='));
   }
   return make_offloading_engine(
-      std::make_unique<ModuleKernels>(path, settings, context.timeout_seconds),
-      context);
+      std::make_unique<ModuleKernels>(path, settings, context), context);
 }
 
 }  // namespace optape

@@ -40,7 +40,7 @@ std::string layout_key(const std::string& formats) {
 
 }  // namespace
 
-void Aggregate::add(const KernelRun& run) {
+void Aggregate::add(const ProfiledRun& run) {
   std::string key;
   for (size_t i = 0; i < run.description.size(); ++i)
     key += (i % 3 == 2 ? layout_key(run.description[i])

@@ -10,7 +10,7 @@
 namespace optape {
 
 // One run of a kernel.
-struct KernelRun {
+struct ProfiledRun {
   std::string type;
   std::string state;
   std::string core;
@@ -22,7 +22,7 @@ struct KernelRun {
 // Equal runs, as the rows of a database.
 class Aggregate {
  public:
-  void add(const KernelRun& run);
+  void add(const ProfiledRun& run);
   // Returns the number of rows.
   int64_t write(const Path& folder, bool overwrites) const;
 

@@ -91,7 +91,7 @@ class Slots {
     });
   }
 
-  void put(KernelRun& run, size_t first) const {
+  void put(ProfiledRun& run, size_t first) const {
     for (size_t i = 0; i < columns_.size(); ++i)
       run.description[first + i] = join(columns_[i], ";");
   }
@@ -109,13 +109,13 @@ bool is_masked(const Call& call) {
   return false;
 }
 
-KernelRun run_of(const Call& call) {
+ProfiledRun run_of(const Call& call) {
   const Counterpart* counterpart = counterpart_of(call);
-  KernelRun run{counterpart != nullptr ? counterpart->type : call.op,
-                "",
-                "",
-                {},
-                static_cast<double>(call.duration_ns) / 1e3};
+  ProfiledRun run{counterpart != nullptr ? counterpart->type : call.op,
+                  "",
+                  "",
+                  {},
+                  static_cast<double>(call.duration_ns) / 1e3};
   Slots inputs;
   Slots outputs;
   Arguments results = call.outcome.outputs();

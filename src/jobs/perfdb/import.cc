@@ -59,7 +59,7 @@ class ProfileReader {
             {false, fmt::format("{}:{} is left out: {}", csv_.path().string(),
                                 record.line, why)});
       };
-      const KernelRun run = run_of(record);
+      const ProfiledRun run = run_of(record);
       if (!has_all_fields(record)) {
         leave_out(fmt::format("it has {}, and the header {}",
                               counted(std::ssize(record.fields), "field"),
@@ -92,12 +92,12 @@ class ProfileReader {
     return std::ssize(record.fields) >= named;
   }
 
-  KernelRun run_of(const Csv::Record& record) const {
-    KernelRun run{Csv::cell(record, type_),
-                  Csv::cell(record, state_),
-                  Csv::cell(record, core_),
-                  {},
-                  csv_.number(record, duration_).value_or(-1)};
+  ProfiledRun run_of(const Csv::Record& record) const {
+    ProfiledRun run{Csv::cell(record, type_),
+                    Csv::cell(record, state_),
+                    Csv::cell(record, core_),
+                    {},
+                    csv_.number(record, duration_).value_or(-1)};
     for (size_t i = 0; i < descriptions_.size(); ++i)
       run.description[i] = unquoted(Csv::cell(record, descriptions_[i]));
     for (const int64_t column : counters_)

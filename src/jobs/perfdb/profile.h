@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jobs/export.h"
+#include "jobs/export/calls.h"
 
 // Making a database of what a profiler or a tape measured.
 

@@ -458,7 +458,7 @@ class LogPages {
   std::map<std::string, MetricsPage> metrics_;
   // By directory and name: the last file with such a payload.
   std::map<std::string, std::map<std::string, std::string>> sources_;
-  Table failures_{"By compile id", {"compile id", "reason"}};
+  HtmlTable failures_{"By compile id", {"compile id", "reason"}};
 };
 
 }  // namespace

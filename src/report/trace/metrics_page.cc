@@ -48,7 +48,7 @@ void MetricsPage::add(const Record& record, const LogReader& reader,
                       const StackWriter& stacks) {
   const RowKind& kind = row_kinds().at(record.kind);
   const Json& metadata = record.metadata();
-  Table& table = tables_[record.kind];
+  HtmlTable& table = tables_[record.kind];
   table.title = kind.title;
   table.headings = kind.keys;
   append(table.headings, {"user stack", "framework stack"});
@@ -79,7 +79,8 @@ std::string MetricsPage::body(const Json& metrics,
   return html + members_html("Metrics", metrics);
 }
 
-void add_failures(Table& table, const Record& record, const std::string& page) {
+void add_failures(HtmlTable& table, const Record& record,
+                  const std::string& page) {
   const Json& metrics = record.metadata();
   const std::string id =
       fmt::format(R"(<a href="{}">{}</a>)", url_of(page), record.id.shown());
@@ -94,7 +95,7 @@ std::optional<std::string> guards_html(const Record& record,
                                        const StackWriter& stacks) {
   const Json guards = parse_loosely(record.payload);
   if (!guards.is_array()) return std::nullopt;
-  Table table{"Guards", {"code", "user stack", "framework stack"}};
+  HtmlTable table{"Guards", {"code", "user stack", "framework stack"}};
   for (const Json& guard : guards) {
     const auto stack_at = [&](const char* key) {
       return stacks.stack(reader.stack_of(member(guard, key)), "../");

@@ -17,11 +17,12 @@ class MetricsPage {
   std::string stack;  // As HTML.
 
  private:
-  std::map<std::string, Table> tables_;
+  std::map<std::string, HtmlTable> tables_;
 };
 
 // The rows that a record of metrics adds to failures_and_restarts.html.
-void add_failures(Table& table, const Record& record, const std::string& page);
+void add_failures(HtmlTable& table, const Record& record,
+                  const std::string& page);
 
 // Nothing if the payload is no array of guards.
 std::optional<std::string> guards_html(const Record& record,

@@ -162,7 +162,8 @@ class Overview {
     for (const Agreement& agreement : summary_.ranks.agreements)
       json["agreements"].push_back({{"text", agreement_text(agreement)},
                                     {"diverges", agreement.diverges()}});
-    Table gaps{"Estimated run times", {"graph", "gap", "fastest", "slowest"}};
+    HtmlTable gaps{"Estimated run times",
+                   {"graph", "gap", "fastest", "slowest"}};
     for (const RuntimeGap& gap : summary_.ranks.gaps)
       gaps.rows.push_back(
           {gap.graph, fmt::format("{:.3f} ms", gap.slowest_ms - gap.fastest_ms),

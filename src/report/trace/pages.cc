@@ -22,7 +22,7 @@ std::string link_html(const Artifact& artifact, std::string_view top) {
 
 }  // namespace
 
-std::string Table::html() const {
+std::string HtmlTable::html() const {
   if (rows.empty()) return "";
   std::string text = fmt::format(
       R"(<h2>{}</h2><div class="scroll"><table class="facts">)", title);
@@ -78,7 +78,7 @@ std::string code_html(std::string_view code) {
 
 std::string members_html(const std::string& title, const Json& object) {
   constexpr size_t kLongest = 240;
-  Table table{title, {}};
+  HtmlTable table{title, {}};
   if (!object.is_object()) return "";
   for (const auto& [key, value] : object.items()) {
     if (value.empty()) continue;

@@ -26,7 +26,7 @@ struct Listing {
   std::vector<Artifact> artifacts = {};
 };
 
-struct Table {
+struct HtmlTable {
   std::string title;
   Words headings;
   std::vector<Words> rows = {};  // As HTML.

@@ -48,7 +48,7 @@ TraceFindings write_index(const std::string& name,
   page.overview =
       overview_html(summary, contents, is_above_logs, page.results != nullptr);
   report.write(name, index_as_html(page));
-  return {summary.text(), summary.json(), summary.notices};
+  return {summary.text(), "\"trace\":" + summary.json(), summary.notices};
 }
 
 }  // namespace

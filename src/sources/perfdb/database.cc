@@ -63,9 +63,9 @@ void follow_recipe(const std::string& type, Recipe& recipe) {
   elementwise_recipe(recipe, ascend_function(type));
 }
 
-double bytes_of(const std::vector<Slot>& slots) {
+double bytes_of(const std::vector<RowSlot>& slots) {
   double bytes = 0;
-  for (const Slot& slot : slots) {
+  for (const RowSlot& slot : slots) {
     if (slot.dtype())
       bytes += static_cast<double>(element_count(slot.shape) *
                                    size_of(*slot.dtype()));

@@ -92,9 +92,9 @@ void pack(Recipe& row) {
 void convert_layout(Recipe& row) {
   row.keeps_tiles = true;
   to_shape(row);
-  const Slot& from = row.row().inputs[0];
-  const Slot& to = row.row().outputs[0];
-  const Slot& plain = from.is_tiled() ? to : from;
+  const RowSlot& from = row.row().inputs[0];
+  const RowSlot& to = row.row().outputs[0];
+  const RowSlot& plain = from.is_tiled() ? to : from;
   if (from.is_tiled() == to.is_tiled() || plain.shape.empty() ||
       !contains({"ND", "FORMAT_ND", "NCL", "NCHW", ""}, plain.format))
     throw Unsupported("a conversion from {} to {}", from.format, to.format);

@@ -51,14 +51,14 @@ Tensor random_tensor(const Shape& shape, DType dtype, Fill fill,
   return tensor;
 }
 
-const Slot& slot_of(const std::vector<Slot>& slots, size_t index,
-                    std::string_view side) {
+const RowSlot& slot_of(const std::vector<RowSlot>& slots, size_t index,
+                       std::string_view side) {
   if (index >= slots.size() || slots[index].type.empty())
     throw InvalidCall("it lacks {} {}", side, index);
   return slots[index];
 }
 
-DType dtype_of(const Slot& slot) {
+DType dtype_of(const RowSlot& slot) {
   if (!slot.dtype()) throw Unsupported("the type {}", slot.type);
   return *slot.dtype();
 }
@@ -106,13 +106,13 @@ bool Recipe::has(size_t input) const {
 }
 
 // Tiles hide their padding, but another slot may show the true size.
-Shape Recipe::unpacked(const Slot& slot) const {
+Shape Recipe::unpacked(const RowSlot& slot) const {
   if (!slot.is_tiled() || keeps_tiles) return slot.shape;
   const auto true_size = [&](int64_t tiles, int64_t tile,
-                             const std::vector<Slot>& likeliest) {
-    for (const std::vector<Slot>* side :
+                             const std::vector<RowSlot>& likeliest) {
+    for (const std::vector<RowSlot>* side :
          {&likeliest, &row_.inputs, &row_.outputs}) {
-      for (const Slot& other : *side) {
+      for (const RowSlot& other : *side) {
         for (const int64_t size :
              other.is_tiled()
                  ? Shape()
@@ -220,13 +220,13 @@ void Recipe::fail_to_fit(std::string_view what) const {
 
 Call Recipe::finish() {
   output_dtype();
-  for (const Slot& slot : row_.outputs) {
+  for (const RowSlot& slot : row_.outputs) {
     call_.outcome.results.push_back(slot.type.empty()
                                         ? Value()
                                         : Value{TensorValue::without_elements(
                                               dtype_of(slot), unpacked(slot))});
   }
-  if (!keeps_tiles && std::ranges::any_of(row_.inputs, &Slot::is_tiled))
+  if (!keeps_tiles && std::ranges::any_of(row_.inputs, &RowSlot::is_tiled))
     note("FRACTAL_NZ is unpacked to rows, and not timed so");
   if (operations == 0)
     operations = static_cast<double>(element_count(output_shape()));

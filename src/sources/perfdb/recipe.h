@@ -66,7 +66,7 @@ class Recipe {
   Call finish();
 
  private:
-  Shape unpacked(const Slot& slot) const;
+  Shape unpacked(const RowSlot& slot) const;
 
   const Row& row_;
   const Arguments& overrides_;

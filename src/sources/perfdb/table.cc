@@ -51,7 +51,7 @@ Shape parse_shape(const std::string& text, std::string_view column) {
 
 }  // namespace
 
-std::optional<DType> Slot::dtype() const {
+std::optional<DType> RowSlot::dtype() const {
   const auto* found = std::ranges::find(
       kTypes, type, &std::pair<std::string_view, DType>::first);
   return found == kTypes.end() ? std::nullopt : std::optional(found->second);
@@ -98,11 +98,11 @@ std::string Table::description(int64_t row, size_t which) const {
       trim(unquoted(Csv::cell(csv_.records()[row], descriptions_[which]))));
 }
 
-std::vector<Slot> Table::slots(int64_t row, size_t first) const {
+std::vector<RowSlot> Table::slots(int64_t row, size_t first) const {
   const Words shapes = split(description(row, first), ';');
   const Words types = split(description(row, first + 1), ';');
   const Words formats = split(description(row, first + 2), ';');
-  std::vector<Slot> all;
+  std::vector<RowSlot> all;
   for (size_t i = 0; i < std::max(shapes.size(), types.size()); ++i) {
     all.push_back({parse_shape(word_of(shapes, i), kDescriptionColumns[first]),
                    word_of(types, i), word_of(formats, i)});

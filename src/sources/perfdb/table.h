@@ -19,7 +19,7 @@ inline constexpr const char* kReplayedColumn = "Average Duration(us)";
 inline constexpr const char* kProfiledColumn = "Profiling Average Duration(us)";
 
 // One input or output.
-struct Slot {
+struct RowSlot {
   Shape shape;       // As recorded, so in tiles if it is FRACTAL_NZ.
   std::string type;  // Without DT_. Empty for an absent tensor.
   std::string format;
@@ -33,8 +33,8 @@ std::string ascend_type_name(DType dtype);
 
 struct Row {
   std::string type;
-  std::vector<Slot> inputs;
-  std::vector<Slot> outputs;
+  std::vector<RowSlot> inputs;
+  std::vector<RowSlot> outputs;
   std::map<std::string, std::string> runtime;  // Without "Runtime ".
   uint64_t seed = 0;
 };
@@ -63,7 +63,7 @@ class Table {
 
  private:
   std::string description(int64_t row, size_t which) const;
-  std::vector<Slot> slots(int64_t row, size_t first) const;
+  std::vector<RowSlot> slots(int64_t row, size_t first) const;
 
   Csv csv_;
   std::string type_;

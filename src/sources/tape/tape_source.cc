@@ -23,7 +23,9 @@ struct Ending {
 };
 
 Ending ending_of(const Journal& journal) {
-  if (journal.find(Event::kStarted) == nullptr) return {};
+  if (journal.find(Event::kStarted) == nullptr ||
+      journal.find(Event::kStopped) != nullptr)
+    return {};
   const JournalEntry* exited = journal.find(Event::kExited);
   const JournalEntry* signalled = journal.find(Event::kSignalled);
   if (exited == nullptr && signalled == nullptr) {
@@ -99,8 +101,9 @@ class TapeSource : public Source {
       notices.push_back({true, damage});
     }
     for (const JournalEntry& entry : journal_.entries) {
-      if (entry.event == Event::kLoss || entry.event == Event::kNote) {
-        notices.push_back({entry.event == Event::kLoss, entry.text});
+      if (entry.event == Event::kLoss || entry.event == Event::kNote ||
+          entry.event == Event::kStopped) {
+        notices.push_back({entry.event != Event::kNote, entry.text});
       }
       if (entry.event == Event::kClosed &&
           find_stream(entry.number) == nullptr) {

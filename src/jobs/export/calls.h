@@ -14,4 +14,7 @@ struct Exported {
 Exported export_dumps(const Source& source, const CallSelection& selection,
                       const Path& root, bool is_beside_tape = false);
 
+Exported export_tape(const Source& source, const CallSelection& selection,
+                     const Path& folder);
+
 }  // namespace optape

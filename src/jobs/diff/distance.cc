@@ -1,0 +1,144 @@
+#include "jobs/diff/distance.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "tape/hash.h"
+
+namespace optape {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+const Distance kIncomparable = {false, 1, 0, kInfinity, 0, kInfinity, 1};
+
+bool has_same_bits(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() &&
+         (a.numel() == 0 ||
+          std::memcmp(a.contiguous().data(), b.contiguous().data(),
+                      a.byte_count()) == 0);
+}
+
+class Tally {
+ public:
+  Tally(DType a, DType b, bool keeps_examples)
+      : keeps_examples_(keeps_examples),
+        // Each type has a lowest number of its own to mask with.
+        mask_(a == b ? -info(DType::kBF16).max
+                     : -std::min({info(a).max, info(b).max, 1e38}) * 0.99) {
+    for (const DType dtype : {a, b}) {
+      if (is_float(dtype))
+        tiny_ = std::max(tiny_, std::ldexp(1.0, info(dtype).min_exponent));
+      else
+        mask_ = -kInfinity;
+    }
+  }
+
+  void add(double x, double y) {
+    if (x <= mask_ && y <= mask_) return;
+    const double size = std::max(std::abs(x), std::abs(y));
+    const bool is_finite = std::isfinite(x) && std::isfinite(y);
+    if (is_finite) {
+      squares_ += size * size;
+      result_.magnitude = std::max(result_.magnitude, size);
+    }
+    if (x == y || (std::isnan(x) && std::isnan(y))) return;
+    ++result_.differing;
+    if (keeps_examples_ && result_.examples.size() < Distance::kMostExamples)
+      result_.examples.emplace_back(x, y);
+    const double gap = is_finite ? std::abs(x - y) : kInfinity;
+    result_.unequal_non_finite += is_finite ? 0 : 1;
+    gaps_ += is_finite ? gap * gap : 0;
+    result_.largest = std::max(result_.largest, gap);
+    result_.largest_relative =
+        std::max(result_.largest_relative,
+                 is_finite ? gap / std::max(size, tiny_) : gap);
+  }
+
+  Distance finish() {
+    result_.is_identical = false;
+    const double relative = gaps_ > 0 ? std::sqrt(gaps_ / squares_) : 0;
+    result_.relative =
+        result_.unequal_non_finite > 0 || std::isnan(relative) ? 1 : relative;
+    return result_;
+  }
+
+ private:
+  bool keeps_examples_;
+  double mask_;
+  double tiny_ = 0;
+  double squares_ = 0;
+  double gaps_ = 0;
+  Distance result_;
+};
+
+Distance distance_of(const Tensor& one, const Tensor& other) {
+  const Tensor a = one.as_real();
+  const Tensor b = other.as_real();
+  const int64_t total = a.numel();
+  if (total != b.numel()) return kIncomparable;
+  if (has_same_bits(a, b)) return {};
+  Tally tally(a.dtype(), b.dtype(), total == 1 || is_integral(a.dtype()));
+  std::array<double, 1024> x;
+  std::array<double, 1024> y;
+  for (int64_t at = 0; at < total; at += std::ssize(x)) {
+    const int64_t count = std::min(std::ssize(x), total - at);
+    a.read(at, count, DType::kF64, x.data());
+    b.read(at, count, DType::kF64, y.data());
+    for (int64_t i = 0; i < count; ++i) tally.add(x[i], y[i]);
+  }
+  const Distance distance = tally.finish();
+  // A double cannot tell all 64-bit integers apart.
+  return distance.differing == 0 && is_integral(a.dtype()) &&
+                 a.dtype() == b.dtype()
+             ? kIncomparable
+             : distance;
+}
+
+// Equal for equal elements; 0 where they are not known unread.
+uint64_t identity_of(const TensorValue& tensor) {
+  if (tensor.digest == 0) return 0;
+  const Shape layout = concatenate(concatenate(tensor.shape, tensor.strides),
+                                   {static_cast<int64_t>(tensor.dtype)});
+  return checksum(std::as_bytes(std::span(layout)), tensor.digest);
+}
+
+}  // namespace
+
+std::optional<Distance> Ruler::measure(Value& a, Value& b) {
+  auto* x = a.get_if<TensorValue>();
+  auto* y = b.get_if<TensorValue>();
+  uint64_t key = 0;
+  if (x != nullptr && y != nullptr) {
+    if (!x->absent.empty() || !y->absent.empty()) return std::nullopt;
+    // Other indices read other parts, and the indices are compared themselves.
+    if (!std::ranges::equal(x->region, y->region, {}, &Selection::positions,
+                            &Selection::positions))
+      return std::nullopt;
+    const std::array identities = {identity_of(*x), identity_of(*y)};
+    if (identities[0] != 0 && identities[1] != 0) {
+      if (identities[0] == identities[1]) return Distance();
+      key = checksum(std::as_bytes(std::span(identities)));
+      const std::lock_guard lock(mutex_);
+      if (const auto found = known_.find(key); found != known_.end())
+        return found->second;
+    }
+  }
+  for (TensorValue* tensor : {x, y}) {
+    if (tensor != nullptr && tensor->fetch && !tensor->data.defined())
+      tensor->data = tensor->fetch();
+  }
+  const Tensor one = elements_of(a);
+  const Tensor other = elements_of(b);
+  if (!one.defined() || !other.defined()) return std::nullopt;
+  const Distance distance = distance_of(one, other);
+  if (key != 0) {
+    const std::lock_guard lock(mutex_);
+    if (known_.size() > 1 << 16) known_.clear();
+    known_[key] = distance;
+  }
+  return distance;
+}
+
+}  // namespace optape

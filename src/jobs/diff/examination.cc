@@ -1,0 +1,193 @@
+#include "jobs/diff/examination.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace optape {
+namespace {
+
+bool is_tensor(const Argument& leaf) {
+  return leaf.value.get_if<TensorValue>() != nullptr;
+}
+
+// Types, devices and layouts may differ, and so may an object that is unknown.
+bool is_comparable(const Argument& leaf) {
+  const auto* symbol = leaf.value.get_if<Symbol>();
+  return (symbol == nullptr || symbol->kind == "enum") &&
+         !contains({"dtype", "device", "layout", "memory_format", "pin_memory",
+                    "non_blocking", "half_to_float", "input_dtype"},
+                   leaf.name) &&
+         !leaf.name.starts_with("reference.") &&
+         !leaf.name.starts_with("region.");
+}
+
+Arguments inputs_of(const Call& call) {
+  Arguments leaves;
+  for (const Argument& argument : call.arguments) {
+    for (Argument& leaf : leaves_of(argument)) {
+      if (is_comparable(leaf) || leaf.name.starts_with("region.constant"))
+        leaves.push_back(std::move(leaf));
+    }
+  }
+  return leaves;
+}
+
+void note_side(Compared& compared, size_t side, const Value& value) {
+  if (const auto* tensor = value.get_if<TensorValue>()) {
+    compared.is_tensor = true;
+    compared.storages.at(side) = tensor->storage;
+    compared.dtypes.at(side) = tensor->dtype;
+  }
+}
+
+Compared compare(Argument& a, Argument& b, Ruler& ruler) {
+  Compared compared{a.name};
+  note_side(compared, 0, a.value);
+  note_side(compared, 1, b.value);
+  compared.distance = ruler.measure(a.value, b.value);
+  if (is_tensor(a) && is_tensor(b)) return compared;
+  const std::string one = to_string(a.value);
+  const std::string other = to_string(b.value);
+  if (one != other) compared.change = one + " against " + other;
+  if (!compared.distance && one != other) {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    compared.distance = {false, 1, 0, kInfinity, 0, kInfinity, 1};
+  }
+  return compared;
+}
+
+std::vector<Compared> compare_in_order(Arguments a, Arguments b, Ruler& ruler) {
+  std::vector<Compared> all;
+  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i)
+    all.push_back(compare(a[i], b[i], ruler));
+  return all;
+}
+
+// An argument that is left out has its default, which the other may not have.
+std::vector<Compared> compare_by_name(Arguments a, Arguments b, Ruler& ruler) {
+  for (const auto& [own, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    for (const Argument& leaf : *own) {
+      if (!is_context(leaf) && find_argument(*other, leaf.name) == nullptr)
+        other->push_back({leaf.name, {}});
+    }
+  }
+  std::vector<Compared> all;
+  for (size_t i = 0; i < a.size(); ++i) {
+    const auto found = i < b.size() && b[i].name == a[i].name
+                           ? b.begin() + static_cast<int64_t>(i)
+                           : std::ranges::find(b, a[i].name, &Argument::name);
+    if (found != b.end()) all.push_back(compare(a[i], *found, ruler));
+  }
+  return all;
+}
+
+void compare_calls(const Call& a, const Call& b, Ruler& ruler,
+                   Examination& seen) {
+  Arguments left = inputs_of(a);
+  Arguments right = inputs_of(b);
+  seen.is_same_operator = a.op == b.op;
+  if (seen.is_same_operator) {
+    seen.inputs = compare_by_name(std::move(left), std::move(right), ruler);
+    seen.outputs =
+        compare_in_order(a.outcome.outputs(), b.outcome.outputs(), ruler);
+    return;
+  }
+  std::erase_if(left, std::not_fn(is_tensor));
+  std::erase_if(right, std::not_fn(is_tensor));
+  for (size_t i = 0; i < std::min(left.size(), right.size()) &&
+                     left[i].value.get_if<TensorValue>()->shape ==
+                         right[i].value.get_if<TensorValue>()->shape;
+       ++i)
+    seen.inputs.push_back(compare(left[i], right[i], ruler));
+  seen.outputs =
+      compare_in_order(a.outcome.outputs(), b.outcome.outputs(), ruler);
+  // Each operator has by-products of its own.
+  for (size_t i = 1; i < seen.outputs.size(); ++i)
+    seen.outputs[i].distance.reset();
+}
+
+void list_alone(const Call& call, size_t side, Examination& seen) {
+  for (const Argument& leaf : inputs_of(call)) {
+    if (is_tensor(leaf))
+      note_side(seen.inputs.emplace_back(Compared{leaf.name}), side,
+                leaf.value);
+  }
+  for (const Argument& leaf : call.outcome.outputs())
+    note_side(seen.outputs.emplace_back(Compared{leaf.name}), side, leaf.value);
+}
+
+double unit_of(const Call& call) {
+  double unit = call.numerics.has(Setting::kBf16Products) ? 0x1p-8
+                : call.numerics.has(Setting::kTf32)       ? 0x1p-10
+                                                          : 0;
+  const auto include = [&](const TensorValue& tensor) {
+    if (is_float(real_part(tensor.dtype)))
+      unit = std::max(unit, unit_roundoff(real_part(tensor.dtype)));
+  };
+  for_each_tensor(call.arguments, include);
+  for_each_outcome_tensor(call.outcome, include);
+  return unit;
+}
+
+bool are_identical(const std::vector<Compared>& all) {
+  return std::ranges::all_of(all, [](const Compared& one) {
+    return !one.distance || one.distance->is_identical;
+  });
+}
+
+}  // namespace
+
+bool Examination::has_identical_inputs() const { return are_identical(inputs); }
+bool Examination::has_identical_outputs() const {
+  return are_identical(outputs);
+}
+
+double Examination::input_distance() const {
+  double largest = 0;
+  for (const Compared& input : inputs) {
+    if (input.distance) largest = std::max(largest, input.distance->relative);
+  }
+  return largest;
+}
+
+Examination examine(const Link& link,
+                    const std::array<const Outline*, 2>& outlines,
+                    Verifier& verifier, Ruler& ruler) {
+  Examination seen;
+  std::array<Call, 2> calls;
+  bool needs_verdicts = link.kind == Link::Kind::kAlone;
+  for (const size_t side : {0, 1}) {
+    const int64_t place = side == 0 ? link.a : link.b;
+    if (place < 0) continue;
+    const Outline& outline = *outlines.at(side);
+    const Call& call = calls.at(side) =
+        outline.source->call(outline.entries[place].index);
+    seen.calls.at(side) = CallResult::of(call);
+    seen.unit = std::max(seen.unit, unit_of(call));
+    needs_verdicts |= call.state != CallState::kReturned;
+    if (link.kind == Link::Kind::kAlone) list_alone(call, side, seen);
+  }
+  try {
+    if (link.kind == Link::Kind::kPair) {
+      compare_calls(calls[0], calls[1], ruler, seen);
+      needs_verdicts |=
+          !seen.has_identical_inputs() || !seen.has_identical_outputs();
+    } else if (link.a >= 0 && link.b >= 0) {
+      seen.outputs = compare_in_order(calls[0].outcome.outputs(),
+                                      calls[1].outcome.outputs(), ruler);
+    }
+  } catch (const DamagedData&) {
+    needs_verdicts = true;  // They say which side it is, and where.
+  }
+  for (const size_t side : {0, 1}) {
+    std::optional<CallResult>& result = seen.calls.at(side);
+    if (!result || !needs_verdicts || link.kind == Link::Kind::kGap) continue;
+    result->recorded = Verifier::prepare(calls.at(side));
+    if (!result->recorded)
+      result->recorded = verifier.judge_recorded(calls.at(side));
+  }
+  return seen;
+}
+
+}  // namespace optape

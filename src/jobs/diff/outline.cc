@@ -1,0 +1,160 @@
+#include "jobs/diff/outline.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "core/text.h"
+#include "jobs/selection.h"
+#include "kernels/parallel.h"
+#include "tape/hash.h"
+
+namespace optape {
+namespace {
+
+struct Hash {
+  uint64_t value = 1;
+
+  void add(Bytes bytes) { value = checksum(bytes, value); }
+  void add(std::string_view text) { add(bytes_of(text)); }
+  void add(const Shape& shape) { add(std::as_bytes(std::span(shape))); }
+  void add(uint64_t number) { add(std::as_bytes(std::span(&number, 1))); }
+};
+
+// False where that does not cover its elements.
+bool add_content(const Value& leaf, Hash& hash) {
+  const auto* tensor = leaf.get_if<TensorValue>();
+  const auto* symbol = leaf.get_if<Symbol>();
+  if (tensor == nullptr) {
+    if (symbol == nullptr || symbol->kind != "device")
+      hash.add(to_string(leaf));
+    return true;
+  }
+  hash.add(static_cast<uint64_t>(tensor->dtype));
+  hash.add(tensor->shape);
+  hash.add(tensor->strides);
+  for (const Selection& selection : tensor->region)
+    hash.add(selection.positions);
+  hash.add(tensor->digest);
+  return tensor->digest != 0 || tensor->absent == TensorValue::kUnneeded;
+}
+
+// Wrappers add to a path, and the outermost module goes by its class.
+std::string plain_module(const std::string& path) {
+  Words parts = split(path, '.');
+  std::erase_if(parts, [](const std::string& part) {
+    return part == "module" || part == "_orig_mod" ||
+           part.ends_with("_wrapped_module");
+  });
+  return join(parts, ".");
+}
+
+bool is_copy(const Call& call, const TensorValue* input,
+             const TensorValue* output) {
+  return (call.op.starts_with("aten._to_copy.") ||
+          call.op.starts_with("aten.clone.")) &&
+         input != nullptr && output != nullptr &&
+         (input->dtype == output->dtype ||
+          (is_float(input->dtype) && is_float(output->dtype)));
+}
+
+Entry entry_of(const Call& call) {
+  Entry entry;
+  entry.step = call.origin.step;
+  entry.elements = element_total(call);
+  const std::string family = family_of(call.op);
+  const bool has_aliases = family.find('.') == std::string::npos;
+  Hash kind;
+  Hash content;
+  std::vector<const TensorValue*> inputs;
+  bool is_known =
+      call.role == Role::kCompute && call.state == CallState::kReturned;
+  const auto add = [&](const Value& leaf) {
+    is_known &= add_content(leaf, content);
+  };
+  content.add(call.op);
+  for (const Argument& argument : call.arguments) {
+    for_each_leaf(argument.value, add);
+    for_each_leaf(argument.value, [&](const Value& leaf) {
+      const auto* tensor = leaf.get_if<TensorValue>();
+      if (tensor == nullptr || is_context(argument)) return;
+      if (inputs.empty() || !has_aliases) kind.add(tensor->shape);
+      inputs.push_back(tensor);
+    });
+  }
+  entry.inputs = is_known ? content.value : 0;
+  for (const Value& result : call.outcome.results) for_each_leaf(result, add);
+  for (const Argument& write : call.outcome.writes)
+    for_each_leaf(write.value, add);
+  entry.whole = is_known ? content.value : 0;
+  const TensorValue* output = nullptr;
+  for_each_outcome_tensor(call.outcome, [&](const TensorValue& tensor) {
+    if (output == nullptr) output = &tensor;
+    if (call.op.starts_with("aten.lift_fresh") ||
+        call.role == Role::kRandomFill ||
+        std::ranges::count(inputs, tensor.storage, &TensorValue::storage) == 0)
+      entry.renewed.push_back(tensor.storage);
+  });
+  Hash form;
+  if (!inputs.empty()) form.add(inputs[0]->shape);
+  if (output != nullptr) form.add(output->shape);
+  entry.form = form.value;
+  if (inputs.empty()) kind.add(form.value);
+  kind.add(family);
+  kind.add(plain_module(call.origin.site.module));
+  entry.kind = kind.value;
+  entry.is_copy = is_copy(call, inputs.empty() ? nullptr : inputs[0], output);
+  return entry;
+}
+
+}  // namespace
+
+std::string family_of(const std::string& op) {
+  if (!op.starts_with("aten.")) return op + ".";
+  const std::string base = op.substr(0, op.find('.', 5));
+  for (const char* family : {"attention", "convolution", "batch_norm"}) {
+    if (base.find(family) != std::string::npos)
+      return family +
+             std::string(base.ends_with("backward") ? " backward" : "");
+  }
+  return base;
+}
+
+std::vector<Outline> outlines_of(const Source& source) {
+  struct Scanned {
+    Entry entry;
+    int64_t process = 0;
+    std::optional<int64_t> rank;
+    bool is_skipped = false;
+  };
+  constexpr int64_t kBatch = 1 << 14;
+  std::vector<Outline> outlines;
+  std::map<std::pair<int64_t, std::optional<int64_t>>, size_t> numbers;
+  std::vector<uint64_t> renewed;
+  for (int64_t first = 0; first < source.size(); first += kBatch) {
+    std::vector<Scanned> batch(std::min(kBatch, source.size() - first));
+    parallel_for(std::ssize(batch), 256, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const Call call = source.call(first + i);
+        batch[i] = {entry_of(call), call.origin.process, call.origin.rank,
+                    is_skipped(call)};
+        batch[i].entry.index = first + i;
+      }
+    });
+    for (Scanned& one : batch) {
+      std::ranges::copy(one.entry.renewed, std::back_inserter(renewed));
+      if (one.is_skipped) continue;
+      const auto [number, is_new] =
+          numbers.try_emplace({one.process, one.rank}, outlines.size());
+      if (is_new) outlines.push_back({&source, one.rank, {}});
+      one.entry.renewed = std::exchange(renewed, {});
+      outlines[number->second].entries.push_back(std::move(one.entry));
+    }
+  }
+  std::ranges::stable_sort(outlines, {}, [](const Outline& outline) {
+    return outline.rank.value_or(0);
+  });
+  return outlines;
+}
+
+}  // namespace optape

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "core/call.h"
+#include "core/text.h"
+#include "tape/recorder.h"
+
+// Loaded calls in files that hold their tensors.
+
+namespace optape {
+
+class TapeExport {
+ public:
+  // Makes the tape.
+  explicit TapeExport(const Path& folder);
+  // Throws Error if it could not be written. An unfinished call ends a stream.
+  void add(const Call& call);
+
+ private:
+  Path folder_;
+  std::unique_ptr<Recorder> recorder_;
+};
+
+// Letters, digits and underscores, and none of `taken`, to which it is added.
+std::string plain_name(std::string_view name, Words& taken);
+
+// Inputs go by their names, and outputs as result or NAME_after.
+void export_safetensors(const Call& call, const Path& file);
+// The same in a folder, with call.json.
+void export_npy(const Call& call, const Path& folder);
+void write_npy(const Tensor& tensor, const Path& file);
+
+}  // namespace optape

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "jobs/shrink/cutting.h"
+#include "jobs/verifier.h"
+
+namespace optape {
+
+// Sizes that have to change together, such as the K of both operands.
+struct Dimension {
+  std::string name;
+  SizeSlots slots;
+};
+
+// Tells valid variants of one call from the rest, by its reference.
+class Validity {
+ public:
+  Validity(Verifier& verifier, const Call& original);
+
+  // The cut, with its indices wrapped if it needs that. Nothing if invalid.
+  std::optional<Call> cut(const Call& call, const SizeSlots& slots,
+                          int64_t start, int64_t length);
+  bool accepts(const Call& call);
+
+  // Found by trying, since sizes that are equal need not be related.
+  std::vector<Dimension> dimensions_of(Call call,
+                                       const std::function<bool()>& is_over);
+
+ private:
+  std::optional<std::vector<Shape>> output_shapes(const Call& call);
+  std::string name_of(Call& call, const SizeSlots& slots);
+
+  Verifier& verifier_;
+  bool has_reference_ = false;
+  // The arguments that receive an output, and its number.
+  std::vector<std::pair<std::string, size_t>> buffers_;
+  Shape product_;  // M, K and N in the last call that was evaluated.
+};
+
+}  // namespace optape

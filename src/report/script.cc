@@ -1,0 +1,306 @@
+#include "report/script.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/call_json.h"
+#include "core/error.h"
+#include "jit/build.h"
+#include "jit/compilers.h"
+#include "jobs/export/files.h"
+#include "report/assets.h"
+#include "report/template.h"
+#include "report/wording.h"
+
+// Every word from a tape becomes a string literal or a checked name.
+
+namespace optape {
+namespace {
+
+std::string literal(const std::string& text) {
+  return dump(Json(printable_lines(text)));
+}
+
+std::string checked_name(const std::string& dotted) {
+  for (const std::string& part : split(dotted, '.')) {
+    if (part.empty() ||
+        std::isdigit(static_cast<unsigned char>(part[0])) != 0 ||
+        !std::ranges::all_of(part, [](unsigned char c) {
+          return std::isalnum(c) != 0 || c == '_';
+        }))
+      throw Unsupported("'{}' is no name in Python", dotted);
+  }
+  return dotted;
+}
+
+std::string real_literal(double x) {
+  return std::isfinite(x) ? fmt::format("{:#}", x)
+                          : fmt::format("float(\"{}\")", x);
+}
+
+int64_t end_of(const TensorValue& tensor) {
+  int64_t end = tensor.offset + 1;
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis)
+    end += std::max<int64_t>(tensor.shape[axis] - 1, 0) * tensor.strides[axis];
+  return end;
+}
+
+// Spells values, and gathers the lines that make their tensors.
+class Speller {
+ public:
+  Speller(const Arguments& arguments, const Words& written,
+          const std::optional<Invocation>& how)
+      : written_(written), how_(how.value_or(Invocation())) {
+    // Kernels choose their path by the alignment of an address.
+    constexpr int64_t kAlignment = 256;
+    for_each_tensor(arguments, [&](const TensorValue& tensor) {
+      has_device_tensor_ |= tensor.device != "cpu";
+      if (tensor.storage == 0) return;
+      const int64_t start = tensor.offset / kAlignment * kAlignment;
+      Buffer& buffer =
+          buffers_.try_emplace({tensor.storage, tensor.dtype}, Buffer{start, 0})
+              .first->second;
+      buffer = {std::min(buffer.start, start),
+                std::max(buffer.end, end_of(tensor))};
+    });
+  }
+
+  std::string spell(const std::string& name, const Value& value) {
+    if (const auto* tensor = value.get_if<TensorValue>())
+      return spell_tensor(name, *tensor);
+    if (const auto* real = value.get_if<double>()) return real_literal(*real);
+    if (const auto* text = value.get_if<std::string>()) return literal(*text);
+    if (const auto* list = value.get_if<List>()) return spell_list(name, *list);
+    if (const auto* number = value.get_if<std::complex<double>>())
+      return fmt::format("complex({}, {})", real_literal(number->real()),
+                         real_literal(number->imag()));
+    const auto* symbol = value.get_if<Symbol>();
+    if (symbol == nullptr) return to_string(value);
+    if (symbol->kind == "device") return "DEVICE";
+    if (!contains({"dtype", "layout", "memory_format"}, symbol->kind))
+      throw Unsupported("`{}` is {}, which a test cannot make", name,
+                        to_string(value));
+    return "torch." + checked_name(symbol->name);
+  }
+
+  // The first so many go without their names.
+  std::string spell_arguments(const std::string& prefix,
+                              const Arguments& arguments, int64_t positional) {
+    Words words;
+    for (const Argument& argument : arguments) {
+      if (is_context(argument) || (!prefix.empty() && argument.name == "self"))
+        continue;
+      const std::string value = spell(prefix + argument.name, argument.value);
+      if (std::ssize(words) < positional || parse_integer(argument.name))
+        words.push_back(value);
+      else if (contains({"from", "in", "lambda", "self"}, argument.name))
+        words.push_back(fmt::format("**{{\"{}\": {}}}", argument.name, value));
+      else
+        words.push_back(checked_name(argument.name) + "=" + value);
+    }
+    return "(" + join(words, ", ") + ")";
+  }
+
+  Words lines;
+  Arguments tensors;
+  Words written_variables;
+  std::map<std::string, std::string> variables;
+
+ private:
+  struct Buffer {
+    int64_t start;
+    int64_t end;
+    std::string variable = {};
+  };
+
+  std::string spell_list(const std::string& name, const List& list) {
+    const auto* last = list.empty() ? nullptr : list.back().get_if<Symbol>();
+    const bool is_dict = last != nullptr && last->kind == "container";
+    Words items;
+    for (size_t i = 0; i + (is_dict ? 1 : 0) < list.size(); ++i)
+      items.push_back(spell(fmt::format("{}[{}]", name, i), list[i]));
+    const std::string text = "[" + join(items, ", ") + "]";
+    return is_dict                       ? "dict(" + text + ")"
+           : contains(how_.tuples, name) ? "tuple(" + text + ")"
+                                         : text;
+  }
+
+  std::string spell_tensor(const std::string& name, const TensorValue& tensor) {
+    const std::string key = plain_name(name, keys_);
+    const std::string variable = variables[name] = "t_" + key;
+    Buffer own{0, end_of(tensor)};
+    Buffer& buffer =
+        tensor.storage != 0 ? buffers_.at({tensor.storage, tensor.dtype}) : own;
+    if (buffer.variable.empty()) {
+      buffer.variable = "memory_" + key;
+      lines.push_back(fmt::format(
+          "{} = fenced.allocate({}, torch.{}, {})", buffer.variable,
+          buffer.end - buffer.start, info(tensor.dtype).long_name,
+          has_device_tensor_ && tensor.device == "cpu" ? "\"cpu\"" : "DEVICE"));
+    }
+    if (tensor.data.defined())
+      tensors.push_back({key, {TensorValue::of(tensor.data.as_real())}});
+    lines.push_back(fmt::format(
+        "{} = view({}, {}, {}, {}{})", variable, buffer.variable,
+        to_string(tensor.shape), to_string(tensor.strides),
+        tensor.offset - buffer.start,
+        tensor.data.defined() ? fmt::format(", data[\"{}\"]", key) : ""));
+    if (contains(written_, name.substr(0, name.find('['))))
+      written_variables.push_back(variable);
+    else if (tensor.data.defined() && how_.module.empty())
+      lines.push_back(fmt::format("fenced.watch(\"{}\", {})", key, variable));
+    return how_.takes_numpy ? variable + ".numpy()" : variable;
+  }
+
+  Words written_;
+  Invocation how_;
+  bool has_device_tensor_ = false;
+  Words keys_;
+  std::map<std::pair<uint64_t, DType>, Buffer> buffers_;
+};
+
+// A method's object is made and planned as it was.
+std::string function_of(const Call& call, Speller& speller) {
+  const Invocation& how = call.invocation.value();
+  std::string function = checked_name(call.op);
+  if (how.receiver != 0) {
+    if (how.turn != 0 && find_argument(call.arguments, "plan.self") == nullptr)
+      throw Unsupported("its object had made earlier calls");
+    for (const std::string role : {"__init__", "plan"}) {
+      const Arguments own = with_prefix(call.arguments, role + ".");
+      const Value* about = find_argument(own, "self");
+      const List* facts = about != nullptr ? about->get_if<List>() : nullptr;
+      if (facts == nullptr && role == "plan") continue;
+      if (facts == nullptr || facts->size() < 2 ||
+          !elements_of((*facts)[1]).defined())
+        throw Unsupported("its object's {} is not on record", role);
+      const std::string arguments = speller.spell_arguments(
+          role + ".", own, elements_of((*facts)[1]).integer_at(0));
+      speller.lines.push_back(
+          (role == "plan"
+               ? "receiver.plan"
+               : "receiver = " + function.substr(0, function.rfind('.'))) +
+          arguments);
+    }
+    function = "receiver" + function.substr(function.rfind('.'));
+  }
+  const Value* grid = find_argument(call.arguments, "launch.grid");
+  return grid != nullptr ? fmt::format("{}[tuple({})]", function,
+                                       speller.spell("grid", *grid))
+                         : function;
+}
+
+Json build_of(const KernelLaunch& launch) {
+  const Module& module = launch.module;
+  Words command;
+  if (module.library.empty()) {
+    const Compiler& compiler = linker_of(module.sources);
+    command = {compiler.default_program, "-shared"};
+    append(command, compiler.flags());
+    append(command, module.flags);
+    for (const Path& source : module.sources)
+      command.push_back(absolute(source));
+    append(command, module.link_flags);
+  }
+  return {
+      {"command", command.empty() ? "" : dump(command)},
+      {"folder", literal(absolute(module.folder / "."))},
+      {"library",
+       literal(module.library.empty() ? "" : absolute(module.library))},
+      {"runtime",
+       literal(tvm_ffi_runtime().parent_path().parent_path().parent_path())}};
+}
+
+Words switches_for(Numerics numerics) {
+  const auto flag = [&](Setting setting) {
+    return numerics.has(setting) ? "True" : "False";
+  };
+  const char* precision = numerics.has(Setting::kBf16Products) ? "medium"
+                          : numerics.has(Setting::kTf32)       ? "high"
+                                                               : "highest";
+  const std::string matmul = "torch.backends.cuda.matmul.allow_";
+  return {
+      fmt::format("torch.set_float32_matmul_precision(\"{}\")", precision),
+      fmt::format("torch.backends.cudnn.allow_tf32 = {}", flag(Setting::kTf32)),
+      fmt::format("{}bf16_reduced_precision_reduction = {}", matmul,
+                  flag(Setting::kSplitK16)),
+      fmt::format("{}fp16_reduced_precision_reduction = {}", matmul,
+                  flag(Setting::kSplitK16))};
+}
+
+// The kernel gets what the worker would give it: no gaps, and no aliases.
+Arguments as_launched(Arguments arguments) {
+  for_each_tensor(arguments, [](TensorValue& tensor) {
+    if (tensor.data.defined()) tensor = TensorValue::of(tensor.data);
+  });
+  return arguments;
+}
+
+}  // namespace
+
+Script script_of(const Reproducer& test, const std::string& data_file,
+                 bool is_for_pytest) {
+  const Call& call = test.call;
+  const Arguments arguments =
+      test.launch ? as_launched(test.launch->arguments) : call.arguments;
+  Speller speller(arguments, test.launch ? test.launch->written : call.written,
+                  call.invocation);
+  Words imports = test.imports;
+  std::string function;
+  if (test.launch) {
+    function =
+        fmt::format("load_kernel()[{}]", literal(test.launch->kernel.function));
+  } else if (call.invocation) {
+    imports.push_back(call.invocation->module);
+    function = function_of(call, speller);
+  } else {
+    function = "torch.ops." + checked_name(call.op);
+  }
+  function +=
+      speller.spell_arguments("", arguments,
+                              test.launch       ? INT64_MAX
+                              : call.invocation ? call.invocation->positional
+                                                : 0);
+  Json page = {
+      {"about", literal(fmt::format("{} {}, recorded at {}", test.original.op,
+                                    test.original.signature(),
+                                    place_of(test.original.origin)))},
+      {"data", literal(data_file)},
+      {"device", literal(test.device)},
+      {"timeout",
+       test.timeout_seconds > 0 ? Json(test.timeout_seconds) : Json()},
+      {"is_for_pytest", is_for_pytest},
+      {"switches", test.device == "cpu" && call.numerics.bits == 0
+                       ? Words()
+                       : switches_for(call.numerics)},
+      {"lines", speller.lines},
+      {"call", function},
+      {"returns_none", call.invocation.has_value()},
+      {"written",
+       call.invocation ? "" : join(speller.written_variables, ", ")}};
+  if (test.launch) page["module"] = build_of(*test.launch);
+  page["has_imports"] = !imports.empty();
+  for (const std::string& name : imports)
+    page["imports"].push_back(checked_name(name));
+  for (const Reproducer::Check& check : test.checks) {
+    if (!check.written.empty() && !speller.variables.contains(check.written))
+      throw Unsupported("it writes to `{}`, which is no tensor", check.written);
+    page["checks"].push_back(
+        {{"name", check.name},
+         {"value", check.written.empty()
+                       ? fmt::format("outputs[{}]", check.position)
+                       : speller.variables[check.written]},
+         {"dtype", check.dtype
+                       ? "torch." + std::string(info(*check.dtype).long_name)
+                       : "None"}});
+  }
+  Script script{render(assets::reproducer_py_in, page), speller.tensors};
+  std::ranges::copy(test.bounds, std::back_inserter(script.tensors));
+  return script;
+}
+
+}  // namespace optape

@@ -1,0 +1,121 @@
+"""Where NaN and infinities come from."""
+
+import pytest
+import torch
+
+from harness import recorded, size_of
+from sabotage import spoiling
+
+INF = torch.inf
+
+
+def causes(run):
+    found = [(c["op"].split(".")[1], c.get("non_finite")) for c in run.calls()]
+    return [(op, f"{one['value']} {one['cause']}") for op, one in found if one]
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "expected"),
+    [
+        (torch.sqrt, [1, -1], "nan domain"),
+        (torch.log, [2, 0], "inf domain"),
+        (torch.reciprocal, [2, 0], "inf domain"),
+        (torch.exp, [0, 100], "inf overflow"),
+        (torch.exp, [0, 1000], "inf overflow"),
+        (torch.Tensor.half, [1, 1e6], "inf overflow"),
+        (lambda x: x - x, [1, INF], "nan domain"),
+        (lambda x: x.softmax(0), [-INF, -INF], "nan domain"),
+        (torch.acosh, [2, 0.5], "nan domain"),
+    ],
+)
+def test_the_cause_is_told_and_later_calls_only_pass_it_on(workspace, function, values, expected):
+    x = torch.tensor(values, dtype=torch.float32)
+    with workspace.recording():
+        function(x).neg().neg()
+    run = workspace.verify()
+    passed_on = expected.split()[0] + " passed_on"
+    assert [cause for _, cause in causes(run)] == [expected, passed_on, passed_on]
+    assert run.json["first_non_finite"]["id"] == run.calls()[0]["id"]
+    assert workspace.verify("--fail-on=inf").status == 1
+    assert workspace.verify("--fail-on=nan").status == expected.startswith("nan")
+
+
+def test_a_bug_is_told_from_those_even_beside_a_nan_that_is_passed_on(workspace):
+    x = torch.tensor([torch.nan, 1, 2])
+    with spoiling("tanh", lambda y: y[2].fill_(torch.nan)), workspace.recording():
+        x.tanh()
+    assert causes(workspace.verify()) == [("tanh", "nan bug")]
+    assert "NaN arises here from a bug" in workspace.optape("verify", workspace.tape).stdout
+
+
+def test_masks_are_no_finding(workspace):
+    scores, keep = torch.randn(4, 4), torch.ones(4, 4).tril()
+    lowest = (1 - keep) * torch.finfo(torch.float32).min
+    with workspace.recording():
+        for mask in (torch.full((4, 4), -INF).triu(1), keep.log(), lowest + lowest, lowest.half()):
+            (scores + mask).log_softmax(-1)
+        scores.masked_fill(keep == 0, -INF).softmax(-1)
+    run = workspace.verify("--fail-on=inf")
+    assert (run.status, causes(run)) == (0, [])
+
+
+def test_a_nan_in_the_data_is_named_where_it_comes_in(workspace):
+    batch, weight = torch.tensor([[1, torch.nan]]), torch.ones(2, 3)
+    with workspace.recording():
+        (batch @ weight).expand(3, 3) @ weight.T
+    assert causes(workspace.verify()) == [("mm", "nan input"), ("mm", "nan passed_on")]
+
+
+TRAINING = """
+class Length(torch.nn.Module):
+    def forward(self, x):
+        return x.square().sum(-1).sqrt()  # the line
+
+model = torch.nn.Sequential(torch.nn.Linear(512, 512, bias=False), Length())
+optimizer = torch.optim.AdamW(model.parameters())
+for step in range(1000):
+    batch = torch.randn(16, 512)
+    batch[0] *= step != 200
+    try:
+        model(batch).mean().backward()
+    except Exception:
+        print("swallowed")
+    optimizer.step()
+    optimizer.zero_grad()
+    print(step)
+"""
+
+
+def test_a_flight_recorder_names_a_nan_of_the_backward_pass(workspace):
+    run = workspace.run(TRAINING, "--stop-on=nan", "--keep-last=200")
+    assert (run.status, run.stdout.split('{"')[0].split()[-1]) == (1, "199")
+    first = run.json["first_non_finite"]
+    assert (first["step"], first["module"], first["backward"]) == (200, "1", "PowBackward0")
+    assert first["code"].endswith("# the line")
+    assert first["non_finite"]["cause"] == "domain"
+    assert first["id"] == recorded(workspace.out)[-1].id
+    assert "--stop-on stopped the program" in run.notices
+    assert size_of(workspace.out) < 100e6
+
+
+def test_stopping_on_inf_comes_one_call_sooner_and_passes_masks(workspace):
+    program = """
+        torch.zeros(3).masked_fill(torch.ones(3).bool(), -torch.inf)
+        x = torch.full([3], 100.0).exp()
+        x - x
+    """
+    assert workspace.run(program, "--stop-on=inf").calls()[-1]["op"] == "aten.exp.default"
+    stopped = workspace.run(program, "--stop-on=nan", "--overwrite")
+    assert stopped.calls()[-1]["op"] == "aten.sub.Tensor"
+
+
+def test_a_program_that_outlives_the_stop_is_ended(workspace):
+    program = """
+        import time
+        try:
+            torch.tensor(-1.0).sqrt()
+        except BaseException:
+            time.sleep(500)
+    """
+    run = workspace.run(program, "--stop-on=nan")
+    assert (run.status, run.json["first_non_finite"]["op"]) == (1, "aten.sqrt.default")
