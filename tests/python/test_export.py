@@ -14,8 +14,10 @@ from harness import recorded
 SPOILING = """
 import torch
 from sabotage import spoiling
+def spoil(x):
+    x.copy_(x.to(torch.complex128 if x.is_complex() else torch.float64) * 1.25)
 for name in ("addmm", "mul_", "native_layer_norm", "_softmax", "cumsum", "_to_copy", "fmod", "exp"):
-    spoiling(name, lambda x: x.copy_(x.to(torch.complex128) * 1.25 if x.is_complex() else x.double() * 1.25)).__enter__()
+    spoiling(name, spoil).__enter__()
 """
 
 

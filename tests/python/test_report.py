@@ -29,7 +29,7 @@ def space(shared_workspace):
 @pytest.fixture(scope="module")
 def page(space):
     assert space.optape("report", space.tape, "-o", "site").status == 1
-        with offline_page() as page:
+    with offline_page() as page:
         page.goto((space.folder / "site/index.html").as_uri())
         yield page
 

@@ -150,7 +150,7 @@ def record_faulty(workspace, libraries, code, *flags):
     ("code", "binding", "shape", "lesson"),
     [
         (
-            "faulty_ops.gemm(torch.randn(1024, 2048)[:, :1024], *torch.randn(2, 1024, 1024).clone())",
+            "faulty_ops.gemm(torch.randn(1024, 2048)[:, :1024], *torch.randn(2, 1024, 1024))",
             "gemm=matmul",
             (2, 1),
             "`a` not to be contiguous: its strides are [2, 1]",

@@ -40,8 +40,15 @@ def visit_all(page, report):
 
 @pytest.mark.parametrize(
     "words",
-    ["graph_breaks.log", "compiled_autograd.log", "backward.log -i", "two_ranks"]
-    + ["draft_export.log --export", "draft_export.log", "../public/links.log"],
+    [
+        "graph_breaks.log",
+        "compiled_autograd.log",
+        "backward.log -i",
+        "two_ranks",
+        "draft_export.log --export",
+        "draft_export.log",
+        "../public/links.log",
+    ],
 )
 def test_no_page_has_an_error_or_a_dead_link(workspace, page, words):
     name, *flags = words.split()
