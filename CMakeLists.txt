@@ -52,7 +52,7 @@ set_source_files_properties(src/core/installation.cc PROPERTIES
 # Parsing flags and writing pages is not worth the compiler's time.
 file(GLOB pages CONFIGURE_DEPENDS src/report/trace/*.cc)
 set_source_files_properties(src/cli/main.cc src/cli/server.cc src/report/html.cc
-    src/report/diff.cc src/report/script.cc src/cli/shrink.cc ${pages}
+    src/report/diff.cc src/report/script.cc src/report/json_reader.cc src/cli/shrink.cc ${pages}
     PROPERTIES COMPILE_OPTIONS -O1)
 
 add_library(optape SHARED)
@@ -73,6 +73,8 @@ target_link_libraries(optape-server PRIVATE optape_settings optape_http)
 install(TARGETS optape optape_launcher optape-server DESTINATION optape
         COMPONENT optape)
 install(DIRECTORY include modules DESTINATION optape COMPONENT optape)
+install(FILES src/worker/cuda/kernels.cu src/worker/cuda/parameters.h
+        DESTINATION optape/cuda COMPONENT optape)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(optapeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 set(package_files cmake/optapeConfig.cmake ${PROJECT_BINARY_DIR}/optapeConfigVersion.cmake)

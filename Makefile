@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv/bin
 CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
-.PHONY: setup test lint format demo bench check-models check-operators check-install wheel clean
+.PHONY: setup test lint format demo bench check-models check-operators check-install wheel bundle gpu-check clean
 
 # Installs missing system packages, builds, and fills .venv.
 setup:
@@ -50,6 +50,16 @@ check-models: setup
 # Every sample of PyTorch's own operator tests, for false alarms and changed results.
 check-operators: setup
 	$(VENV)/python benchmarks/check_operators.py
+
+bundle: setup
+	scripts/bundle.sh
+
+# Builds nothing, so that it runs on a machine that was only handed build/bundle.
+gpu-check:
+	@[ -d build/bundle ] || { echo "run 'make bundle' first, here or on another machine"; exit 1; }
+	PATH="$(CURDIR)/build/bundle/optape:$$PATH" \
+	  LD_LIBRARY_PATH="$(CURDIR)/build/bundle/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+	  $(or $(wildcard $(CURDIR)/$(VENV)/python),$(PYTHON)) scripts/gpu/check.py
 
 wheel: setup
 	$(VENV)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir dist .

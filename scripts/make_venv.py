@@ -51,7 +51,7 @@ def link_venv(shared: Path) -> None:
     venv.create(VENV, symlinks=True, clear=True)
     for tool in (shared / "bin").iterdir():
         own = VENV / "bin" / tool.name
-        if own.exists():
+        if own.exists() or tool.is_dir():
             continue
         content = tool.read_bytes()
         if content.startswith(b"#!"):

@@ -90,7 +90,7 @@ class BenchCommand : public Command {
     if (fails_if_slower_ && slower > 0)
       results.notices.push_back(
           {true, counted(slower, "call") + " got slower"});
-    if (!results.is_excused() &&
+    if (!results.is_excused() && !results.shard &&
         std::ranges::none_of(results.calls, [](const CallResult& call) {
           return call.timing.has_value();
         })) {

@@ -77,6 +77,7 @@ std::unique_ptr<Command> make_export_compile_commands_command();
 std::unique_ptr<Command> make_list_modules_command();
 std::unique_ptr<Command> make_module_status_command();
 std::unique_ptr<Command> make_check_command();
+std::unique_ptr<Command> make_merge_command();
 std::unique_ptr<Command> make_diff_command();
 std::unique_ptr<Command> make_shrink_command();
 std::unique_ptr<Command> make_env_command();

@@ -2,6 +2,7 @@
 
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
+#include "jobs/diff/ranks.h"
 
 namespace optape {
 namespace {
@@ -11,7 +12,9 @@ class DiffCommand : public Command {
   void declare(Flags& flags) override {
     flags.add("A", "PATH", sources_[0],
               "A tape, an output folder of `optape run`, or a dump");
-    flags.add("B", "PATH", sources_[1], "Another");
+    flags.add("[B]", "PATH", sources_[1], "Another");
+    flags.add_switch("--ranks", compares_ranks_,
+                     "Find the rank of A that departs from the others");
     flags.add_switch("--exact", is_exact_,
                      "Allow no difference, not even rounding");
     flags.add("-o,--output", "DIR", folder_,
@@ -24,8 +27,13 @@ class DiffCommand : public Command {
   int run() override {
     job_.start();
     if (!folder_.empty()) require_room_for_report(folder_);
-    const Diff diff =
-        diff_sources(sources_, is_exact_, job_.judging, JobFlags::progress());
+    if (compares_ranks_ != sources_[1].empty())
+      throw UsageError("give two sources, or one with --ranks");
+    const Diff diff = compares_ranks_
+                          ? diff_ranks(sources_[0], is_exact_, job_.judging,
+                                       JobFlags::progress())
+                          : diff_sources(sources_, is_exact_, job_.judging,
+                                         JobFlags::progress());
     JobFlags::end_progress();
     fmt::print("{}",
                job_.prints_json() ? diff_as_json(diff) : diff_as_text(diff));
@@ -37,6 +45,7 @@ class DiffCommand : public Command {
 
  private:
   std::array<std::string, 2> sources_;
+  bool compares_ranks_ = false;
   bool is_exact_ = false;
   std::string folder_;
   bool skips_browser_ = false;

@@ -46,17 +46,21 @@ void declare_selection(Flags& flags, CallSelection& selection) {
   flags.add("--op", "GLOB", selection.operators, "Only these operators");
   flags.add_list("--call", "ID", selection.ids, "Only these calls");
   flags.add("--shard", "I/N", selection.shard,
-            "Only part I of N, counted from 0");
+            "Only part I of N, counted from 0; the parts are alike in cost");
 }
 
 void JobFlags::declare(Flags& flags) {
   declare_selection(flags, selection);
   declare_output(flags);
+  declare_gate(flags);
+  declare_judging(flags);
+}
+
+void JobFlags::declare_gate(Flags& flags) {
   flags.add_list("--fail-on", "FINDINGS", fail_on_,
                  "Also exit 1 on suspect, unchecked, nan, inf or varying");
   flags.add("--min-coverage", "SHARE", min_coverage_,
             "Exit 1 unless this share of calls is checked, as 0.95 or 95%");
-  declare_judging(flags);
 }
 
 void JobFlags::declare_output(Flags& flags) {
@@ -146,7 +150,8 @@ void JobFlags::write_junit(const Results& results) const {
 
 void JobFlags::complete(Results& results) const {
   end_progress();
-  gate_.note_coverage(results);
+  // That is for `merge` to say: a shard may well have nothing to check.
+  if (!results.shard) gate_.note_coverage(results);
 }
 
 int JobFlags::deliver(const Results& results, const std::string& trace_text,

@@ -26,6 +26,7 @@ class JobFlags {
   void declare(Flags& flags);
   // Parts of that, for commands that need no more.
   void declare_output(Flags& flags);
+  void declare_gate(Flags& flags);
   void declare_judging(Flags& flags);
 
   // For commands that run the cpu engine.
@@ -38,6 +39,11 @@ class JobFlags {
   JudgingOptions judging;
   bool lists_all = false;
 
+  int64_t threads() const { return threads_.threads; }
+  void print_only_json() {
+    prints_json_ = true;
+    junit_path_.clear();
+  }
   bool prints_json() const { return prints_json_; }
 
   // Shown on a terminal only.

@@ -6,9 +6,11 @@
 
 #include "cli/command.h"
 #include "cli/entry.h"
+#include "cli/ray_flags.h"
 #include "core/error.h"
 #include "core/installation.h"
 #include "core/text.h"
+#include "worker/cuda/serve.h"
 #include "worker/kernel/serve.h"
 
 namespace optape {
@@ -41,6 +43,9 @@ constexpr auto kCommands = std::to_array<CommandEntry>({
     {"shrink", make_shrink_command, "Make a failing call small",
      "optape shrink optape_out --call 0:42 --engine module:my_gemm.cc -o "
      "small"},
+    {"merge", make_merge_command,
+     "Join the JSON results of all shards of a job",
+     "optape merge shard-*.json -o report"},
     {"list", make_list_command, "List the calls of a source",
      "optape list optape_out --op softmax"},
     {"show", make_show_command, "Show one call, with values and statistics",
@@ -177,6 +182,7 @@ int dispatch(int argc, char** argv) {
   if (is_run_module(argc, argv))
     return run_module_command({argv + 2, argv + argc});
   if (argc == 2 && argv[1] == kKernelWorkerWord) serve_kernels();
+  if (argc == 2 && argv[1] == kCudaWorkerWord) serve_cuda();
   CLI::App app("Records tensor-kernel calls, and tells which one is wrong.",
                "optape");
   app.set_version_flag("--version", fmt::format("optape {}", version()));
@@ -200,7 +206,7 @@ int dispatch(int argc, char** argv) {
       "Call one kernel: a core op, an IREE module or your own source");
   // What follows "--" is another program's, and the parser must not touch it.
   char** const end = std::find(argv, argv + argc, std::string_view("--"));
-  Words words(argv + 1, end);
+  Words words = respell_ray_flags({argv + 1, end});
   if (!words.empty() && words[0] == "matmul-tests")
     words = respell_generator_flags(words);
   move_command_forward(*app.get_subcommand("run"), words);

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cli/job_flags.h"
+#include "cli/ray_flags.h"
 #include "cli/report_file.h"
 #include "jobs/perfdb/folders.h"
 #include "jobs/perfdb/profile.h"
@@ -31,7 +31,7 @@ class ReplayDatabaseCommand : public Command {
     flags.add_switch("--fail-fast", options_.fails_fast,
                      "Stop at the first row that is invalid or wrong");
     flags.add("--engine", "ENGINE", options_.engine,
-              "cpu (default), or torch[:DEVICE]");
+              "cpu (default), cuda[:N] or torch[:DEVICE]");
     flags.add("--assume", "NAME=VALUE", options_.assumptions,
               "Replace an attribute that would be assumed");
     flags.add("--max-memory", "SIZE", max_memory_,
@@ -47,10 +47,14 @@ class ReplayDatabaseCommand : public Command {
               "report");
     flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
     job_.declare(flags);
+    ray_.declare(flags);
   }
 
   int run() override {
+    ray_.start(job_);
     job_.start();
+    if (ray_.is_task()) output_.clear();
+    writes_ &= !ray_.is_task();
     read_flags();
     const Path reports = writes_ ? options_.target / "reports" : Path(output_);
     if (!reports.empty()) require_room_for_report(reports);
@@ -60,6 +64,8 @@ class ReplayDatabaseCommand : public Command {
           line.find(" repeat=1/") != std::string::npos)
         std::fflush(stdout);
     };
+    const Results measured = ray_.is_driver() ? ray_.run(job_) : Results();
+    if (ray_.is_driver()) take_over(measured);
     Results results = replay_database(options_, job_.selection, job_.judging);
     results.source = options_.database;
     results.rerun = {"perfdb", "replay", "--database-path", results.source};
@@ -75,15 +81,27 @@ class ReplayDatabaseCommand : public Command {
   }
 
  private:
+  void take_over(const Results& measured) {
+    options_.measured = &measured;
+    if (!options_.target.empty() &&
+        std::ranges::count(measured.notices, measured_on(options_.engine),
+                           &Notice::text) == 0)
+      throw Error(
+          "nothing is written, since not every node has the device {}; run "
+          "this where they all do",
+          device_folder(options_.engine));
+  }
+
   void read_flags() {
     if (options_.repeats < 1)
       throw UsageError("--repeat-count must be positive");
     if (mode_ != "all" && mode_ != "missing-only")
       throw UsageError("--update-mode {}: choose all or missing-only", mode_);
     if (options_.engine != "cpu" &&
-        split_once(options_.engine, ':').first != "torch")
+        !contains({"torch", "cuda"}, split_once(options_.engine, ':').first))
       throw UsageError(
-          "--engine {}: choose cpu or torch[:DEVICE]; `optape bench` takes the "
+          "--engine {}: choose cpu, cuda[:N] or torch[:DEVICE]; `optape bench` "
+          "takes the "
           "others",
           options_.engine);
     if (path_.empty() && place_.root.empty())
@@ -114,6 +132,7 @@ class ReplayDatabaseCommand : public Command {
   std::string output_;
   bool skips_browser_ = false;
   JobFlags job_;
+  RayFlags ray_;
 };
 
 class MakeDatabaseCommand : public Command {

@@ -1,6 +1,7 @@
 #include "jobs/replay.h"
 
 #include "cli/job_flags.h"
+#include "cli/ray_flags.h"
 #include "cli/report_file.h"
 #include "cli/source_flags.h"
 #include "core/text.h"
@@ -54,7 +55,8 @@ class ReplayCommand : public Command {
     flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
     flags.add(
         "--engine", "ENGINE", options_.engine,
-        "cpu, torch[:DEVICE], iree[:DEVICE], module:PATH[,KEY=VALUE], or "
+        "cpu, cuda[:N], torch[:DEVICE], iree[:DEVICE], "
+        "module:PATH[,KEY=VALUE], or "
         "auto[:DEVICE] (default): cpu where it has the operator, else torch");
     flags.add("--device", "DEVICE", device_,
               "Of the engine: cpu, cuda[:N], musa[:N] and so on");
@@ -73,14 +75,19 @@ class ReplayCommand : public Command {
                      "List the calls that pass too");
     job_.declare(flags);
     job_.declare_tile(flags);
+    ray_.declare(flags);
   }
 
   int run() override {
+    ray_.start(job_);
     job_.start();
     read_flags();
+    if (ray_.is_task()) folder_.clear();
     if (!folder_.empty()) require_room_for_report(folder_);
-    Results results = replay(*source_->open(), job_.selection, job_.judging,
-                             options_, JobFlags::progress());
+    Results results =
+        ray_.is_driver() ? ray_.run(job_)
+                         : replay(*source_->open(), job_.selection,
+                                  job_.judging, options_, JobFlags::progress());
     source_->name(results);
     job_.complete(results);
     const int status = job_.deliver(results);
@@ -114,6 +121,7 @@ class ReplayCommand : public Command {
   double absolute_ = -1;
   bool is_exact_ = false;
   JobFlags job_;
+  RayFlags ray_;
 };
 
 }  // namespace

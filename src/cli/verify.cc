@@ -1,6 +1,6 @@
 #include "jobs/verify.h"
 
-#include "cli/job_flags.h"
+#include "cli/ray_flags.h"
 
 namespace optape {
 namespace {
@@ -10,12 +10,16 @@ class VerifyCommand : public Command {
   void declare(Flags& flags) override {
     declare_source(flags, source_);
     job_.declare(flags);
+    ray_.declare(flags);
   }
 
   int run() override {
+    ray_.start(job_);
     job_.start();
-    Results results = verify(*open_source(source_), job_.selection,
-                             job_.judging, JobFlags::progress());
+    Results results = ray_.is_driver()
+                          ? ray_.run(job_)
+                          : verify(*open_source(source_), job_.selection,
+                                   job_.judging, JobFlags::progress());
     name_source(results, source_);
     job_.complete(results);
     return job_.deliver(results);
@@ -24,6 +28,7 @@ class VerifyCommand : public Command {
  private:
   std::string source_;
   JobFlags job_;
+  RayFlags ray_;
 };
 
 }  // namespace

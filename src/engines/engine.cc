@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "engines/cpu/cpu_engine.h"
+#include "engines/cuda/cuda_engine.h"
 #include "engines/iree/iree_engine.h"
 #include "engines/module/module_engine.h"
 #include "engines/torch/torch_engine.h"
@@ -77,14 +78,14 @@ std::unique_ptr<Engine> make_engine(const std::string& name,
                                           context);
     if (kind == "torch")
       return make_torch_engine(detail.empty() ? "cpu" : detail, context);
+    if (kind == "cuda") return make_cuda_engine(name, context);
     if (kind == "iree") return make_iree_engine(detail, context);
     if (kind == "module" && !detail.empty())
       return make_module_engine(detail, context);
   }
   throw UsageError(
       "'{}' is not an engine; choose auto[:DEVICE], cpu, torch[:DEVICE], "
-      "iree[:DEVICE] "
-      "or module:PATH",
+      "iree[:DEVICE], cuda[:N] or module:PATH",
       name);
 }
 

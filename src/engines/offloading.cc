@@ -28,17 +28,27 @@ Call with_tensors(Call call, const Change& change) {
 // The core ops of one call.
 class Offloader : public Offload {
  public:
-  Offloader(KernelSet& kernels, const Repeats& repeats)
-      : kernels_(kernels), repeats_(repeats) {}
+  Offloader(KernelSet& kernels, const Repeats& repeats, Numerics allowed)
+      : kernels_(kernels), repeats_(repeats), allowed_(allowed) {}
+
+  bool has(std::string_view op) const override {
+    return std::ranges::count(kernels_.kernels(), op, &Kernel::op) > 0;
+  }
+  bool gives_log_sum_exp() const override {
+    return kernels_.takes_every_form();
+  }
+  Tensor log_sum_exp() const override { return log_sum_exp_; }
 
   bool takes(const std::string& op,
              const std::string& argument) const override {
-    return std::ranges::all_of(kernels_.kernels(), [&](const Kernel& kernel) {
-      return kernel.op != op || kernel.takes(argument);
-    });
+    return kernels_.takes_every_form() ||
+           std::ranges::all_of(kernels_.kernels(), [&](const Kernel& kernel) {
+             return kernel.op != op || kernel.takes(argument);
+           });
   }
 
   Tensor run(const std::string& op, Arguments arguments, DType dtype) override {
+    log_sum_exp_ = {};
     bool is_empty = false;
     for_each_tensor(arguments, [&](const TensorValue& tensor) {
       is_empty |= tensor.data.numel() == 0;
@@ -48,7 +58,10 @@ class Offloader : public Offload {
       Call part;
       try {
         if (is_empty) throw Unsupported("the call has no elements");
-        part = adapt_to_kernel(kernel, arguments, dtype);
+        part.op = op;
+        part.arguments = arguments;
+        if (!kernels_.takes_every_form())
+          part = adapt_to_kernel(kernel, arguments, dtype);
       } catch (const Unsupported& error) {
         refusal =
             fmt::format("{} has {}, but {}", kernels_.name(), op, error.what());
@@ -56,6 +69,8 @@ class Offloader : public Offload {
       }
       Tensor result = run_part(kernel, part, dtype);
       part.outcome.results = {{TensorValue::of(result)}};
+      if (log_sum_exp_.defined())
+        part.outcome.results.push_back({TensorValue::of(log_sum_exp_)});
       execution.numerics = execution.numerics.with(kernel.numerics);
       execution.parts.push_back(std::move(part));
       return result;
@@ -121,7 +136,10 @@ class Offloader : public Offload {
     const TensorValue wanted =
         TensorValue::without_elements(dtype, result_shape(call));
     call.outcome.results = {{wanted}};
+    call.numerics = allowed_;
     const KernelOutput output = kernels_.run(kernel, call, repeats_);
+    log_sum_exp_ = output.log_sum_exp;
+    execution.numerics = execution.numerics.with(output.numerics);
     // The time of the call is that of all its kernels.
     execution.samples.resize(output.samples.size());
     std::ranges::transform(output.samples, execution.samples,
@@ -144,6 +162,8 @@ class Offloader : public Offload {
 
   KernelSet& kernels_;
   Repeats repeats_;
+  Numerics allowed_;
+  Tensor log_sum_exp_;
 };
 
 class OffloadingEngine : public Engine {
@@ -152,7 +172,7 @@ class OffloadingEngine : public Engine {
       : kernels_(std::move(kernels)), bindings_(bindings) {}
 
   Execution run(const Call& call, const Repeats& repeats) override {
-    Offloader offloader(*kernels_, repeats);
+    Offloader offloader(*kernels_, repeats, call.numerics);
     try {
       offloader.execution.outcome = outcome_of(
           bindings_.lower(call, {Evaluator::Mode::kFast, {}, &offloader}));
@@ -164,6 +184,7 @@ class OffloadingEngine : public Engine {
           offloader.execution.numerics.with(call.numerics);
       for (Call& part : offloader.execution.parts) part.plan = call.plan;
     }
+    offloader.execution.is_binding = true;
     if (!offloader.execution.parts.empty())
       return std::move(offloader.execution);
     if (!offloader.refusal.empty()) throw Unsupported("{}", offloader.refusal);

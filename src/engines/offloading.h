@@ -12,6 +12,8 @@ struct KernelOutput {
   Tensor result;
   Words faults;
   Samples samples;
+  Tensor log_sum_exp = {};
+  Numerics numerics = {};  // The liberties that it took.
 };
 
 // Kernels for some of the core ops. Thread-safe.
@@ -22,6 +24,9 @@ class KernelSet {
   // For messages: "the module my_gemm".
   virtual std::string name() const = 0;
   virtual const std::vector<Kernel>& kernels() const = 0;
+  // Whether its kernels take each op as ops/offload.h has it, whatever they
+  // declare, and give attention's log-sum-exp.
+  virtual bool takes_every_form() const { return false; }
   // `call` is of the kernel's op, in a form that it takes. Its outcome is one
   // tensor without elements, which says what to return.
   virtual KernelOutput run(const Kernel& kernel, const Call& call,

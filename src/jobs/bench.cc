@@ -8,6 +8,7 @@
 #include "jobs/baseline.h"
 #include "jobs/replay.h"
 #include "jobs/sampling.h"
+#include "jobs/sharding.h"
 #include "kernels/ceilings.h"
 #include "kernels/parallel.h"
 #include "tape/layout.h"
@@ -18,6 +19,7 @@ namespace {
 struct Group {
   Call call;
   std::string key;
+  int64_t position = 0;
   int64_t size = 0;
 };
 
@@ -56,7 +58,7 @@ std::vector<Group> group_calls(const Source& source,
     const std::string key = key_for(call);
     const auto [place, is_new] = places.try_emplace(
         call.state == CallState::kDamaged ? call.id : key, groups.size());
-    if (is_new) groups.push_back({std::move(call), key});
+    if (is_new) groups.push_back({std::move(call), key, std::ssize(groups)});
     ++groups[place->second].size;
   });
   return groups;
@@ -115,6 +117,7 @@ std::vector<CallResult> time_group(
     Verifier& verifier, const BenchOptions& options) {
   Call& call = group.call;
   CallResult blank = CallResult::of(call);
+  blank.position = group.position;
   blank.replayed = Verifier::prepare(call);
   std::vector<Trial> trials;
   for (size_t i = 0; i < engines.size(); ++i) {
@@ -165,23 +168,39 @@ double total_time(const CallResult& call) {
              : 0;
 }
 
-void rank_by_share(std::vector<CallResult>& calls) {
-  std::map<std::string, double> totals;
-  std::map<std::string, double> largest_shares;
-  for (const CallResult& call : calls)
-    totals[call.group->engine] += total_time(call);
-  for (CallResult& call : calls) {
-    if (!call.timing) continue;
-    call.timing->share = total_time(call) / totals[call.group->engine];
-    largest_shares[call.id] =
-        std::max(largest_shares[call.id], call.timing->share);
-  }
-  std::ranges::stable_sort(calls, std::greater(), [&](const CallResult& call) {
-    return largest_shares[call.id];
-  });
+// Equal calls are timed once, and so are in one shard.
+Shard keep_shard(const std::string& text, std::vector<Group>& groups) {
+  Shard shard = parse_shard(text);
+  ShardPlan plan;
+  for (const Group& group : groups) plan.add(group.call);
+  const std::vector<bool> is_own = plan.deal(shard);
+  std::erase_if(groups,
+                [&](const Group& group) { return !is_own[group.position]; });
+  return shard;
 }
 
 }  // namespace
+
+void set_shares(std::vector<CallResult>& calls) {
+  std::map<std::string, double> totals;
+  for (const CallResult& call : calls) {
+    if (call.timing) totals[call.group->engine] += total_time(call);
+  }
+  for (CallResult& call : calls) {
+    if (call.timing)
+      call.timing->share = total_time(call) / totals[call.group->engine];
+  }
+}
+
+void rank_by_share(std::vector<CallResult>& calls) {
+  std::map<std::string, double> largest;
+  for (const CallResult& call : calls)
+    largest[call.id] =
+        std::max(largest[call.id], call.timing ? call.timing->share : 0);
+  std::ranges::stable_sort(calls, std::greater(), [&](const CallResult& call) {
+    return largest[call.id];
+  });
+}
 
 Results bench(const Source& source, const CallSelection& selection,
               const JudgingOptions& judging, const BenchOptions& options,
@@ -197,13 +216,18 @@ Results bench(const Source& source, const CallSelection& selection,
   Results results;
   results.engine = join(options.engines, ", ");
   results.sampling = {thread_count(), options.is_cold};
-  std::vector<Group> groups = group_calls(source, selection, results.skipped);
+  std::vector<Group> groups = group_calls(
+      source, {selection.operators, selection.ids, ""}, results.skipped);
+  if (!selection.shard.empty())
+    results.shard = keep_shard(selection.shard, groups);
+  if (results.shard && results.shard->index > 0) results.skipped = 0;
   for (int64_t i = 0; i < std::ssize(groups); ++i) {
     if (progress) progress(i, std::ssize(groups));
     std::ranges::move(
         time_group(std::move(groups[i]), engines, verifier, options),
         std::back_inserter(results.calls));
   }
+  set_shares(results.calls);
   rank_by_share(results.calls);
   results.notices = source.notices();
   judging.annotate(results);

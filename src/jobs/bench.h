@@ -22,4 +22,8 @@ Results bench(const Source& source, const CallSelection& selection,
               const JudgingOptions& judging, const BenchOptions& options,
               const Progress& progress);
 
+// Of each engine's time; and the order by the largest of a call's shares.
+void set_shares(std::vector<CallResult>& calls);
+void rank_by_share(std::vector<CallResult>& calls);
+
 }  // namespace optape

@@ -7,8 +7,10 @@
 #include "core/error.h"
 #include "core/installation.h"
 #include "core/process.h"
+#include "engines/cuda/cuda_engine.h"
 #include "jit/build.h"
 #include "jit/compilers.h"
+#include "jit/cuda.h"
 #include "jit/settings.h"
 #include "jobs/replay.h"
 #include "kernels/cpu_features.h"
@@ -84,6 +86,21 @@ void add_architectures(const std::string& vendor, const std::string& variable,
   config[vendor + "_arch_source"] = !environment_value(variable).empty() ? "env"
                                     : is_detected ? "auto-detected"
                                                   : "default";
+}
+
+void add_cuda_engine(Json& config, Json& remedies) {
+  const auto add = [&](const std::string& key,
+                       const std::function<std::string()>& find) {
+    try {
+      config[key] = find();
+    } catch (const Unavailable& error) {
+      config[key] = kMissing;
+      remedies[key] = error.what();
+    }
+  };
+  add("cuda_engine", [] { return cuda_device_name("cuda"); });
+  add("cublaslt", [] { return find_cuda_library("cublasLt"); });
+  add("nvrtc", [] { return find_cuda_library("nvrtc"); });
 }
 
 void add_builds(Json& config, Json& remedies) {
@@ -169,6 +186,7 @@ Json describe_installation() {
                     remedies);
   add_architectures("musa", "OPTAPE_MUSA_ARCH_LIST", musa_architectures, config,
                     remedies);
+  add_cuda_engine(config, remedies);
   add_builds(config, remedies);
   config["remedies"] = remedies;
   return config;
@@ -210,7 +228,7 @@ std::vector<CheckResult> check_installation() {
     findings.push_back(
         {Level::kWarning, "modules",
          "none is built ahead of time; `optape build-modules` does that"});
-  for (const char* engine : {"cpu", "torch", "iree", "module:matmul"})
+  for (const char* engine : {"cpu", "cuda", "torch", "iree", "module:matmul"})
     findings.push_back(try_engine(engine, Level::kWarning));
   for (const Json& device : config["devices"])
     findings.push_back(try_engine(

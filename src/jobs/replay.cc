@@ -6,7 +6,6 @@
 #include "core/text.h"
 #include "engines/engine.h"
 #include "jobs/non_finite.h"
-#include "judge/non_finite.h"
 #include "tape/hash.h"
 
 namespace optape {
@@ -144,7 +143,6 @@ Results replay(const Source& source, const CallSelection& selection,
     return replay_call(verifier, *engine, call, options);
   };
   Results results = examine_calls(source, selection, examine, progress);
-  trace_non_finite(results.calls);
   results.engine = options.engine;
   judging.annotate(results);
   if (!options.runs || !options.compares)

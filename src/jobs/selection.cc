@@ -5,20 +5,36 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "jobs/sharding.h"
+#include "judge/non_finite.h"
 #include "kernels/parallel.h"
 
 namespace optape {
 namespace {
 
-std::pair<int64_t, int64_t> parse_shard(const std::string& text) {
-  if (text.empty()) return {0, 1};
-  const std::vector<std::string> parts = split(text, '/');
-  const int64_t index = parse_integer(parts.front()).value_or(-1);
-  const int64_t count = parse_integer(parts.back()).value_or(0);
-  if (parts.size() != 2 || index < 0 || index >= count) {
-    throw UsageError("--shard {}: write I/N, with I from 0 to N - 1", text);
+bool has_operator(const Words& globs, const std::string& op) {
+  return globs.empty() ||
+         std::ranges::any_of(globs, [&](const std::string& glob) {
+           return operator_matches(glob, op);
+         });
+}
+
+Shard visit_shard(CallSelection whole, const Source& source,
+                  const std::function<void(int64_t, Call&)>& visit) {
+  Shard shard = parse_shard(std::exchange(whole.shard, ""));
+  ShardPlan plan;
+  Shape indices;
+  whole.for_each_placed(source, [&](int64_t index, const Call& call) {
+    indices.push_back(index);
+    plan.add(call);
+  });
+  const std::vector<bool> is_own = plan.deal(shard);
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if (!is_own[i]) continue;
+    Call call = source.call(indices[i]);
+    visit(indices[i], call);
   }
-  return {index, count};
+  return shard;
 }
 
 }  // namespace
@@ -39,58 +55,55 @@ bool is_skipped(const Call& call) {
                                call.state == CallState::kAbandoned));
 }
 
-void CallSelection::validate() const { parse_shard(shard); }
+void CallSelection::validate() const {
+  if (!shard.empty()) parse_shard(shard);
+}
 
-bool CallSelection::has(int64_t index, const std::string& id,
-                        const std::string& op) const {
-  const auto [own_shard, shards] = parse_shard(shard);
-  return index % shards == own_shard && (ids.empty() || contains(ids, id)) &&
-         (operators.empty() ||
-          std::ranges::any_of(operators, [&](const std::string& glob) {
-            return operator_matches(glob, op);
-          }));
+bool CallSelection::has(const std::string& id, const std::string& op) const {
+  return (ids.empty() || contains(ids, id)) && has_operator(operators, op);
 }
 
 void CallSelection::for_each(const Source& source,
                              const std::function<void(Call&)>& visit) const {
-  const auto [own_shard, shards] = parse_shard(shard);
-  const auto consider = [&, own_shard = own_shard, shards = shards](int64_t i) {
-    if (i % shards != own_shard) return;
+  for_each_placed(source, [&](int64_t /*index*/, Call& call) { visit(call); });
+}
+
+std::optional<Shard> CallSelection::for_each_placed(
+    const Source& source,
+    const std::function<void(int64_t, Call&)>& visit) const {
+  if (!shard.empty()) return visit_shard(*this, source, visit);
+  const auto consider = [&](int64_t i) {
     Call call = source.call(i);
-    const auto matches = [&](const std::string& glob) {
-      return operator_matches(glob, call.op);
-    };
     // A damaged call may have been any operator.
-    if (operators.empty() || call.state == CallState::kDamaged ||
-        std::ranges::any_of(operators, matches)) {
-      visit(call);
-    }
+    if (call.state == CallState::kDamaged || has_operator(operators, call.op))
+      visit(i, call);
   };
   std::set<int64_t> named;
   for (const std::string& id : ids) {
     const std::optional<int64_t> index = source.find(id);
-    if (!index) {
+    if (!index)
       throw UsageError("there is no call '{}'; `optape list` shows the ids",
                        id);
-    }
     named.insert(*index);
   }
   std::ranges::for_each(named, consider);
   for (int64_t i = 0; ids.empty() && i < source.size(); ++i) consider(i);
+  return std::nullopt;
 }
 
 Results examine_calls(const Source& source, const CallSelection& selection,
                       const std::function<CallResult(Call&)>& examine,
                       const Progress& progress) {
   Results results;
-  std::vector<Call> batch;
+  std::vector<std::pair<int64_t, Call>> batch;
   int64_t batch_elements = 0;
   const auto flush = [&] {
     const size_t first = results.calls.size();
     results.calls.resize(first + batch.size());
     parallel_for(std::ssize(batch), 1, [&](int64_t i, int64_t /*end*/) {
-      Call call = std::move(batch[i]);
+      auto [index, call] = std::move(batch[i]);
       results.calls[first + i] = examine(call);
+      results.calls[first + i].position = index;
     });
     batch.clear();
     batch_elements = 0;
@@ -98,22 +111,25 @@ Results examine_calls(const Source& source, const CallSelection& selection,
       progress(std::ssize(results.calls) + results.skipped, source.size());
     }
   };
-  selection.for_each(source, [&](Call& call) {
-    if (is_skipped(call)) {
-      ++results.skipped;
-      return;
-    }
-    const int64_t elements = element_total(call);
-    // An object's methods run in their order.
-    const bool has_state = call.invocation && call.invocation->receiver != 0;
-    if (batch.size() == kCallsPerBatch || has_state ||
-        batch_elements + elements > kElementsPerBatch) {
-      flush();
-    }
-    batch_elements += elements;
-    batch.push_back(std::move(call));
-  });
+  results.shard =
+      selection.for_each_placed(source, [&](int64_t index, Call& call) {
+        if (is_skipped(call)) {
+          ++results.skipped;
+          return;
+        }
+        const int64_t elements = element_total(call);
+        // An object's methods run in their order.
+        const bool has_state =
+            call.invocation && call.invocation->receiver != 0;
+        if (batch.size() == kCallsPerBatch || has_state ||
+            batch_elements + elements > kElementsPerBatch) {
+          flush();
+        }
+        batch_elements += elements;
+        batch.emplace_back(index, std::move(call));
+      });
   flush();
+  if (!results.shard) trace_non_finite(results.calls);
   results.notices = source.notices();
   return results;
 }

@@ -19,11 +19,16 @@ struct CallSelection {
   // Throws UsageError for a malformed flag.
   void validate() const;
 
-  bool has(int64_t index, const std::string& id, const std::string& op) const;
+  // Apart from the shard.
+  bool has(const std::string& id, const std::string& op) const;
 
   // Visits the selected calls in order. Throws UsageError.
   void for_each(const Source& source,
                 const std::function<void(Call&)>& visit) const;
+  // The same with each call's index. Returns the shard, if it is one.
+  std::optional<Shard> for_each_placed(
+      const Source& source,
+      const std::function<void(int64_t, Call&)>& visit) const;
 };
 
 // It computes nothing, is not meant for this machine, or threw an exception

@@ -1,7 +1,6 @@
 #include "jobs/verify.h"
 
 #include "jobs/non_finite.h"
-#include "judge/non_finite.h"
 
 namespace optape {
 
@@ -17,7 +16,6 @@ Results verify(const Source& source, const CallSelection& selection,
     return result;
   };
   Results results = examine_calls(source, selection, examine, progress);
-  trace_non_finite(results.calls);
   options.annotate(results);
   return results;
 }

@@ -144,8 +144,11 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
   if (evaluator.offload != nullptr) {
     const Tensor result =
         evaluator.offload->run("attention", problem->arguments(), dtype);
+    const Tensor sums = evaluator.offload->log_sum_exp();
     if (result.defined())
-      return {{result.reshape(concatenate(rows, {width})), dtype}, {}};
+      return {
+          {result.reshape(concatenate(rows, {width})), dtype},
+          sums.defined() ? Estimate::exact(sums.reshape(rows)) : Estimate()};
   }
   const Buffers buffers = attend(evaluator, *problem);
   const int64_t keys = problem->key_count();

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "kernels/parallel.h"
 #include "ops/functions.h"
+#include "ops/offload.h"
 #include "ops/rounding.h"
 
 namespace optape {
@@ -135,6 +136,25 @@ struct StepBudget {
   }
 };
 
+// Numbers and intermediates are held in f64 here, and a kernel's are not.
+Tensor apply_elsewhere(Offload& offload, std::string_view name,
+                       const std::vector<Estimate>& inputs, const Shape& shape,
+                       DType dtype) {
+  Arguments arguments;
+  for (const Estimate& input : inputs) {
+    const DType own = input.value.dtype();
+    const bool is_taken = own == dtype || own == DType::kBool ||
+                          (dtype != DType::kF64 && is_float(own) &&
+                           (size_of(own) == 2 || size_of(own) == 4));
+    const Tensor taken =
+        is_taken ? input.value
+                 : input.value.to(dtype == DType::kF64 ? dtype : DType::kF32);
+    arguments.push_back(
+        argument_of({"xyz"[arguments.size()]}, taken.expand(shape)));
+  }
+  return offload.run(std::string(name), std::move(arguments), dtype);
+}
+
 bool holds_every_value(DType wide, DType narrow) {
   if (wide == narrow || narrow == DType::kBool) return true;
   const DTypeInfo& type = info(wide);
@@ -190,6 +210,11 @@ Estimate elementwise(const Evaluator& evaluator, std::string_view name,
     return Estimate::exact(apply_to_integers(*function, expanded).to(dtype));
   }
   if (function->real == nullptr) throw Unsupported("{} of floats", name);
+
+  if (evaluator.offload != nullptr && is_float(dtype) && size_of(dtype) > 1 &&
+      element_count(shape) > 0 && evaluator.offload->has(name))
+    return {apply_elsewhere(*evaluator.offload, name, inputs, shape, dtype),
+            dtype};
 
   Estimate result{apply<double>(expanded, DType::kF64, function->loop), dtype};
   const bool flushes = evaluator.numerics.has(Setting::kFlushSubnormals);

@@ -164,6 +164,17 @@ Tensor scale_and_add(const Tensor& product, const MatmulOptions& options) {
   return result;
 }
 
+// A scale for a whole operand is part of alpha. Nothing for any other.
+std::optional<MatmulOptions> without_scales(MatmulOptions options,
+                                            DType dtype) {
+  for (Tensor* scale : {&options.a_scale, &options.b_scale}) {
+    if (!scale->defined()) continue;
+    if (scale->numel() != 1 || !is_float(dtype)) return std::nullopt;
+    options.alpha *= std::exchange(*scale, {}).at(0);
+  }
+  return options;
+}
+
 // Undefined where the other back end has no matmul.
 Tensor multiply_elsewhere(Offload& offload, const Operands& operands,
                           DType dtype, const MatmulOptions& options) {
@@ -256,9 +267,11 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
   if (evaluator.on_product)
     evaluator.on_product(operands.m(), operands.k(), operands.n(),
                          options.addend.defined());
-  if (evaluator.offload != nullptr && !is_scaled) {
+  if (const std::optional<MatmulOptions> plain =
+          evaluator.offload != nullptr ? without_scales(options, dtype)
+                                       : std::nullopt) {
     const Tensor value =
-        multiply_elsewhere(*evaluator.offload, operands, dtype, options);
+        multiply_elsewhere(*evaluator.offload, operands, dtype, *plain);
     if (value.defined()) return {value, dtype};
   }
   // With mixed operands a kernel works in the wider float.

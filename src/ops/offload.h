@@ -15,9 +15,15 @@ namespace optape {
 //   the norms   x [rows, width], weight and bias [width], eps
 //   attention   q [B, H, L, D], k [B, Hk, S, D], v [B, Hv, S, Dv],
 //               mask [B, H, L, S], scale, and causal as the name of its corner
+//   elementwise x, y and z of one shape, by the name of the function
 class Offload {
  public:
   virtual ~Offload() = default;
+
+  virtual bool has(std::string_view op) const = 0;
+  // Whether its attention gives a log-sum-exp; and that of the last one.
+  virtual bool gives_log_sum_exp() const = 0;
+  virtual Tensor log_sum_exp() const = 0;
 
   // Whether its kernel for the op has a place for an optional argument.
   virtual bool takes(const std::string& op,

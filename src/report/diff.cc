@@ -36,6 +36,18 @@ int64_t count_of(const Diff& diff, Kind kind) {
 }
 
 std::string headline_of(const Diff& diff) {
+  if (const Shape ranks = diff.departing_ranks(); !ranks.empty())
+    return fmt::format(
+        "Rank {} departs from the others, first by {} at {} ({}){}", ranks[0],
+        label_of(diff.differences[0]), diff.differences[0].call().op,
+        diff.differences[0].call().id,
+        ranks.size() > 1
+            ? fmt::format("; so do {}",
+                          to_string(slice(ranks, 1, std::ssize(ranks))))
+            : "");
+  if (diff.rank_count > 0 && diff.agrees())
+    return fmt::format("None of the {} ranks departs from the others",
+                       diff.rank_count);
   if (const Difference* first = diff.first_divergence())
     return fmt::format("The runs diverge at {} ({})", first->call().op,
                        ids_of(*first));
@@ -61,8 +73,9 @@ std::string counts_of(const Diff& diff) {
 
 Words lines_of(const Difference& difference) {
   Words lines = {difference.reason};
-  if (difference.is_wrong[0] || difference.is_wrong[1] ||
-      difference.kind == Kind::kUnexplained)
+  if (difference.call().recorded && (difference.kind == Kind::kWrongKernel ||
+                                     difference.kind == Kind::kIncomplete ||
+                                     difference.kind == Kind::kUnexplained))
     append(lines, findings(difference.call()));
   return lines;
 }
@@ -162,6 +175,7 @@ std::string diff_as_json(const Diff& diff) {
       {"notices", notices_json(diff.notices)},
       {"drift", Json::array()},
       {"calls", Json::array()}};
+  if (diff.rank_count > 0) json["departing_ranks"] = diff.departing_ranks();
   for (const ModuleDrift& module : drift_by_module(diff))
     json["drift"].push_back({{"module", module.module},
                              {"calls", module.calls},

@@ -90,12 +90,30 @@ Json call_json(const CallResult& call) {
   return json;
 }
 
+// What `merge` needs beyond the usual keys.
+void add_shard_keys(const CallResult& call, Json& json) {
+  json["position"] = call.position;
+  if (call.is_comparison) json["is_comparison"] = true;
+  const Judgement& judgement = call.judgement();
+  if (!judgement.mismatch) return;
+  const HeatMap& map = judgement.mismatch->heat_map;
+  Json& owner =
+      !call.replayed
+          ? json
+          : json[&judgement == &*call.replayed ? "replayed" : "recorded"];
+  for (int64_t i = 0; i < std::ssize(map.ratios); ++i)
+    owner["mismatch"]["heat_map"][i / map.columns].push_back(
+        map.ratios[i] == 0 ? Json(0) : real_to_json(map.ratios[i]));
+}
+
 }  // namespace
 
 Json notices_json(const std::vector<Notice>& notices) {
   Json json = Json::array();
-  for (const Notice& notice : notices)
+  for (const Notice& notice : notices) {
     json.push_back({{"failure", notice.is_failure}, {"text", notice.text}});
+    if (notice.is_excuse) json.back()["excuse"] = true;
+  }
   return json;
 }
 
@@ -111,6 +129,14 @@ std::string results_as_json(const Results& results, const std::string& member) {
                {"notices", notices_json(results.notices)}};
   if (const CallResult* first = first_non_finite(results))
     head["first_non_finite"] = call_json(*first);
+  if (const std::optional<Shard>& shard = results.shard)
+    head["shard"] = {{"index", shard->index},
+                     {"count", shard->count},
+                     {"plan", shard->plan},
+                     {"calls", results.calls.size()},
+                     {"rerun", results.rerun},
+                     {"flags", results.judging_flags},
+                     {"carried_out", results.carried_out}};
   if (!results.engine.empty()) head["engine"] = results.engine;
   if (const std::optional<Sampling>& sampling = results.sampling) {
     head.update({{"threads", sampling->threads}, {"cold", sampling->is_cold}});
@@ -129,6 +155,7 @@ std::string results_as_json(const Results& results, const std::string& member) {
     if (call.judgement().verdict > Verdict::kUnchecked &&
         !results.rerun.empty())
       json["rerun"] = replay_command(results, call);
+    if (results.shard) add_shard_keys(call, json);
     text += dump(json);
   }
   return text + "\n]}\n";

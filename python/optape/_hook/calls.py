@@ -120,11 +120,24 @@ def _describe_outcome(
     return _first_use(descriptions.of_outcome(results, writes, call.absent, encoder), key, pointers)
 
 
-def wait_for_device(values: Iterable[Any]) -> None:
+def wait_for_device(values: Iterable[Any]) -> bool:
+    """Waits for the stream that the call ran on, so that its fault is raised in it."""
     for value in values:
+        if isinstance(value, (list, tuple)) and wait_for_device(value):
+            return True
         if isinstance(value, torch.Tensor) and not value.is_cpu and not why_unreadable(value):
             torch.accelerator.current_stream(value.device).synchronize()
-            return
+            return True
+    return False
+
+
+def _wait_for_launch(operator: Operator, values: Iterable[Any]) -> None:
+    """A collective is not waited for: it may need the program to go on."""
+    if operator.role in ("collective", "view", "allocation") or wait_for_device(values):
+        return
+    is_unseen = operator.role == "opaque" and torch.cuda.is_initialized()
+    if is_unseen and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.current_stream().synchronize()
 
 
 def record(
@@ -156,8 +169,8 @@ def record(
     try:
         result = run(*args, **kwargs)
         # A factory has no device tensor among its arguments, and names the device instead.
-        if not call.absent and (not call.is_kept or "device" in kwargs):
-            wait_for_device((result, *args))
+        if not call.is_kept or "device" in kwargs or operator.role == "opaque":
+            _wait_for_launch(operator, (result, *args))
     except BaseException as error:
         summary = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
         duration = perf_counter_ns() - start

@@ -12,6 +12,7 @@
 #include "ops/fused.h"
 #include "ops/indexing.h"
 #include "ops/matmul.h"
+#include "ops/offload.h"
 #include "ops/order.h"
 #include "ops/rearrange.h"
 
@@ -64,7 +65,8 @@ Attended attend(const Lowering& call, const std::string& suffix,
         own.dtype());
   };
   Evaluator evaluator = call.evaluator();
-  evaluator.offload = nullptr;  // Other back ends give no log-sum-exp.
+  if (evaluator.offload != nullptr && !evaluator.offload->gives_log_sum_exp())
+    evaluator.offload = nullptr;
   const Attended result =
       attention(evaluator, joined(queries, "q"), joined(keys, "k"),
                 keys(call.tensor("value")).move_axis(1, 0), options);

@@ -60,7 +60,9 @@ std::string_view name_of(Difference::Kind kind) {
 }
 
 const CallResult& Difference::call() const {
-  return calls.at(!calls[0] || (is_wrong[1] && !is_wrong[0]) ? 1 : 0).value();
+  return calls
+      .at(!calls[0] || (calls[1] && is_wrong[1] && !is_wrong[0]) ? 1 : 0)
+      .value();
 }
 
 const Difference* Diff::first_divergence() const {
@@ -72,6 +74,23 @@ const Difference* Diff::first_divergence() const {
 bool Diff::agrees() const {
   return differences.empty() &&
          std::ranges::none_of(notices, &Notice::is_failure);
+}
+
+Shape Diff::departing_ranks() const {
+  Shape ranks;
+  for (const Difference& difference : differences) {
+    if (difference.departing_rank &&
+        std::ranges::count(ranks, *difference.departing_rank) == 0)
+      ranks.push_back(*difference.departing_rank);
+  }
+  return ranks;
+}
+
+void Diff::finish() {
+  std::ranges::stable_sort(differences, {}, &Difference::moment);
+  if (identical + rounded + suspect == 0 && drifts.empty() &&
+      differences.empty())
+    notices.push_back({true, "no call could be compared"});
 }
 
 Diff diff_sources(const std::array<std::string, 2>& paths, bool is_exact,
@@ -97,10 +116,7 @@ Diff diff_sources(const std::array<std::string, 2>& paths, bool is_exact,
     compare_rank(take_rank(a, rank), take_rank(b, rank), verifier, progress,
                  diff);
   }
-  std::ranges::stable_sort(diff.differences, {}, &Difference::moment);
-  if (diff.identical + diff.rounded + diff.suspect == 0 &&
-      diff.drifts.empty() && diff.differences.empty())
-    diff.notices.push_back({true, "no call could be compared"});
+  diff.finish();
   return diff;
 }
 

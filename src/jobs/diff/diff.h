@@ -27,6 +27,7 @@ struct Difference {
   std::array<bool, 2> is_wrong = {};
   bool do_inputs_agree = false;
   int64_t moment = 0;  // How many calls of its rank came before.
+  std::optional<int64_t> departing_rank = std::nullopt;
 
   // The wrong one, if one is.
   const CallResult& call() const;
@@ -44,6 +45,7 @@ struct Drift {
 struct Diff {
   std::array<std::string, 2> sources;
   bool is_exact = false;
+  int64_t rank_count = 0;  // Where ranks are compared with each other.
   // Pairs of calls.
   int64_t identical = 0;
   int64_t rounded = 0;    // They differ, and both sides pass.
@@ -60,6 +62,10 @@ struct Diff {
   // The first call whose inputs agree and whose outputs do not, or null.
   const Difference* first_divergence() const;
   bool agrees() const;
+  // Earliest first.
+  Shape departing_ranks() const;
+  // Puts the differences in order, and objects if nothing was compared.
+  void finish();
 };
 
 struct Outline;

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "engines/cuda/cuda_engine.h"
 #include "jobs/diagnosis.h"
 
 namespace optape {
@@ -94,9 +95,10 @@ std::string host_description() {
 std::string device_folder(const std::string& engine) {
   const auto [kind, device] = split_once(engine, ':');
   const bool is_cpu = device.empty() || device.starts_with("cpu");
-  const std::string words =
-      (kind == "torch" ? "torch " : "optape ") +
-      (is_cpu ? "cpu " + cpu_model() : accelerator_name(device));
+  const std::string words = (kind == "torch" ? "torch " : "optape ") +
+                            (kind == "cuda" ? cuda_device_name(engine)
+                             : is_cpu       ? "cpu " + cpu_model()
+                                            : accelerator_name(device));
   std::string name;
   for (const unsigned char letter : words) {
     if (std::isalnum(letter) != 0)
@@ -104,6 +106,10 @@ std::string device_folder(const std::string& engine) {
     if (std::isalnum(letter) == 0 && !name.ends_with('_')) name += '_';
   }
   return name.ends_with('_') ? name.substr(0, name.size() - 1) : name;
+}
+
+std::string measured_on(const std::string& engine) {
+  return "it was measured on " + device_folder(engine);
 }
 
 void require_own_folder(const Path& database, const std::string& engine,

@@ -32,4 +32,7 @@ void require_own_folder(const Path& database, const std::string& engine,
 Path folder_of_copy(const Path& database, const Path& output,
                     const std::string& engine);
 
+// The note by which shards tell where they ran.
+std::string measured_on(const std::string& engine);
+
 }  // namespace optape

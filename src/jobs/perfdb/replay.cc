@@ -5,13 +5,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "bindings/attributes.h"
 #include "jit/cache.h"
+#include "jobs/bench.h"
 #include "jobs/perfdb/folders.h"
 #include "jobs/perfdb/write_back.h"
 #include "jobs/replay.h"
 #include "jobs/sampling.h"
+#include "jobs/sharding.h"
 #include "kernels/parallel.h"
 #include "sources/perfdb/database.h"
 
@@ -59,7 +62,14 @@ class Replayer {
         selection_(selection),
         overrides_(parse_attributes(options.assumptions)),
         verifier_(judging),
-        engine_(make_engine(options.engine, verifier_.engine_context())) {
+        engine_(options.measured != nullptr
+                    ? nullptr
+                    : make_engine(options.engine, verifier_.engine_context())) {
+    if (options.measured != nullptr) {
+      host_ += " and others";
+      for (const CallResult& call : options.measured->calls)
+        measured_[call.id] = &call;
+    }
     results.engine = options.engine;
     results.sampling = {thread_count()};
     if (options.target.empty()) return;
@@ -68,6 +78,35 @@ class Replayer {
         fmt::format("{} {} {} {} {}", options.engine, host_, options.repeats,
                     thread_count(), join(options.assumptions, " ")));
     writer_->keeps_complete_rows = options.takes_only_missing;
+  }
+
+  // Equal rows are run once, and so are in one shard.
+  void plan_shard(const std::vector<Path>& files) {
+    constexpr double kPerRow = 1e6;
+    ShardPlan plan;
+    for (const Path& file : files) {
+      std::optional<Table> table;
+      try {
+        table.emplace(file);
+      } catch (const Error&) {
+        continue;  // Its replay says why.
+      }
+      std::set<std::string> keys;
+      for (int64_t row = 0; row < table->size(); ++row) {
+        const std::string id = row_id(options_.database, *table, row);
+        if (!selection_.has(id, "ascend." + table->type())) continue;
+        double cost = 1;
+        if ((!options_.takes_only_missing || table->is_missing(row)) &&
+            keys.insert(table->key(row)).second) {
+          const RebuiltRow rebuilt = rebuild_row(*table, row, overrides_);
+          if (exceeded_limit(rebuilt).empty())
+            cost = kPerRow + rebuilt.operations / 10 + rebuilt.bytes;
+        }
+        plan.add(cost, file.string() + table->key(row), id + table->key(row));
+      }
+    }
+    is_own_ = plan.deal(results.shard.emplace(parse_shard(selection_.shard)));
+    results.notices.push_back({false, measured_on(options_.engine)});
   }
 
   void replay_type(const std::string& type, const std::vector<Path>& files) {
@@ -96,12 +135,7 @@ class Replayer {
                               counted(foreign_, "row"))});
     if (results.calls.empty() && results.skipped > 0)
       results.notices.push_back({false, "no row is missing", true});
-    double total = 0;
-    for (const CallResult& call : results.calls)
-      total += call.timing ? call.timing->median_ns : 0;
-    for (CallResult& call : results.calls) {
-      if (call.timing) call.timing->share = call.timing->median_ns / total;
-    }
+    set_shares(results.calls);
   }
 
   Results results;
@@ -114,7 +148,9 @@ class Replayer {
     std::unordered_map<std::string, Trial> trials;  // Equal rows are run once.
     for (int64_t row = 0; row < table.size() && !is_stopped; ++row) {
       const std::string id = row_id(options_.database, table, row);
-      if (!selection_.has(index_++, id, "ascend." + table.type())) continue;
+      if (!selection_.has(id, "ascend." + table.type())) continue;
+      const int64_t position = index_++;
+      if (results.shard && !is_own_.at(position)) continue;
       if (options_.takes_only_missing &&
           (!table.is_missing(row) ||
            (writer_ && writer_->was_measured(table.key(row)) &&
@@ -127,6 +163,7 @@ class Replayer {
       if (is_new) trial->second = measure(table, row, trial->first);
       CallResult& result = results.calls.emplace_back(trial->second.result);
       result.id = id;
+      result.position = position;
       result.origin.site.line = table.line(row);
       result.duration_ns =
           std::llround(1e3 * std::min(table.known_duration_us(row), 1e12));
@@ -143,7 +180,13 @@ class Replayer {
     Trial trial{CallResult::of(rebuilt.call)};
     const std::optional<Measurement> resumed =
         writer_ ? writer_->resumed(table, key) : std::nullopt;
-    if (resumed) {
+    if (options_.measured != nullptr) {
+      const auto found = measured_.find(row_id(options_.database, table, row));
+      if (found != measured_.end()) trial.result = *found->second;
+      if (found == measured_.end())
+        trial.result.replayed =
+            Judgement::without_method(Verdict::kUnchecked, "no shard ran it");
+    } else if (resumed) {
       trial.result.replayed = Judgement::without_method(
           Verdict::kPass, "it was checked and timed before an interruption");
       trial.result.replayed->method = Method::kOracle;
@@ -272,10 +315,12 @@ class Replayer {
   const DatabaseReplay& options_;
   const CallSelection& selection_;
   const Arguments overrides_;
-  const std::string host_ = host_description();
+  std::string host_ = host_description();
   Verifier verifier_;
   std::unique_ptr<Engine> engine_;
   std::optional<WriteBack> writer_;
+  std::unordered_map<std::string, const CallResult*> measured_;
+  std::vector<bool> is_own_;
   int64_t index_ = 0;
   int64_t foreign_ = 0;
 };
@@ -309,6 +354,10 @@ Results replay_database(const DatabaseReplay& options,
                         const JudgingOptions& judging) {
   const std::map<std::string, std::vector<Path>> types = files_by_type(options);
   Replayer replayer(options, selection, judging);
+  std::vector<Path> all;
+  for (const auto& [type, files] : types)
+    all.insert(all.end(), files.begin(), files.end());
+  if (!selection.shard.empty()) replayer.plan_shard(all);
   for (const auto& [type, files] : types) {
     if (!replayer.is_stopped) replayer.replay_type(type, files);
   }

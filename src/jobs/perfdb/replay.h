@@ -17,6 +17,8 @@ struct DatabaseReplay {
   double max_gflop = 0;  // 0: no limit.
   Words assumptions;     // As --assume takes them.
   Path target;           // The folder that gets the measurements, if any.
+  // Set if shards have run the rows, so that only writing is left.
+  const Results* measured = nullptr;
   std::function<void(const std::string&)> print;  // Gets each line of progress.
 };
 

@@ -39,7 +39,7 @@ KernelDevice::KernelDevice(const std::string& name) {
   const int64_t index = number.empty() ? 0 : parse_integer(number).value_or(-1);
   if (driver == kDrivers.end() || index < 0 || index > INT32_MAX) {
     throw Unavailable(
-        "'{}' is no device for a kernel module; choose cpu, cuda[:N] or "
+        "'{}' is no device for a kernel; choose cpu, cuda[:N] or "
         "musa[:N]",
         name);
   }
@@ -47,21 +47,75 @@ KernelDevice::KernelDevice(const std::string& name) {
   prefix_ = driver->prefix;
   try {
     driver_.emplace(driver->library);
-    int device = 0;
     void* context = nullptr;
     call("Init", 0U);
-    call("DeviceGet", &device, identity_.id);
+    call("DeviceGet", &handle_, identity_.id);
     // The primary context is the one that a kernel's runtime calls use.
-    call("DevicePrimaryCtxRetain", &context, device);
+    call("DevicePrimaryCtxRetain", &context, handle_);
     call("CtxSetCurrent", context);
+    call("StreamCreate", &stream_, 0U);
   } catch (const Error& error) {
-    throw Unavailable("the module needs the device {} and its driver: {}", name,
+    throw Unavailable("the device {} and its driver are needed: {}", name,
                       error.what());
   }
 }
 
 void KernelDevice::synchronize() const {
   if (driver_) call("CtxSynchronize");
+}
+
+Samples KernelDevice::time(const Repeats& repeats,
+                           const std::function<void()>& enqueue) const {
+  if (is_host()) return time_repeats(repeats, enqueue);
+  Samples samples(repeats.count);
+  std::array<void*, 2> events = {};
+  for (void*& event : events) call("EventCreate", &event, 0U);
+  for (double& sample : samples) {
+    if (repeats.is_cold) clear_caches();
+    call("EventRecord", events[0], stream_);
+    enqueue();
+    call("EventRecord", events[1], stream_);
+    synchronize();
+    float milliseconds = 0;
+    call("EventElapsedTime", &milliseconds, events[0], events[1]);
+    sample = 1e6 * milliseconds;
+  }
+  for (void* event : events) call("EventDestroy_v2", event);
+  return samples;
+}
+
+std::string KernelDevice::name() const {
+  std::array<char, 256> text{};
+  call("DeviceGetName", text.data(), static_cast<int>(text.size() - 1),
+       handle_);
+  return text.data();
+}
+
+std::string KernelDevice::architecture() const {
+  constexpr int kMajor = 75;
+  constexpr int kMinor = 76;
+  std::array<int, 2> numbers = {};
+  call("DeviceGetAttribute", numbers.data(), kMajor, handle_);
+  call("DeviceGetAttribute", &numbers[1], kMinor, handle_);
+  return fmt::format("{}{}", numbers[0], numbers[1]);
+}
+
+void* KernelDevice::load_module(const std::string& image) const {
+  void* module = nullptr;
+  call("ModuleLoadData", &module, image.data());
+  return module;
+}
+
+void* KernelDevice::find_kernel(void* module, const std::string& name) const {
+  void* kernel = nullptr;
+  call("ModuleGetFunction", &kernel, module, name.c_str());
+  return kernel;
+}
+
+void KernelDevice::launch(void* kernel, unsigned blocks, unsigned threads,
+                          void* parameter) const {
+  call("LaunchKernel", kernel, blocks, 1U, 1U, threads, 1U, 1U, 0U, stream_,
+       &parameter, nullptr);
 }
 
 std::shared_ptr<std::byte> KernelDevice::allocate(size_t size) const {

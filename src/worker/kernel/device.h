@@ -4,8 +4,9 @@
 #include <optional>
 #include <string>
 
+#include "core/shared_library.h"
+#include "kernels/timing.h"
 #include "worker/kernel/abi.h"
-#include "worker/kernel/shared_library.h"
 
 namespace optape {
 
@@ -26,8 +27,18 @@ class KernelDevice {
   // Waits for every stream.
   void synchronize() const;
 
-  // For an accelerator only.
-  void clear_caches() const;
+  // On an accelerator, by events on its stream.
+  Samples time(const Repeats& repeats,
+               const std::function<void()>& enqueue) const;
+
+  // For an accelerator only. The stream is ordered with the default one.
+  void* stream() const { return stream_; }
+  std::string name() const;
+  std::string architecture() const;  // As "90".
+  void* load_module(const std::string& image) const;
+  void* find_kernel(void* module, const std::string& name) const;
+  void launch(void* kernel, unsigned blocks, unsigned threads,
+              void* parameter) const;
   std::shared_ptr<std::byte> allocate(size_t size) const;
   void upload(std::byte* target, const std::byte* source, size_t size) const;
   void download(std::byte* target, const std::byte* source, size_t size) const;
@@ -36,6 +47,10 @@ class KernelDevice {
   template <typename... Parameters>
   void call(const std::string& function, Parameters... parameters) const;
 
+  void clear_caches() const;
+
+  int handle_ = 0;
+  void* stream_ = nullptr;
   abi::Device identity_{abi::kCpu, 0};
   std::string prefix_;
   std::optional<SharedLibrary> driver_;

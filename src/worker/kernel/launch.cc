@@ -82,15 +82,10 @@ class Attempt {
             .count();
     // Fencing what a kernel allocates would be timed with it.
     is_timing_ = true;
-    const auto run_again = [&] {
+    launched.samples = device_.time(repeats, [&] {
       returned = {};
       returned = runtime_.call(kernel, values);
-      device_.synchronize();
-    };
-    launched.samples = time_repeats(
-        repeats, run_again, device_.is_host() ? std::function<void()>() : [&] {
-          device_.clear_caches();
-        });
+    });
     for (const auto& buffer : buffers_)
       append(launched.faults, buffer->reclaim());
     for (const Lent& lent : lent_) {

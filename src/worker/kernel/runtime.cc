@@ -91,6 +91,11 @@ FfiValue FfiRuntime::wrap(abi::ManagedTensor& tensor) const {
   return own(abi::kTensor, object);
 }
 
+void FfiRuntime::set_stream(abi::Device device, void* stream) const {
+  check(library_.call("TVMFFIEnvSetStream", device.type, device.id, stream,
+                      nullptr));
+}
+
 void FfiRuntime::set_allocator(abi::Allocator allocator) const {
   abi::Allocator former = nullptr;
   check(library_.call("TVMFFIEnvSetDLPackManagedTensorAllocator", allocator, 1,

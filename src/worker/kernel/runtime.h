@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "core/shared_library.h"
 #include "worker/kernel/abi.h"
-#include "worker/kernel/shared_library.h"
 
 namespace optape {
 
@@ -33,6 +33,7 @@ class FfiRuntime {
   FfiValue call(const FfiValue& function, const FfiValues& arguments) const;
   FfiValue call(const std::string& global, const FfiValues& arguments) const;
   FfiValue wrap(abi::ManagedTensor& tensor) const;
+  void set_stream(abi::Device device, void* stream) const;
   void set_allocator(abi::Allocator allocator) const;
 
  private:

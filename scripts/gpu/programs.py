@@ -1,0 +1,86 @@
+"""The programs that check.py records. Each is `programs.py NAME DEVICE [TYPE]`."""
+
+from __future__ import annotations
+
+import sys
+
+import torch
+from torch.nn import functional
+
+TYPES = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+UNARY = "neg abs relu floor ceil trunc round exp exp2 expm1 sin cos tan atan tanh erf sigmoid"
+POSITIVE = "sqrt rsqrt reciprocal log log2 log10 log1p asin acos"
+
+
+def conformance(device: str) -> None:
+    """Calls of every kernel of the cuda engine, at sizes around its tiles."""
+    for dtype in TYPES.values():
+
+        def normal(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
+            return torch.randn(shape, dtype=dtype, device=device)
+
+        for m, k, n in [(1, 7, 15), (5, 33, 17), (32, 64, 48)]:
+            functional.linear(normal(m, k), normal(n, k), normal(n))
+            torch.mm(normal(k, m).T, normal(k, n))
+        torch.baddbmm(normal(3, 4, 32), normal(3, 4, 9), normal(3, 9, 32), alpha=0.5, beta=-2)
+        for queries, keys, width in [(5, 9, 16), (17, 65, 136)]:
+            q = normal(2, 4, queries, width)
+            k, v = normal(2, 2, keys, width), normal(2, 2, keys, width)
+            for mask, causal in [(None, False), (None, True), (normal(queries, keys), False)]:
+                functional.scaled_dot_product_attention(q, k, v, mask, 0, causal, enable_gqa=True)
+        for width in (1, 255, 600):
+            normal(2, width, 2).softmax(1)
+            functional.layer_norm(normal(3, width), [width], normal(width), normal(width))
+        x, y = normal(3, 100), normal(100, 1).T
+        positive = torch.rand(300, dtype=dtype, device=device)
+        for name in UNARY.split():
+            getattr(torch, name)(x)
+        for name in POSITIVE.split():
+            getattr(torch, name)(positive)
+        for name in ("add", "sub", "mul", "div", "maximum", "minimum", "atan2"):
+            getattr(torch, name)(x, y)
+        torch.pow(positive, positive)
+        torch.mul(x, 0.3)
+        torch.where(torch.randint(2, (3, 100), dtype=torch.bool, device=device), x, y)
+        for activation in (functional.silu, functional.gelu):
+            activation(x)
+        functional.gelu(x, approximate="tanh")
+
+
+def model(device: str, name: str) -> None:
+    """A training step and an inference of a small transformer."""
+    torch.set_float32_matmul_precision("high" if name == "tf32" else "highest")
+    layer = torch.nn.TransformerEncoderLayer(256, 4, 512, 0, "gelu", batch_first=True)
+    layers = torch.nn.Sequential(torch.nn.Embedding(500, 256), layer, torch.nn.Linear(256, 500))
+    layers.to(device, TYPES.get(name, torch.float32))
+    tokens = torch.randint(500, (2, 96), device=device)
+    functional.cross_entropy(layers(tokens).flatten(0, 1).float(), tokens.flatten()).backward()
+    q = torch.randn(1, 4, 300, 64, device=device, dtype=TYPES.get(name, torch.float32))
+    functional.scaled_dot_product_attention(q, q.flip(2), q.flip(3), is_causal=True)
+
+
+def streams(device: str) -> None:
+    """A result that is late on its stream, and a graph that is captured and replayed."""
+    x = torch.randn(512, 512, device=device)
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+        expected = (x @ x).tanh()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        captured = (x @ x).tanh()
+    graph.replay()
+    torch.testing.assert_close(captured, expected)
+
+
+def fault(device: str) -> None:
+    x = torch.ones(4, device=device)
+    x.gather(0, torch.tensor([9], device=device))
+    x.exp().cpu()
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,84 @@
+#include "jit/cuda.h"
+
+#include "core/installation.h"
+#include "core/process.h"
+#include "core/shared_library.h"
+#include "jit/cache.h"
+#include "jit/settings.h"
+
+namespace optape {
+namespace {
+
+std::string compile(const Path& source, const std::string& architecture) {
+  const SharedLibrary nvrtc(find_cuda_library("nvrtc"));
+  const auto fetch = [&](const std::string& what, void* program) {
+    size_t size = 0;
+    nvrtc.call("nvrtcGet" + what + "Size", program, &size);
+    std::string text(size, '\0');
+    if (size > 0) nvrtc.call("nvrtcGet" + what, program, text.data());
+    return text;
+  };
+  const Words flags = {"--gpu-architecture=sm_" + architecture, "--std=c++17",
+                       "--include-path=" + source.parent_path().string()};
+  std::vector<const char*> options;
+  for (const std::string& flag : flags) options.push_back(flag.c_str());
+  void* program = nullptr;
+  int status =
+      nvrtc.call("nvrtcCreateProgram", &program, read_file(source).c_str(),
+                 source.c_str(), 0, nullptr, nullptr);
+  if (status == 0)
+    status = nvrtc.call("nvrtcCompileProgram", program,
+                        static_cast<int>(options.size()), options.data());
+  std::string product = fetch(status == 0 ? "CUBIN" : "ProgramLog", program);
+  nvrtc.call("nvrtcDestroyProgram", &program);
+  if (status != 0)
+    throw ToolError(
+        fmt::format("NVRTC cannot compile {} for sm_{} (status {}):",
+                    source.string(), architecture, status),
+        product.substr(0, product.find('\0')));
+  return product;
+}
+
+}  // namespace
+
+std::string find_cuda_library(const std::string& name) {
+  const Words files = {"lib" + name + ".so.13", "lib" + name + ".so.12"};
+  const std::string toolkit = environment_value("CUDA_HOME");
+  for (const std::string& folder :
+       {std::string(),
+        (toolkit.empty() ? "/usr/local/cuda" : toolkit) + "/lib64/"}) {
+    for (const std::string& file : files) {
+      if (dlopen((folder + file).c_str(), RTLD_LAZY) != nullptr)
+        return folder + file;
+    }
+  }
+  for (const std::string& file :
+       {"nvidia/cu13/lib/" + files[0],
+        (name == "nvrtc" ? "nvidia/cuda_nvrtc/lib/" : "nvidia/cublas/lib/") +
+            files[1]}) {
+    try {
+      return find_in_extra(file, "cuda");
+    } catch (const Unavailable&) {
+      continue;
+    }
+  }
+  throw Unavailable(
+      "the cuda engine needs {}; set CUDA_HOME to a toolkit, or {}",
+      join(files, " or "), install_advice("cuda"));
+}
+
+Path compile_cuda_kernels(const std::string& architecture) {
+  const Path source = package_folder() / "cuda" / "kernels.cu";
+  const std::string key =
+      key_of({architecture, source, find_cuda_library("nvrtc")});
+  const CacheEntry entry(jit_folder() / ("cuda-sm_" + architecture + "-" + key),
+                         "kernels.cubin", key);
+  entry.ensure([&](const Path& scratch) {
+    require_jit("the cuda engine");
+    write_file(scratch / "kernels.cubin", compile(source, architecture));
+    return std::vector<Path>{source, source.parent_path() / "parameters.h"};
+  });
+  return entry.product();
+}
+
+}  // namespace optape
