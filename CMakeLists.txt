@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(optape VERSION ${version} LANGUAGES C CXX)
 
 option(OPTAPE_BUILD_TESTS "Build the C++ tests" OFF)
+option(OPTAPE_BUILD_FUZZER "Build the parsers for libFuzzer, and nothing else" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -31,8 +32,17 @@ target_compile_options(optape_settings INTERFACE -Wall -Wextra -Wshadow
 target_compile_options(optape_settings INTERFACE
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
+if(OPTAPE_BUILD_FUZZER)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER sources EXCLUDE REGEX "/src/cli/(launcher|server)\\.cc$")
+# The C++ tests need none of these.
+set(front ${sources})
+list(FILTER front INCLUDE REGEX "/src/(cli|capi|report)/")
+list(REMOVE_ITEM sources ${front})
 file(GLOB assets CONFIGURE_DEPENDS src/report/assets/*)
 optape_embed(${PROJECT_BINARY_DIR}/assets.cc ${assets})
 
@@ -43,7 +53,7 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${history})
 endif()
 
-add_library(optape_objects OBJECT ${sources} ${PROJECT_BINARY_DIR}/assets.cc)
+add_library(optape_objects OBJECT ${sources})
 target_link_libraries(optape_objects PUBLIC optape_settings optape_dependencies
                                             ${CMAKE_DL_LIBS})
 set_source_files_properties(src/core/installation.cc PROPERTIES
@@ -55,7 +65,8 @@ set_source_files_properties(src/cli/main.cc src/cli/server.cc src/report/html.cc
     src/report/diff.cc src/report/script.cc src/report/json_reader.cc src/cli/shrink.cc ${pages}
     PROPERTIES COMPILE_OPTIONS -O1)
 
-add_library(optape SHARED)
+add_library(optape SHARED ${front} ${PROJECT_BINARY_DIR}/assets.cc)
+set_target_properties(optape PROPERTIES DEFINE_SYMBOL "")
 target_link_libraries(optape PRIVATE optape_objects)
 # The library is loaded into users' programs: it exports the C API alone.
 target_link_options(optape PRIVATE
@@ -88,6 +99,9 @@ if(SKBUILD)
 else()
   install(DIRECTORY python/optape DESTINATION . COMPONENT optape
           PATTERN __pycache__ EXCLUDE)
+  # For a prefix such as /opt/optape, which has no Python.
+  install(TARGETS optape_launcher DESTINATION bin COMPONENT system)
+  install(FILES ${package_files} DESTINATION share/cmake/optape COMPONENT system)
 endif()
 
 if(OPTAPE_BUILD_TESTS)

@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV := .venv/bin
 CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
-.PHONY: setup test lint format demo bench check-models check-operators check-install wheel bundle gpu-check clean
+.PHONY: setup test lint format demo bench check-models check-operators check-install \
+  wheel bundle gpu-check sanitize fuzz clean
 
 # Installs missing system packages, builds, and fills .venv.
 setup:
@@ -24,6 +25,20 @@ lint: setup
 	$(VENV)/python scripts/check_layers.py src
 	$(VENV)/python scripts/clang_tidy.py
 
+# The C++ tests under ASan with UBSan, and under TSan.
+sanitize:
+	@scripts/install_system_packages.sh
+	for preset in asan tsan; do \
+	  cmake --preset $$preset && cmake --build build/$$preset --target optape_tests && \
+	  ctest --test-dir build/$$preset -j $$(nproc) --output-on-failure || exit 1; \
+	done
+
+# Five minutes for each parser.
+fuzz: setup
+	@scripts/install_system_packages.sh clang libclang-rt-dev
+	cmake --preset fuzz && cmake --build build/fuzz
+	$(VENV)/python tests/fuzz/run.py
+
 format: setup
 	@clang-format -i $(CXX_FILES)
 	$(VENV)/ruff check --fix-only
@@ -36,6 +51,7 @@ demo: setup
 
 bench: setup
 	$(VENV)/python benchmarks/recording_cost.py
+	$(VENV)/python benchmarks/scaling.py
 	$(VENV)/python benchmarks/call_latency.py
 	$(VENV)/python benchmarks/function_cost.py
 	$(VENV)/python benchmarks/database_speed.py
@@ -61,8 +77,12 @@ gpu-check:
 	  LD_LIBRARY_PATH="$(CURDIR)/build/bundle/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
 	  $(or $(wildcard $(CURDIR)/$(VENV)/python),$(PYTHON)) scripts/gpu/check.py
 
+# It is built as the release preset is, so ccache has it all. auditwheel adds the libraries.
 wheel: setup
-	$(VENV)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir dist .
+	rm -rf build/plain-wheel dist
+	$(VENV)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir build/plain-wheel . \
+	  -C build-dir=build/wheel -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
+	PATH="$(CURDIR)/$(VENV):$$PATH" auditwheel repair --wheel-dir dist build/plain-wheel/*.whl
 
 check-install: wheel
 	scripts/check_install.sh

@@ -70,8 +70,8 @@ def measure(folder: Path) -> dict[str, float]:
 
 TARGETS = {
     "first round, x": 3.5,
-    "later rounds, x": 2.3,
-    "later rounds with --sample 2, x": 1.5,
+    "later rounds, x": 1.7,
+    "later rounds with --sample 2, x": 1.35,
     "one-round tape, MB": 330,
     "verifying it on one thread, x": 3,
     "peak memory of verifying, MB": 600,

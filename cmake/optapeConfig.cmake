@@ -2,6 +2,7 @@
 # Python package, and in share/cmake/optape of the environment that holds it.
 file(GLOB optape_libraries
      ${CMAKE_CURRENT_LIST_DIR}/../liboptape.so
+     ${CMAKE_CURRENT_LIST_DIR}/../../../optape/liboptape.so
      ${CMAKE_CURRENT_LIST_DIR}/../../../lib*/python3*/*-packages/optape/liboptape.so)
 if(NOT optape_libraries)
   set(optape_FOUND FALSE)

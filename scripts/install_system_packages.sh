@@ -1,11 +1,11 @@
 #!/bin/sh
-# Installs the Debian packages that building, testing and linting need, and says which.
+# Installs the Debian packages that building, testing and linting need, and any that are given.
 set -eu
 
 packages="ccache chromium clang-format clang-tidy clangd cmake g++ git libcli11-dev
   libcpp-httplib-dev libfmt-dev libgtest-dev libhwloc-dev libhwy-dev libkainjow-mustache-dev
-  libmd-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config python3-dev
-  python3-venv zlib1g-dev"
+  libmd-dev librapidcheck-dev libtbb-dev libxxhash-dev libzstd-dev ninja-build nlohmann-json3-dev
+  pkg-config python3-dev python3-venv zlib1g-dev zstd $*"
 
 if ! command -v apt-get >/dev/null; then
   echo "setup: this is not Debian; CMake will fetch the libraries that it cannot find"

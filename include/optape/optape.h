@@ -61,6 +61,14 @@ OPTAPE_API int64_t optape_begin_call(struct optape_recorder* recorder,
                                      const char* call, const char* site,
                                      int64_t step, const void* const* buffers);
 
+/* The same, and faster, for a kernel that writes none of its inputs. They must
+ * stay valid and unchanged until the call ends or the recorder is closed: large
+ * ones that are on file already are hashed while the kernel runs. */
+OPTAPE_API int64_t optape_begin_lent_call(struct optape_recorder* recorder,
+                                          const char* call, const char* site,
+                                          int64_t step,
+                                          const void* const* buffers);
+
 OPTAPE_API int optape_end_call(struct optape_recorder* recorder, int64_t token,
                                const char* outcome, const void* const* buffers,
                                int64_t duration_ns);

@@ -19,9 +19,9 @@ def conformance(device: str) -> None:
         def normal(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
             return torch.randn(shape, dtype=dtype, device=device)
 
-        for m, k, n in [(1, 7, 15), (5, 33, 17), (32, 64, 48)]:
-            functional.linear(normal(m, k), normal(n, k), normal(n))
-            torch.mm(normal(k, m).T, normal(k, n))
+        for m, inner, n in [(1, 7, 15), (5, 33, 17), (32, 64, 48)]:
+            functional.linear(normal(m, inner), normal(n, inner), normal(n))
+            torch.mm(normal(inner, m).T, normal(inner, n))
         torch.baddbmm(normal(3, 4, 32), normal(3, 4, 9), normal(3, 9, 32), alpha=0.5, beta=-2)
         for queries, keys, width in [(5, 9, 16), (17, 65, 136)]:
             q = normal(2, 4, queries, width)

@@ -100,6 +100,24 @@ void stop(Recorder& recorder, const std::string& reason) {
   set_last_error(printable(reason).c_str());
 }
 
+int64_t begin_call(optape_recorder* recorder, const char* call,
+                   const char* site, int64_t step, const void* const* buffers,
+                   bool is_lent) {
+  return guarded<int64_t>(OPTAPE_ERROR, [&] {
+    ParsedCall& known = placed_call(call, site, step);
+    if (recorder->dumping && !recorder->dumping->selects(known.call))
+      return Recorder::kNotRecorded;
+    if (attach_buffers(known.tensors, buffers)) {
+      const int64_t token = recorder->own().begin(known.call, is_lent);
+      if (recorder->stops_on_nan) watch_inputs(token, known.call);
+      return token;
+    }
+    Call partial = known.call;
+    for_each_tensor(partial.arguments, mark_if_unbacked);
+    return recorder->own().begin(partial);
+  });
+}
+
 int add_note(optape_recorder* recorder, Event event, int64_t number,
              const char* text) {
   return with_recorder(recorder, [&](Recorder& own) {
@@ -151,19 +169,13 @@ int optape_wants_call(const optape_recorder* recorder, const char* call) {
 int64_t optape_begin_call(optape_recorder* recorder, const char* call,
                           const char* site, int64_t step,
                           const void* const* buffers) {
-  return guarded<int64_t>(OPTAPE_ERROR, [&] {
-    ParsedCall& known = placed_call(call, site, step);
-    if (recorder->dumping && !recorder->dumping->selects(known.call))
-      return Recorder::kNotRecorded;
-    if (attach_buffers(known.tensors, buffers)) {
-      const int64_t token = recorder->own().begin(known.call);
-      if (recorder->stops_on_nan) watch_inputs(token, known.call);
-      return token;
-    }
-    Call partial = known.call;
-    for_each_tensor(partial.arguments, mark_if_unbacked);
-    return recorder->own().begin(partial);
-  });
+  return begin_call(recorder, call, site, step, buffers, false);
+}
+
+int64_t optape_begin_lent_call(optape_recorder* recorder, const char* call,
+                               const char* site, int64_t step,
+                               const void* const* buffers) {
+  return begin_call(recorder, call, site, step, buffers, true);
 }
 
 int optape_end_call(optape_recorder* recorder, int64_t token,

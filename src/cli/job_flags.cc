@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <map>
 
@@ -132,10 +133,22 @@ void JobFlags::start() {
 
 Progress JobFlags::progress() {
   if (isatty(STDERR_FILENO) == 0) return {};
-  return [shown = int64_t{-1}](int64_t done, int64_t total) mutable {
-    const int64_t percent = 100 * done / std::max<int64_t>(total, 1);
-    if (percent == std::exchange(shown, percent)) return;
-    fmt::print(stderr, "\roptape: {}% of {}", percent, counted(total, "call"));
+  using Clock = std::chrono::steady_clock;
+  return [start = Clock::now(), shown = std::string()](int64_t done,
+                                                       int64_t total) mutable {
+    const double seconds =
+        std::chrono::duration<double>(Clock::now() - start).count();
+    std::string line =
+        fmt::format("{}% of {}", 100 * done / std::max<int64_t>(total, 1),
+                    counted(total, "call"));
+    if (seconds > 1 && done > 0) {
+      const double left = seconds * static_cast<double>(total - done) /
+                          static_cast<double>(done);
+      line += left < 100 ? fmt::format(", about {:.0f} s left", left)
+                         : fmt::format(", about {:.0f} min left", left / 60);
+    }
+    if (line != std::exchange(shown, line))
+      fmt::print(stderr, "\roptape: {}\x1b[K", line);
   };
 }
 

@@ -2,105 +2,19 @@
 #include <malloc.h>
 
 #include <CLI/CLI.hpp>
-#include <array>
 
-#include "cli/command.h"
+#include "cli/commands.h"
 #include "cli/entry.h"
 #include "cli/ray_flags.h"
 #include "core/error.h"
 #include "core/installation.h"
-#include "core/text.h"
+#include "core/interruption.h"
+#include "core/spelling.h"
 #include "worker/cuda/serve.h"
 #include "worker/kernel/serve.h"
 
 namespace optape {
 namespace {
-
-struct CommandEntry {
-  const char* name;  // After a space: a command of the group before it.
-  std::unique_ptr<Command> (*make)();  // Null for a group.
-  const char* summary;
-  const char* example;
-};
-
-constexpr auto kCommands = std::to_array<CommandEntry>({
-    {"run", make_run_command, "Record a program, verify it, and write a report",
-     "optape run -- python model.py"},
-    {"verify", make_verify_command,
-     "Judge recorded outputs against a float64 oracle",
-     "optape verify optape_out --op '*mm*'"},
-    {"replay", make_replay_command,
-     "Run calls again, and judge the new outputs beside the recorded ones",
-     "optape replay optape_out --engine torch:cuda"},
-    {"bench", make_bench_command,
-     "Time calls on engines, if their outputs are right",
-     "optape bench optape_out --engine cpu --engine torch"},
-    {"report", make_report_command,
-     "Write a report of calls, of torch.compile's logs, or of both",
-     "optape report /tmp/torch_trace -o tl_out"},
-    {"diff", make_diff_command, "Tell where two runs part, and why",
-     "optape diff good_run bad_run -o report"},
-    {"shrink", make_shrink_command, "Make a failing call small",
-     "optape shrink optape_out --call 0:42 --engine module:my_gemm.cc -o "
-     "small"},
-    {"merge", make_merge_command,
-     "Join the JSON results of all shards of a job",
-     "optape merge shard-*.json -o report"},
-    {"list", make_list_command, "List the calls of a source",
-     "optape list optape_out --op softmax"},
-    {"show", make_show_command, "Show one call, with values and statistics",
-     "optape show optape_out 0:42"},
-    {"list-dumps", make_list_dumps_command,
-     "List the calls of a root of level-10 dumps",
-     "optape list-dumps mate_dumps --details"},
-    {"export", make_export_command,
-     "Write a call as a test, or calls in another form",
-     "optape export optape_out --call 0:42 --as pytest -o test_kernel.py"},
-    {"matmul-tests", nullptr, "Generate and run suites of matmul tests",
-     "optape matmul-tests run --lhs_rhs_type=f32 --shapes=small"},
-    {"matmul-tests generate", make_generate_tests_command,
-     "Write a suite as MLIR, for IREE's test runner",
-     "optape matmul-tests generate --lhs_rhs_type=i8 --shapes=small "
-     "--output_matmul_mlir=matmuls.mlir --output_calls_mlir=calls.mlir"},
-    {"matmul-tests run", make_run_tests_command,
-     "Run a suite on an engine, and judge every element",
-     "optape matmul-tests run --lhs_rhs_type=f32 --shapes=large --engine "
-     "module:my_gemm.cc"},
-    {"matmul-tests bench", make_bench_tests_command,
-     "Time a suite's functions, if their outputs are right",
-     "optape matmul-tests bench --lhs_rhs_type=f32 --shapes=large --engine cpu "
-     "--engine iree"},
-    {"perfdb", nullptr,
-     "Replay, import and export a kernel performance database",
-     "optape perfdb replay --database-path db -o out"},
-    {"perfdb replay", make_replay_database_command,
-     "Rebuild each row, run it, check it and time it",
-     "optape perfdb replay --database-path db --ops MatMulV2 RmsNorm -o out"},
-    {"perfdb import", make_import_database_command,
-     "Make a database of an Ascend profile",
-     "optape perfdb import kernel_details.csv -o db"},
-    {"perfdb export", make_export_database_command, "Make a database of a tape",
-     "optape perfdb export optape_out -o db"},
-    {"module-status", make_module_status_command,
-     "Tell which registered modules are built",
-     "optape module-status --detailed"},
-    {"list-modules", make_list_modules_command,
-     "List the registered modules, or describe one",
-     "optape list-modules matmul"},
-    {"build-modules", make_build_modules_command, "Build modules ahead of time",
-     "optape build-modules"},
-    {"export-compile-commands", make_export_compile_commands_command,
-     "Write compile_commands.json for the modules",
-     "optape export-compile-commands --module my_gemm.cc"},
-    {"clear-cache", make_clear_cache_command,
-     "Remove what was built just in time", "optape clear-cache"},
-    {"show-config", make_show_config_command,
-     "Show versions, devices and folders", "optape show-config --json"},
-    {"env", make_env_command,
-     "Show the environment variables that optape reads", "optape env"},
-    {"check", make_check_command,
-     "Run a real call on each engine that is present", "optape check"},
-});
 
 class ParserFlags : public Flags {
  public:
@@ -178,6 +92,26 @@ void move_command_forward(const CLI::App& command, Words& words) {
   }
 }
 
+// Throws UsageError for the first word that is nearly a command or a flag.
+void refuse_misspelling(const Words& words) {
+  std::string command;
+  Words known = words_after(command);
+  for (const std::string& whole : words) {
+    const std::string word = split_once(whole, '=').first;
+    const bool is_flag = word.starts_with("--");
+    if (!is_flag && known[0].starts_with('-')) continue;
+    if (!contains(known, word)) {
+      const std::string advice = did_you_mean(word, known);
+      if (advice.empty()) return;
+      throw UsageError("there is no {} {}{}", is_flag ? "flag" : "command",
+                       word, advice);
+    }
+    if (is_flag) continue;
+    command += (command.empty() ? "" : " ") + word;
+    known = words_after(command);
+  }
+}
+
 int dispatch(int argc, char** argv) {
   if (is_run_module(argc, argv))
     return run_module_command({argv + 2, argv + argc});
@@ -187,8 +121,9 @@ int dispatch(int argc, char** argv) {
                "optape");
   app.set_version_flag("--version", fmt::format("optape {}", version()));
   app.require_subcommand(0, 1);
+  app.footer(std::string("Example: ") + command_entries()[0].example);
   std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
-  for (const CommandEntry& entry : kCommands) {
+  for (const CommandEntry& entry : command_entries()) {
     const Words names = split(entry.name, ' ');
     CLI::App* parent = names.size() > 1 ? app.get_subcommand(names[0]) : &app;
     CLI::App* parser = parent->add_subcommand(names.back(), entry.summary);
@@ -201,9 +136,6 @@ int dispatch(int argc, char** argv) {
     ParserFlags flags(*parser);
     commands.back().second->declare(flags);
   }
-  app.add_subcommand(
-      "run-module",
-      "Call one kernel: a core op, an IREE module or your own source");
   // What follows "--" is another program's, and the parser must not touch it.
   char** const end = std::find(argv, argv + argc, std::string_view("--"));
   Words words = respell_ray_flags({argv + 1, end});
@@ -215,6 +147,7 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
+    refuse_misspelling(words);
     const bool lacks_dashes =
         !words.empty() && words[0] == "run" && end == argv + argc;
     throw UsageError(
@@ -240,6 +173,10 @@ int dispatch(int argc, char** argv) {
 
 void report_error(const std::exception& error) {
   const bool has_lines = dynamic_cast<const ToolError*>(&error) != nullptr;
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    std::fputs("optape: out of memory\n", stderr);
+    return;
+  }
   Words lines =
       has_lines ? split(trim(error.what()), '\n') : Words{error.what()};
   for (std::string& line : lines)
@@ -256,6 +193,7 @@ int optape_main(int argc, char** argv) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 #endif
+  optape::end_cleanly_on_signals();
   try {
     const int status = optape::dispatch(argc, argv);
     if (std::fflush(stdout) != 0)

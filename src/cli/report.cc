@@ -2,6 +2,7 @@
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
 #include "cli/report_flags.h"
+#include "formats/pack.h"
 #include "jobs/bench.h"
 #include "jobs/replay.h"
 #include "jobs/verify.h"
@@ -30,12 +31,14 @@ class ReportCommand : public Command {
   int run() override {
     job_.start();
     report_.start();
-    std::vector<LogFile> logs = report_.logs_of_run(source_);
-    const bool is_run = !logs.empty() || is_tape(Path(source_) / "tape");
+    std::optional<ScratchFolder> unpacked;
+    if (is_pack(source_)) unpack(source_, unpacked.emplace().path());
+    const Path place = unpacked ? unpacked->path() : Path(source_);
+    std::vector<LogFile> logs = report_.logs_of_run(place);
+    const bool is_run = !logs.empty() || is_tape(place / "tape");
     if (!is_run && is_logs()) return report_logs();
     std::unique_ptr<Source> source;
-    if (logs.empty() || exists(Path(source_) / "tape"))
-      source = open_source(source_);
+    if (logs.empty() || exists(place / "tape")) source = open_source(place);
     if (folder_.empty() && !is_directory(Path(source_)))
       throw UsageError("{} is no folder; say with -o where the report goes",
                        source_);

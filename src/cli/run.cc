@@ -173,6 +173,10 @@ class RunCommand : public Command {
       throw UsageError("{} exists; add --overwrite, or choose another with -o",
                        folder_);
     }
+    if (is_being_recorded(tape))
+      throw UsageError(
+          "another run is still recording to {}; choose another with -o",
+          folder_);
     if (!is_new) {
       require_room_for_report(folder_);
       remove_report(folder_);

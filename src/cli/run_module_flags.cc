@@ -5,6 +5,7 @@
 
 #include "bindings/attributes.h"
 #include "core/error.h"
+#include "core/spelling.h"
 #include "formats/flagfile.h"
 
 namespace optape {
@@ -189,7 +190,10 @@ void apply(const Flag& flag, RunModuleFlags& flags) {
     flags.run.iree_flags.push_back("--" + current +
                                    (flag.value ? "=" + text : ""));
   } else {
-    throw UsageError("there is no such flag; see --help");
+    const std::string advice =
+        did_you_mean("--" + flag.name, run_module_flag_names());
+    throw UsageError("there is no such flag{}",
+                     advice.empty() ? "; see --help" : advice);
   }
 }
 
@@ -206,6 +210,17 @@ RunModuleFlags parse_run_module_flags(const Words& words) {
   }
   flags.run.verifies |= flags.prints_json;
   return flags;
+}
+
+Words run_module_flag_names() {
+  RunModuleFlags flags;
+  Words names = {"--flagfile"};
+  for (const Option& option : options_of(flags))
+    names.push_back(fmt::format("--{}", option.name));
+  for (const Words& passed_on : {kIreeQueries, kIreeFlags}) {
+    for (const std::string& name : passed_on) names.push_back("--" + name);
+  }
+  return names;
 }
 
 std::string run_module_help() {

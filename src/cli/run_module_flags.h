@@ -23,5 +23,6 @@ RunModuleFlags parse_run_module_flags(const Words& words);
 
 // A flagfile that changes nothing.
 std::string run_module_help();
+Words run_module_flag_names();
 
 }  // namespace optape

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/text.h"
 
 namespace optape {
@@ -128,6 +129,7 @@ Arguments arguments_from(const Json& parent, const char* key) {
 template <typename Build>
 auto parse(std::string_view what, std::string_view text, Build build) {
   try {
+    require_shallow_json(text);
     return build(Json::parse(text));
   } catch (const Json::exception& error) {
     throw InvalidCall("the description of {} is malformed: {}", what,

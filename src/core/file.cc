@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/interruption.h"
 #include "core/text.h"
 
 namespace optape {
@@ -23,6 +24,25 @@ struct StreamCloser {
   void operator()(std::FILE* stream) const { std::fclose(stream); }
 };
 using Stream = std::unique_ptr<std::FILE, StreamCloser>;
+
+std::string read_whole(const Path& path, bool is_text) {
+  const Stream stream(std::fopen(path.c_str(), "rbe"));
+  std::string content;
+  std::array<char, 1 << 16> block;
+  while (stream && std::feof(stream.get()) == 0 &&
+         std::ferror(stream.get()) == 0) {
+    const std::string_view piece(
+        block.data(), std::fread(block.data(), 1, block.size(), stream.get()));
+    if (is_text && piece.find('\0') != std::string::npos)
+      throw Error("{} is binary or UTF-16; save it as UTF-8 text",
+                  path.string());
+    content += piece;
+  }
+  if (!stream || std::ferror(stream.get()) != 0) {
+    throw Error("cannot read {}: {}", path.string(), system_message(errno));
+  }
+  return content;
+}
 
 }  // namespace
 
@@ -127,27 +147,11 @@ bool create_private_folder(const Path& path) {
   throw Error("cannot create {}: {}", path.string(), system_message(errno));
 }
 
-std::string read_file(const Path& path) {
-  const Stream stream(std::fopen(path.c_str(), "rbe"));
-  std::string content;
-  std::array<char, 1 << 16> block;
-  while (stream && std::feof(stream.get()) == 0 &&
-         std::ferror(stream.get()) == 0) {
-    content.append(block.data(),
-                   std::fread(block.data(), 1, block.size(), stream.get()));
-  }
-  if (!stream || std::ferror(stream.get()) != 0) {
-    throw Error("cannot read {}: {}", path.string(), system_message(errno));
-  }
-  return content;
-}
+std::string read_file(const Path& path) { return read_whole(path, false); }
 
 std::string read_text(const Path& path) {
-  std::string text = read_file(path);
+  std::string text = read_whole(path, true);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\0') != std::string::npos) {
-    throw Error("{} is binary or UTF-16; save it as UTF-8 text", path.string());
-  }
   return text;
 }
 
@@ -191,11 +195,13 @@ ScratchFolder::ScratchFolder(const Path& parent) {
                 system_message(errno));
   }
   path_ = name;
+  remove_on_signal(name);
 }
 
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   remove_all(path_, ignored);
+  keep_on_signal(path_);
 }
 
 }  // namespace optape

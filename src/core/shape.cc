@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace optape {
 
 int64_t element_count(const Shape& shape) {
   // Leaves room to multiply by any element size.
   constexpr int64_t kLimit = int64_t{1} << 56;
+  // One more is the axis of an element's bytes.
+  if (std::ssize(shape) > kMostAxes + 1)
+    throw InvalidCall("the rank {} exceeds {}", shape.size(), kMostAxes);
   int64_t count = 1;
   bool empty = false;
   for (const int64_t size : shape) {

@@ -1,7 +1,7 @@
 #include "engines/engine.h"
 
 #include "core/error.h"
-#include "core/text.h"
+#include "core/spelling.h"
 #include "engines/cpu/cpu_engine.h"
 #include "engines/cuda/cuda_engine.h"
 #include "engines/iree/iree_engine.h"
@@ -85,8 +85,12 @@ std::unique_ptr<Engine> make_engine(const std::string& name,
   }
   throw UsageError(
       "'{}' is not an engine; choose auto[:DEVICE], cpu, torch[:DEVICE], "
-      "iree[:DEVICE], cuda[:N] or module:PATH",
-      name);
+      "iree[:DEVICE], cuda[:N] or module:PATH{}",
+      name,
+      detail.empty() && kind == "module"
+          ? ""
+          : did_you_mean(kind,
+                         {"auto", "cpu", "torch", "iree", "cuda", "module"}));
 }
 
 }  // namespace optape

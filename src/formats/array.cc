@@ -8,6 +8,7 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/random.h"
 #include "core/text.h"
 
@@ -39,8 +40,6 @@ constexpr std::array<std::pair<std::string_view, Kind>, 4> kPrefixes = {{
     {"ui", Kind::kUnsigned},
     {"*", Kind::kOpaque},
 }};
-
-constexpr size_t kMaxRank = 128;
 
 std::optional<int64_t> parse_size(std::string_view text) {
   if (text != "0" && (text.starts_with('0') || text.starts_with('-'))) {
@@ -121,7 +120,8 @@ ArrayType ArrayType::parse(std::string_view text) {
         parts.back());
   }
   parts.pop_back();
-  if (parts.size() > kMaxRank) throw Error("the rank exceeds {}", kMaxRank);
+  if (std::ssize(parts) > kMostAxes)
+    throw Error("the rank exceeds {}", kMostAxes);
   ArrayType type{{}, *element};
   for (const std::string& part : parts) {
     const std::optional<int64_t> size = parse_size(trim(part));

@@ -8,6 +8,8 @@
 namespace optape {
 namespace {
 
+constexpr size_t kMostColumns = 16384;
+
 class Scanner {
  public:
   Scanner(std::string_view text, char delimiter, int64_t line = 1)
@@ -28,7 +30,7 @@ class Scanner {
         is_quoted_ = !is_quoted_;
       } else if (is_quoted_) {
         line_ += letter == '\n' ? 1 : 0;
-      } else if (letter == delimiter_) {
+      } else if (letter == delimiter_ && record.fields.size() < kMostColumns) {
         record.fields.push_back(rest_.substr(start, at - start));
         start = at + 1;
         may_quote = true;
@@ -39,6 +41,7 @@ class Scanner {
       }
     }
     record.fields.push_back(rest_.substr(start, at - start));
+    if (record.fields.size() < usual_fields) record.fields.shrink_to_fit();
     record.text =
         rest_.substr(0, at + (rest_.substr(at).starts_with("\r\n") ? 2 : 1));
     rest_.remove_prefix(record.text.size());
@@ -92,6 +95,9 @@ Csv::Csv(Path path, const Words& telling_columns)
     if (scanner.ends_within_quotes())
       throw Error("{}:{}: a quote is never closed", path_.string(),
                   record.line);
+    if (std::max(record.fields.size(), names_.size()) > kMostColumns)
+      throw Error("{}:{}: there are more than {} columns", path_.string(),
+                  record.line, kMostColumns);
     const auto is_blank = [](std::string_view field) {
       return trim(field).empty() || field == "\"\"";
     };

@@ -38,8 +38,20 @@ std::string Cursor::text(uint64_t length) {
   return result;
 }
 
+std::string Cursor::text_within(uint64_t length, int64_t limit,
+                                std::string_view what) {
+  require(length);
+  if (length > static_cast<uint64_t>(limit))
+    fail("{} has {} bytes, and the limit is {}", what, length, limit);
+  return text(length);
+}
+
 Array Cursor::array(const ArrayType& type) {
-  require(type.byte_count());
+  try {
+    require(type.byte_count());
+  } catch (const InvalidCall& impossible_shape) {
+    fail("{}", impossible_shape.what());
+  }
   Array result = Array::empty(type);
   read(result.bytes.data(), result.bytes.numel());
   return result;

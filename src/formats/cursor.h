@@ -34,6 +34,9 @@ class Cursor {
   // A u64 that must be a possible size or offset.
   int64_t extent();
   std::string text(uint64_t length);
+  // The same for a header or a name, which has a limit.
+  std::string text_within(uint64_t length, int64_t limit,
+                          std::string_view what);
   Array array(const ArrayType& type);
 
   template <typename... Args>

@@ -1,5 +1,7 @@
 #include "formats/flagfile.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/file.h"
 
@@ -7,6 +9,7 @@ namespace optape {
 namespace {
 
 constexpr int kMaxNesting = 32;
+constexpr int64_t kMostLines = 1'000'000;
 
 Flag flag_of(std::string_view word, std::string place) {
   const auto [name, value] = split_once(word.substr(2), '=');
@@ -15,7 +18,7 @@ Flag flag_of(std::string_view word, std::string place) {
   return flag;
 }
 
-void add(Flag flag, int depth, std::vector<Flag>& flags) {
+void add(Flag flag, int depth, int64_t& lines, std::vector<Flag>& flags) {
   if (flag.name != "flagfile") return flags.push_back(std::move(flag));
   const std::string path = unquoted(flag.value.value_or(""));
   if (depth == kMaxNesting) {
@@ -27,6 +30,13 @@ void add(Flag flag, int depth, std::vector<Flag>& flags) {
   } catch (const Error& error) {
     throw UsageError("{}--flagfile: {}", flag.place, error.what());
   }
+  // Files that include each other twice over would multiply without end.
+  lines += std::ranges::count(text, '\n') + 100;
+  if (lines > kMostLines)
+    throw UsageError(
+        "{}the flagfiles, up to {}, exceed a million lines or 10,000 "
+        "inclusions",
+        flag.place, path);
   int64_t number = 0;
   for (const std::string& whole : split(text, '\n')) {
     const std::string place = fmt::format("{}:{}: ", path, ++number);
@@ -36,7 +46,7 @@ void add(Flag flag, int depth, std::vector<Flag>& flags) {
     if (!line.starts_with("--")) {
       throw UsageError("{}'{}' is neither a --flag nor a comment", place, line);
     }
-    add(flag_of(line, place), depth + 1, flags);
+    add(flag_of(line, place), depth + 1, lines, flags);
   }
 }
 
@@ -44,6 +54,7 @@ void add(Flag flag, int depth, std::vector<Flag>& flags) {
 
 std::vector<Flag> read_flags(const Words& words) {
   std::vector<Flag> flags;
+  int64_t lines = 0;
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string_view word = words[i] == "-h" ? "--help" : trim(words[i]);
     if (!word.starts_with("--")) {
@@ -55,7 +66,7 @@ std::vector<Flag> read_flags(const Words& words) {
         !words[i + 1].starts_with("--")) {
       flag.value = trim(words[++i]);
     }
-    add(std::move(flag), 0, flags);
+    add(std::move(flag), 0, lines, flags);
   }
   return flags;
 }

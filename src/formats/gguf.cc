@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/limits.h"
 #include "formats/archive.h"
 
 namespace optape {
@@ -58,9 +59,12 @@ void skip_value(Cursor& cursor, uint32_t type, int depth = 0) {
 
 ArchiveEntry read_entry(Cursor& cursor) {
   ArchiveEntry entry;
-  entry.name = cursor.text(cursor.extent());
+  entry.name =
+      cursor.text_within(cursor.extent(), kLongestTensorName, "a name");
   Shape shape;
   for (auto rank = cursor.number<uint32_t>(); rank > 0; --rank) {
+    if (rank > kMostAxes)
+      cursor.fail("the rank {} exceeds {}", rank, kMostAxes);
     shape.push_back(cursor.extent());
   }
   std::ranges::reverse(shape);
@@ -94,9 +98,12 @@ ArchiveIndex read_gguf_index(Cursor& cursor) {
                 version);
   }
   const int64_t tensors = cursor.extent();
+  if (tensors > kMostTensorsInFile)
+    cursor.fail("it has more than {} tensors", kMostTensorsInFile);
   int64_t alignment = 32;
   for (int64_t pairs = cursor.extent(); pairs > 0; --pairs) {
-    const std::string key = cursor.text(cursor.extent());
+    const std::string key =
+        cursor.text_within(cursor.extent(), UINT16_MAX, "a key");
     const auto type = cursor.number<uint32_t>();
     if (key != "general.alignment") {
       skip_value(cursor, type);

@@ -12,6 +12,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/limits.h"
 #include "core/text.h"
 #include "formats/archive.h"
 
@@ -32,9 +33,9 @@ Range read_range(Cursor& cursor, const Range& within) {
   return {range.length > 0 ? within.offset + range.offset : 0, range.length};
 }
 
-std::string text_at(Cursor& cursor, const Range& range) {
+std::string text_at(Cursor& cursor, const Range& range, int64_t limit) {
   cursor.seek(range.offset);
-  return cursor.text(range.length);
+  return cursor.text_within(range.length, limit, "a name or a note");
 }
 
 // IREE's Python tools note a tensor's type as a tag, a colon and JSON.
@@ -78,8 +79,11 @@ ArchiveEntry read_entry(Cursor& cursor, uint32_t type, const Range& metadata,
   } else {
     cursor.fail("entries of type {} are not supported", type);
   }
-  entry.name = text_at(cursor, name);
-  const std::optional<ArrayType> noted = noted_type(text_at(cursor, blob));
+  entry.name = text_at(cursor, name, kLongestTensorName);
+  const std::optional<ArrayType> noted =
+      blob.length > kLongestTensorName
+          ? std::nullopt
+          : noted_type(text_at(cursor, blob, kLongestTensorName));
   entry.is_typed = noted && noted->byte_count() == size;
   entry.type = entry.is_typed ? *noted : ArrayType::of(DType::kU8, {size});
   return entry;
@@ -108,6 +112,8 @@ int64_t read_archive(Cursor& cursor, ArchiveIndex& index) {
     if (const auto type = cursor.number<uint32_t>(); type != 0) {
       index.push_back(read_entry(cursor, type, metadata, storage));
     }
+    if (std::ssize(index) > kMostTensorsInFile)
+      cursor.fail("it has more than {} tensors", kMostTensorsInFile);
     at += (size + 15) / 16 * 16;
   }
   return next;

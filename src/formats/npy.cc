@@ -104,8 +104,9 @@ Array read_npy(Cursor& cursor, const std::optional<ElementType>& hint) {
   cursor.skip(1);
   if (major < 1 || major > 3) cursor.fail("npy version {} is unknown", major);
   const std::string header =
-      replace_all(cursor.text(major == 1 ? cursor.number<uint16_t>()
-                                         : cursor.number<uint32_t>()),
+      replace_all(cursor.text_within(major == 1 ? cursor.number<uint16_t>()
+                                                : cursor.number<uint32_t>(),
+                                     1 << 20, "the header"),
                   "\"", "'");
   const std::string descr = entry(cursor, header, "descr");
   const std::string order = entry(cursor, header, "fortran_order");

@@ -17,7 +17,11 @@ class Machine {
       : bytes_(bytes), nodes_(nodes), is_known_(is_known) {}
 
   const PickleNode* run() {
+    // A byte can make a node of 80.
+    constexpr int64_t kMostSteps = 6'000'000;
+    int64_t steps = 0;
     for (char code = take(1)[0]; code != '.'; code = take(1)[0]) {
+      if (++steps > kMostSteps) fail("it has more than 6 million opcodes");
       if (!push_plain(code) && !change_stack(code))
         fail(fmt::format("the opcode {:#x} is not one of a tensor file",
                          static_cast<uint8_t>(code)));

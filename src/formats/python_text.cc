@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/text.h"
 
 namespace optape {
@@ -117,14 +118,11 @@ std::vector<PythonParameter> parse_python_signature(std::string_view text) {
 }
 
 std::string standard_json(std::string_view text) {
-  constexpr int64_t kDeepest = 200;
+  if (std::ssize(text) > kLongestHeader)
+    throw Error("it is longer than {}", format_byte_size(kLongestHeader));
+  require_shallow_json(text);
   std::string json;
-  int64_t depth = 0;
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
-    depth += text[at] == '[' || text[at] == '{'   ? 1
-             : text[at] == ']' || text[at] == '}' ? -1
-                                                  : 0;
-    if (depth > kDeepest) throw Error("it nests deeper than {}", kDeepest);
     const bool is_string = text[at] == '"';
     end = is_string ? end_of_string(text, at)
                     : std::clamp(text.find_first_of("[]{},:\" \t\r\n", at),

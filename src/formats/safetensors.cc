@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/call_json.h"
+#include "core/limits.h"
 #include "formats/archive.h"
 
 namespace optape {
@@ -76,9 +77,11 @@ ArchiveEntry entry_of(const Cursor& cursor, const std::string& name,
 
 ArchiveIndex read_header(Cursor& cursor,
                          std::map<std::string, std::string>& metadata) {
-  const std::string header = cursor.text(cursor.extent());
+  const std::string header =
+      cursor.text_within(cursor.extent(), kLongestHeader, "the header");
   ArchiveIndex index;
   try {
+    require_shallow_json(header);
     const auto json = nlohmann::json::parse(header);
     if (!json.is_object()) cursor.fail("the header is not a JSON object");
     for (const auto& item : json.items()) {
@@ -91,6 +94,8 @@ ArchiveIndex read_header(Cursor& cursor,
       }
     }
   } catch (const nlohmann::json::exception& error) {
+    cursor.fail("the header is malformed: {}", error.what());
+  } catch (const InvalidCall& error) {
     cursor.fail("the header is malformed: {}", error.what());
   }
   return index;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <span>
 
+#include "core/limits.h"
 #include "core/text.h"
 #include "formats/archive.h"
 #include "formats/pickle.h"
@@ -48,7 +49,7 @@ const PickleNode& item(const PickleNode& node, size_t index, Kind kind) {
 }
 
 Shape integers_of(const PickleNode& list) {
-  if (list.items.size() > 64)
+  if (std::ssize(list.items) > kMostAxes)
     throw Error("a tensor has {} axes", list.items.size());
   Shape numbers;
   for (size_t i = 0; i < list.items.size(); ++i)
@@ -96,6 +97,9 @@ class Reader {
     if (!members_.empty())
       folder_ = split_once(members_.begin()->first, '/').first + "/";
     const auto text_of = [&](const std::string& name) {
+      if (member(name).size > kLongestHeader)
+        throw Error("its {} is larger than {}", name,
+                    format_byte_size(kLongestHeader));
       const Tensor bytes = member(name).read(cursor);
       return std::string(bytes.data<char>(), bytes.numel());
     };
@@ -120,10 +124,16 @@ class Reader {
   void collect(const std::string& name, const PickleNode& node, int depth) {
     if (depth > Value::kMaxDepth || --visits_left_ < 0)
       throw Error("its containers nest without end");
+    if (std::ssize(name) > kLongestTensorName ||
+        std::ssize(tensors) > kMostTensorsInFile)
+      throw Error(
+          "it has more than {} tensors, or a name of more than {} bytes",
+          kMostTensorsInFile, kLongestTensorName);
     const auto within = [&](const PickleNode& key) {
       return (name.empty() ? "" : name + ".") +
-             (key.kind == Kind::kText ? key.text.substr(0, 1024)
-                                      : std::to_string(key.integer));
+             (key.kind == Kind::kText
+                  ? key.text.substr(0, kLongestTensorName + 1)
+                  : std::to_string(key.integer));
     };
     for (size_t i = 0; node.kind == Kind::kList && i < node.items.size(); ++i)
       collect(within({Kind::kInteger, static_cast<int64_t>(i)}), *node.items[i],

@@ -243,6 +243,12 @@ std::string format_element(const Array& array, int64_t position) {
 
 std::string format_array(const Array& array, int64_t budget) {
   Printer printer{array, budget, array.type.name() + "="};
+  // A shape such as 1000000000000x0 has no elements, and endless rows.
+  constexpr int64_t kMostEmptyRows = 1 << 20;
+  const Shape& shape = array.type.shape;
+  const Shape rows(shape.begin(), std::ranges::find(shape, 0));
+  if (rows != shape && element_count(rows) > kMostEmptyRows)
+    return printer.text + "...";
   printer.print(0);
   return printer.text;
 }

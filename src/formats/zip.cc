@@ -3,6 +3,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include "core/limits.h"
 
 namespace optape {
 namespace {
@@ -101,6 +102,8 @@ std::map<std::string, ZipMember> read_zip_index(Cursor& cursor) {
   for (int64_t left = find_directory(cursor); left > 0; --left) {
     const ZipMember member = read_entry(cursor);
     members.emplace(member.name, member);
+    if (std::ssize(members) > kMostTensorsInFile)
+      cursor.fail("it has more than {} members", kMostTensorsInFile);
   }
   return members;
 }

@@ -8,6 +8,7 @@
 #include "bindings/core/core_ops.h"
 #include "core/call_json.h"
 #include "core/error.h"
+#include "core/limits.h"
 #include "jit/compilers.h"
 #include "jit/settings.h"
 
@@ -104,6 +105,7 @@ void add_source(Module& module, const Path& path) {
 void read_manifest(const Path& path, Module& module) {
   const std::string text = read_text(path);
   try {
+    require_shallow_json(text);
     Json json = Json::parse(text, nullptr, true, true);
     if (!json.is_object()) throw Error("a manifest is one JSON object");
     const auto take = [&](const std::string& key) {

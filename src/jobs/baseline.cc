@@ -5,6 +5,7 @@
 
 #include "core/call_json.h"
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/text.h"
 
 namespace optape {
@@ -12,6 +13,7 @@ namespace optape {
 Baseline::Baseline(const Path& file) : file_(file) {
   const std::string text = read_text(file);
   try {
+    require_shallow_json(text);
     const Json json = Json::parse(text);
     sampling_.threads = json.at("threads");
     sampling_.is_cold = json.at("cold");
@@ -22,7 +24,7 @@ Baseline::Baseline(const Path& file) : file_(file) {
                           1e3 * call.at("median_us").get<double>(),
                           call.at("spread")});
     }
-  } catch (const Json::exception& error) {
+  } catch (const std::exception& error) {
     throw Error("{} is not what `optape bench --json` prints:{}", file.string(),
                 split_once(error.what(), ']').second);
   }

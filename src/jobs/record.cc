@@ -1,5 +1,6 @@
 #include "jobs/record.h"
 
+#include <sys/file.h>
 #include <sys/wait.h>
 
 #include <chrono>
@@ -102,6 +103,7 @@ class Switch {
  public:
   Switch(const Path& tape, bool is_on)
       : file_(switch_path(tape), File::Mode::kCreate) {
+    flock(file_.descriptor(), LOCK_EX | LOCK_NB);  // For is_being_recorded.
     set(is_on);
   }
   bool is_on() const { return is_on_; }
@@ -219,6 +221,13 @@ int record_program(const Path& tape, const RecordOptions& options) {
   }
   if (read_journal(tape).find(Event::kStopped) != nullptr) return 1;
   return exited ? number : 128 + number;
+}
+
+bool is_being_recorded(const Path& tape) {
+  if (!is_regular_file(symlink_status(switch_path(tape)))) return false;
+  const File file(switch_path(tape), File::Mode::kRead);
+  return flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 &&
+         errno == EWOULDBLOCK;
 }
 
 int trace_program(const RecordOptions& options) {

@@ -44,4 +44,7 @@ void hand_on_logs(const Path& trace_folder);
 // tape that this process has just recorded: a stranger's names nothing to run.
 std::string recorded_python(const Path& tape);
 
+// Whether an `optape run` is writing to it.
+bool is_being_recorded(const Path& tape);
+
 }  // namespace optape

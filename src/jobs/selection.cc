@@ -105,11 +105,10 @@ Results examine_calls(const Source& source, const CallSelection& selection,
       results.calls[first + i] = examine(call);
       results.calls[first + i].position = index;
     });
+    if (progress && !batch.empty())
+      progress(results.calls.back().position + 1, source.size());
     batch.clear();
     batch_elements = 0;
-    if (progress) {
-      progress(std::ssize(results.calls) + results.skipped, source.size());
-    }
   };
   results.shard =
       selection.for_each_placed(source, [&](int64_t index, Call& call) {

@@ -6,6 +6,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -83,6 +84,14 @@ void parallel_for(int64_t count, int64_t grain,
     for (int64_t task = 0; task < tasks; ++task) run(task);
     return;
   }
+#ifdef __SANITIZE_THREAD__
+  // It cannot see how the system's TBB orders its threads.
+  std::future<void> odd = std::async(std::launch::async, [&] {
+    for (int64_t task = 1; task < tasks; task += 2) run(task);
+  });
+  for (int64_t task = 0; task < tasks; task += 2) run(task);
+  return odd.get();
+#endif
   pool().arena().execute([&] {
     // Isolated, so that a waiting thread does not pick up an outer task and
     // hold the memory of two.

@@ -1,6 +1,7 @@
 #include "sources/source.h"
 
 #include "core/error.h"
+#include "formats/pack.h"
 #include "sources/dumps/dump_source.h"
 #include "sources/matmul_suite/suite_source.h"
 #include "sources/perfdb/database.h"
@@ -8,12 +9,39 @@
 #include "tape/folder.h"
 
 namespace optape {
+namespace {
+
+class PackedSource : public Source {
+ public:
+  explicit PackedSource(const Path& file) {
+    unpack(file, scratch_.path());
+    try {
+      content_ = open_source(scratch_.path());
+    } catch (const NoCalls&) {
+      throw NoCalls("{} holds no tape, dump or database", file.string());
+    }
+  }
+
+  int64_t size() const override { return content_->size(); }
+  Call call(int64_t index) const override { return content_->call(index); }
+  std::optional<int64_t> find(std::string_view id) const override {
+    return content_->find(id);
+  }
+  std::vector<Notice> notices() const override { return content_->notices(); }
+
+ private:
+  ScratchFolder scratch_;
+  std::unique_ptr<Source> content_;
+};
+
+}  // namespace
 
 std::unique_ptr<Source> open_source(const Path& path) {
   std::error_code error;
   if (!exists(status(path, error))) {
     throw Error("cannot open {}: {}", path.string(), error.message());
   }
+  if (is_pack(path)) return std::make_unique<PackedSource>(path);
   if (is_regular_file(path)) {
     if (auto suite = open_suite_file(path)) return suite;
   }

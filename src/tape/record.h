@@ -22,7 +22,14 @@
 
 namespace optape {
 
-enum class RecordKind : uint32_t { kStream = 1, kChunks, kBegin, kEnd };
+enum class RecordKind : uint32_t {
+  kStream = 1,
+  kChunks,
+  kBegin,
+  kEnd,
+  kPresumedBegin,  // Some of its inputs had not been hashed yet.
+  kConfirmingEnd,  // They have been, and were as presumed.
+};
 
 inline constexpr int64_t kRecordHeaderSize = 32;
 

@@ -8,8 +8,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "tape/folder.h"
-#include "tape/layout.h"
-#include "tape/stream_writer.h"
+#include "tape/payload.h"
 
 namespace optape {
 namespace {
@@ -25,75 +24,17 @@ int64_t default_max_size(const Path& tape) {
                     kCeiling);
 }
 
-// The tensors of one record: measured first, then cut and hashed. All of this
-// happens outside the recorder's lock.
-class Payload {
- public:
-  void measure(const TensorValue& tensor) {
-    if (!tensor.absent.empty()) return;
-    if (parts_.empty()) parts_.reserve(4);
-    const int64_t size =
-        parts_.emplace_back(Part{StoredLayout(tensor)}).layout.element_count() *
-        size_of(tensor.dtype);
-    parts_.back().size = size;
-    largest_ = std::max(largest_, size);
-    total_ += size;
-  }
-  int64_t largest() const { return largest_; }
-  int64_t total() const { return total_; }
-  const std::vector<Chunk>& chunks() const { return chunks_; }
-
-  // Takes the tensors in the order in which they were measured.
-  StoreElements store() {
-    return [this](const TensorValue& tensor) -> const ChunkList& {
-      return add(tensor);
-    };
-  }
-
- private:
-  struct Part {
-    StoredLayout layout;
-    int64_t size = 0;
-    const std::byte* elements = nullptr;
-    Tensor gathered = {};
-    ChunkList hashes = {};
-  };
-
-  const ChunkList& add(const TensorValue& tensor) {
-    if (added_ == 0) chunks_.reserve(2 * parts_.size() + (total_ >> 16));
-    Part& part = parts_.at(added_++);
-    part.elements = tensor.data.data();
-    if (!part.layout.is_order_of(tensor.data)) {
-      part.gathered = part.layout.gather(tensor.data);
-      part.elements = part.gathered.data();
-    }
-    // An in-place result is listed again as a write.
-    for (const Part& earlier : std::span(parts_).first(added_ - 1)) {
-      if (earlier.elements == part.elements && earlier.size == part.size &&
-          !earlier.hashes.empty()) {
-        return earlier.hashes;
-      }
-    }
-    part.hashes.reserve(1 + (part.size >> 16));
-    const auto hash = [this, &part](Bytes bytes) {
-      part.hashes.push_back(content_hash(bytes));
-      chunks_.push_back({part.hashes.back(), bytes});
-    };
-    part.layout.cut(part.elements, size_of(tensor.dtype), hash);
-    return part.hashes;
-  }
-
-  int64_t largest_ = 0;
-  int64_t total_ = 0;
-  std::vector<Part> parts_;
-  size_t added_ = 0;
-  std::vector<Chunk> chunks_;
-};
-
 }  // namespace
 
+struct Recorder::Presumed {
+  Presumptions::Check check;
+  Call call;
+};
+
 Recorder::Recorder(Path tape, const RecorderLimits& limits)
-    : tape_(std::move(tape)), limits_(limits) {
+    : tape_(std::move(tape)),
+      limits_(limits),
+      presumptions_(std::make_unique<Presumptions>()) {
   require_tape(tape_);
   if (limits_.max_size == 0) limits_.max_size = default_max_size(tape_);
 }
@@ -139,30 +80,61 @@ StreamWriter& Recorder::writer() {
   return *writer_;
 }
 
-int64_t Recorder::begin(const Call& call) {
+int64_t Recorder::begin(const Call& call, bool is_lent) {
   if (const std::lock_guard lock(mutex_); stopped_) return kNotRecorded;
   int64_t token = kNotRecorded;
   write_or_stop([&] {
-    Payload payload;
-    for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
-    const std::string omission =
-        omission_for(payload.largest(), payload.total());
-    std::string body = encode_begin(call, payload.store(), omission);
-    const std::lock_guard lock(mutex_);
-    if (stopped_) return;
-    open_calls_.push_back(
-        writer().append_begin(std::move(body), payload.chunks()));
-    // The lowest bit remembers that outputs without inputs are of no use.
-    token = 2 * open_calls_.back() + (omission.empty() ? 0 : 1);
+    const std::optional<int64_t> first = try_begin(call, is_lent);
+    token = first ? *first : try_begin(call, false).value();
   });
   return token;
+}
+
+std::optional<int64_t> Recorder::try_begin(const Call& call, bool presumes) {
+  Payload payload(*presumptions_,
+                  presumes ? Payload::Use::kPresume : Payload::Use::kLearn);
+  for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
+  const std::string omission = omission_for(payload.largest(), payload.total());
+  std::string body = encode_begin(call, payload.store(), omission);
+  std::unique_ptr<Presumed> presumed;
+  if (!payload.presumed().empty())
+    presumed = std::make_unique<Presumed>(
+        Presumed{presumptions_->check(payload.presumed()), call});
+  const std::lock_guard lock(mutex_);
+  if (stopped_) return kNotRecorded;
+  if (!writer().has(payload.presumed())) return std::nullopt;
+  const int64_t number = open_calls_.emplace_back(writer_->append_begin(
+      presumed ? RecordKind::kPresumedBegin : RecordKind::kBegin,
+      std::move(body), payload.chunks()));
+  if (presumed) presumed_[number] = std::move(presumed);
+  // The lowest bit remembers that outputs without inputs are of no use.
+  return 2 * number + (omission.empty() ? 0 : 1);
+}
+
+bool Recorder::confirm(int64_t call) {
+  std::unique_lock lock(mutex_);
+  const auto taken = presumed_.extract(call);
+  lock.unlock();
+  if (taken.empty()) return false;
+  const auto& [check, given] = *taken.mapped();
+  if (check.holds()) return true;
+  Payload payload(*presumptions_, Payload::Use::kLearn);
+  for_each_tensor(given.arguments, [&](auto& one) { payload.measure(one); });
+  std::string body = encode_begin(given, payload.store(), "");
+  lock.lock();
+  if (!stopped_)
+    writer_->append_to(call, RecordKind::kBegin, std::move(body),
+                       payload.chunks());
+  return false;
 }
 
 void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
                    const std::optional<std::string>& exception) {
   if (token < 0) return;
   write_or_stop([&] {
-    Payload payload;
+    const RecordKind kind =
+        confirm(token / 2) ? RecordKind::kConfirmingEnd : RecordKind::kEnd;
+    Payload payload(*presumptions_, Payload::Use::kForget);
     for_each_outcome_tensor(outcome, [&](auto& one) { payload.measure(one); });
     const std::string omission =
         token % 2 == 1 ? "the inputs were not stored"
@@ -172,7 +144,7 @@ void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
     const std::lock_guard lock(mutex_);
     // A forked child may end a call that its parent began.
     if (stopped_ || std::erase(open_calls_, token / 2) == 0) return;
-    writer_->append_end(token / 2, std::move(body), payload.chunks());
+    writer_->append_to(token / 2, kind, std::move(body), payload.chunks());
   });
 }
 
@@ -217,6 +189,7 @@ std::optional<int64_t> Recorder::close() {
           to_string(open_calls_)});
   }
   stopped_ = true;
+  presumed_.clear();
   writer_.reset();
   return stream;
 }
@@ -224,6 +197,7 @@ std::optional<int64_t> Recorder::close() {
 void Recorder::abandon() {
   const std::lock_guard lock(mutex_);
   stopped_ = true;
+  presumed_.clear();
   writer_.reset();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,6 +13,7 @@
 
 namespace optape {
 
+class Presumptions;
 class StreamWriter;
 
 struct RecorderLimits {
@@ -30,8 +32,9 @@ class Recorder {
   Recorder(Path tape, const RecorderLimits& limits);
   ~Recorder();
 
-  // Returns once the inputs are on file, with a token for `end`.
-  int64_t begin(const Call& call);
+  // Returns once the inputs are on file, with a token for `end`. With `is_lent`
+  // they stay as they are until then, and may be hashed while the kernel runs.
+  int64_t begin(const Call& call, bool is_lent = false);
   void end(int64_t token, const Outcome& outcome, int64_t duration_ns,
            const std::optional<std::string>& exception = std::nullopt);
 
@@ -54,6 +57,13 @@ class Recorder {
   std::unique_ptr<Recorder> successor() const;
 
  private:
+  struct Presumed;
+
+  // Nothing if it presumed chunks that are no longer on file.
+  std::optional<int64_t> try_begin(const Call& call, bool presumes);
+  // Whether the call's inputs were presumed, and rightly. Else they are now on
+  // file as they are.
+  bool confirm(int64_t call);
   template <typename Write>
   void write_or_stop(Write write);
   StreamWriter& writer();
@@ -66,6 +76,8 @@ class Recorder {
   std::unique_ptr<StreamWriter> writer_;
   std::vector<int64_t> open_calls_;
   bool stopped_ = false;
+  std::unique_ptr<Presumptions> presumptions_;
+  std::map<int64_t, std::unique_ptr<Presumed>> presumed_;
 };
 
 }  // namespace optape

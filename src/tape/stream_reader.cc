@@ -9,6 +9,16 @@
 #include "tape/layout.h"
 
 namespace optape {
+namespace {
+
+// A few bytes could otherwise ask for any amount of memory and time.
+bool repeats_too_often(const TensorValue& tensor) {
+  const int64_t count = element_count(tensor.data_shape());
+  return count > int64_t{1} << 31 &&
+         count >> 16 > StoredLayout(tensor).element_count();
+}
+
+}  // namespace
 
 StreamReader::StreamReader(const Path& tape, int64_t stream,
                            int64_t known_calls, ElementCache& cache)
@@ -56,12 +66,20 @@ void StreamReader::index_record(int64_t segment, const SegmentRecord& record,
       info_ = decode_stream(record.body);
       return;
     case RecordKind::kBegin:
-      last_begun_ = call_number(record.body);
-      found[last_begun_].begin = place;
+    case RecordKind::kPresumedBegin: {
+      CallPlaces& places = found[call_number(record.body)];
+      last_begun_ = std::max(last_begun_, call_number(record.body));
+      places.begin = place;
+      places.is_presumed = record.kind == RecordKind::kPresumedBegin;
       return;
+    }
     case RecordKind::kEnd:
-      found[call_number(record.body)].end = place;
+    case RecordKind::kConfirmingEnd: {
+      CallPlaces& places = found[call_number(record.body)];
+      places.end = place;
+      places.is_confirmed = record.kind == RecordKind::kConfirmingEnd;
       return;
+    }
     case RecordKind::kChunks: {
       int64_t used = 0;
       for (const ChunkEntry& chunk : decode_chunks(record.body)) {
@@ -151,6 +169,10 @@ void StreamReader::drop_unchanged_writes(Call& call) {
 Call StreamReader::call(int64_t number) const {
   const CallPlaces& places = calls_.at(number - first_call_);
   const AttachElements attach = [this](TensorValue& tensor, ChunkList chunks) {
+    if (repeats_too_often(tensor)) {
+      tensor.absent = "it repeats a few elements more than 2^31 times";
+      return;
+    }
     tensor.digest = content_hash(std::as_bytes(std::span(chunks))).low | 1;
     tensor.fetch = StoredElements{this, tensor.dtype, StoredLayout(tensor),
                                   std::move(chunks)};
@@ -167,9 +189,15 @@ Call StreamReader::call(int64_t number) const {
                  attach, call);
     call.state = CallState::kUnfinished;
     if (places.end.segment < 0) {
+      call.remark = places.is_presumed
+                        ? "; its large inputs are those of an earlier call, "
+                          "and only a sample showed them unchanged"
+                        : "";
       if (number > damaged_up_to_call_) return call;
       throw DamagedData("the record of its end is missing");
     }
+    if (places.is_presumed && !places.is_confirmed)
+      throw DamagedData("the record of its inputs is missing");
     decode_end(read_record(open(places.end.segment), places.end.offset,
                            places.end.size),
                attach, call);

@@ -28,8 +28,8 @@ class StreamReader {
   int64_t end_call() const { return first_call_ + std::ssize(calls_); }
   const std::vector<std::string>& damage() const { return damage_; }
 
-  // A call with no end is kUnfinished. Its tensors are fetched lazily, and only
-  // while this reader lives.
+  // A call with no end is kUnfinished, and its remark holds any doubt about its
+  // inputs. Tensors are fetched lazily, and only while this reader lives.
   Call call(int64_t number) const;
 
  private:
@@ -44,6 +44,8 @@ class StreamReader {
   struct CallPlaces {
     Place begin;
     Place end;
+    bool is_presumed = false;
+    bool is_confirmed = false;
   };
   using Found = std::unordered_map<int64_t, CallPlaces>;
 

@@ -37,10 +37,16 @@ void StreamWriter::write_info() {
   write({}, {{RecordKind::kStream, encode_stream(info_)}});
 }
 
-int64_t StreamWriter::append_begin(std::string body,
+bool StreamWriter::has(const std::vector<Chunk>& chunks) const {
+  return std::ranges::all_of(chunks, [this](const Chunk& chunk) {
+    return chunks_.contains(chunk.hash);
+  });
+}
+
+int64_t StreamWriter::append_begin(RecordKind kind, std::string body,
                                    const std::vector<Chunk>& chunks) {
   set_call_number(body, next_call_);
-  return append_new_call({{RecordKind::kBegin, body}}, chunks);
+  return append_new_call({{kind, body}}, chunks);
 }
 
 void StreamWriter::append_finished(std::string begin, std::string end) {
@@ -66,11 +72,11 @@ int64_t StreamWriter::append_new_call(Bodies bodies,
   return call;
 }
 
-void StreamWriter::append_end(int64_t call, std::string body,
-                              const std::vector<Chunk>& chunks) {
+void StreamWriter::append_to(int64_t call, RecordKind kind, std::string body,
+                             const std::vector<Chunk>& chunks) {
   if (call < info_.first_kept) return;
   set_call_number(body, call);
-  append_call(call, {{RecordKind::kEnd, body}}, chunks);
+  append_call(call, {{kind, body}}, chunks);
 }
 
 void StreamWriter::append_call(int64_t call, Bodies bodies,

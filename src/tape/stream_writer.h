@@ -28,12 +28,15 @@ class StreamWriter {
   int64_t call_count() const { return next_call_; }
 
   void set_rank(int64_t rank);
+  bool has(const std::vector<Chunk>& chunks) const;
   // Returns the call's number.
-  int64_t append_begin(std::string body, const std::vector<Chunk>& chunks);
+  int64_t append_begin(RecordKind kind, std::string body,
+                       const std::vector<Chunk>& chunks);
   // Both records of a call without data, in one write.
   void append_finished(std::string begin, std::string end);
-  void append_end(int64_t call, std::string body,
-                  const std::vector<Chunk>& chunks);
+  // Its end, or a begin that replaces a presumed one.
+  void append_to(int64_t call, RecordKind kind, std::string body,
+                 const std::vector<Chunk>& chunks);
 
  private:
   struct Segment {

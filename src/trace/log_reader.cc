@@ -7,6 +7,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace optape {
 namespace {
@@ -184,7 +185,9 @@ bool LogReader::read_header(std::string_view line, Record& record) {
   record.source_file = line.substr(path, colon - path);
   record.source_line =
       parse_integer(line.substr(colon + 1, end - colon - 1)).value_or(0);
-  record.envelope = parse_loosely(line.substr(end + 2));
+  record.envelope = std::ssize(line) > kLongestHeader
+                        ? Json()
+                        : parse_loosely(line.substr(end + 2));
   if (record.envelope.is_object() && read_context(record) &&
       (record.kind.empty() || !record.name().empty()))
     return true;

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include "core/limits.h"
 
 namespace optape {
 namespace {
-
-constexpr int kDeepest = 200;
 
 // One past the quote that closes the string at `start`.
 size_t end_of_string(std::string_view text, size_t start) {
@@ -31,7 +30,7 @@ std::optional<std::string> respaced(std::string_view text, int indent) {
     const char first = text[at];
     end = at + 1;
     if (first == '{' || first == '[') {
-      if (++depth > kDeepest) return std::nullopt;
+      if (++depth > kDeepestJson) return std::nullopt;
       result += first;
       new_line();
     } else if (first == '}' || first == ']') {

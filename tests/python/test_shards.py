@@ -1,19 +1,20 @@
 """Shards, their merging, and Ray."""
 
+import contextlib
 import json
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from harness import OPTAPE
+from harness import OPTAPE, PROGRAMS
 from perfdb_rows import MADE_UP, read_table, write_table
 from sabotage import spoiling
 
@@ -131,58 +132,30 @@ def test_calls_on_one_object_stay_together(workspace):
         assert (len(calls), len({call["signature"] for call in calls})) == (4, 1)
 
 
-class Cluster:
-    """Two nodes of one CPU each, on loopback."""
-
-    def __init__(self, folder):
-        # Without this file the head would ask the metadata servers of clouds where it is.
-        (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-        self.env = {"HOME": str(folder), "RAY_USAGE_STATS_ENABLED": "0"}
-        self.env["RAY_AUTH_TOKEN"] = secrets.token_hex()
-        self.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            self.port = free.getsockname()[1]
-        self.address = f"127.0.0.1:{self.port}"
-        self.nodes = []
-
-    def start(self, *flags):
-        command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
-        command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", *flags]
-        env = {**os.environ, **self.env, "PYTHONUNBUFFERED": "1"}
-        node = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, start_new_session=True)
-        self.nodes.append(node)
-        assert any(b"runtime started" in line for line in node.stdout)
-
-    def tasks(self, node):
-        """The processes of optape that descend from a node."""
-        found, pending = [], [node.pid]
-        while pending:
-            try:
-                process = Path("/proc", str(pending.pop()))
-                if b"--ray-task" in (process / "cmdline").read_bytes():
-                    found.append(int(process.name))
-                for children in process.glob("task/*/children"):
-                    pending += children.read_text().split()
-            except OSError:
-                continue
-        return found
-
-    def stop(self):
-        for node in reversed(self.nodes):
-            node.terminate()
-            node.communicate()
-
-
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    started = Cluster(tmp_path_factory.mktemp("home"))
-    try:
-        started.start("--head", f"--port={started.port}", "--include-dashboard=false")
-        started.start(f"--address={started.address}")
-        yield started
-    finally:
-        started.stop()
+    home = tmp_path_factory.mktemp("home")
+    # Without this file the head would ask the metadata servers of clouds where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    env = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    env["RAY_USAGE_STATS_REPORT_URL"] = "nowhere"  # Else it reports that reports are off.
+    env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # It then keeps to loopback.
+    command = [sys.executable, PROGRAMS / "ray_cluster.py"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env={**os.environ, **env}, text=True, **pipes) as nodes:
+        address, second_node = nodes.stdout.readline().split()
+        yield SimpleNamespace(address=address, second_node=int(second_node), env=env)
+        nodes.communicate()
+
+
+def runs_a_shard(node):
+    parents = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            parent = int((process / "stat").read_text().rpartition(")")[2].split()[1])
+            parents[int(process.name)] = parent, (process / "cmdline").read_bytes()
+    workers = [parent for parent, command in parents.values() if b"--ray-task" in command]
+    return any(parents.get(worker, [0])[0] == node for worker in workers)
 
 
 @pytest.mark.parametrize("command", [["verify", "tape-0"], SUITE], ids=lambda c: c[0])
@@ -213,11 +186,10 @@ def test_a_node_that_dies_midway_costs_nothing(jobs, cluster):
         stdout=subprocess.PIPE,
         text=True,
     ) as driver:
-        while not (victims := cluster.tasks(cluster.nodes[1])):
+        while not runs_a_shard(cluster.second_node):
             assert driver.poll() is None
             time.sleep(0.02)
-        os.kill(victims[0], signal.SIGKILL)
-        os.killpg(cluster.nodes[1].pid, signal.SIGKILL)
+        os.kill(cluster.second_node, signal.SIGKILL)
         on_ray = json.loads(driver.communicate()[0])
     assert (driver.returncode, on_ray) == (1, jobs.optape(*command).json)
 

@@ -17,6 +17,13 @@ from harness import OPTAPE, PROGRAMS, recorded
 
 # Importing PyTorch takes seconds, so few of the kills use it unless asked to.
 KILLS = {"c-api": 100, "torch": int(os.environ.get("OPTAPE_TEST_TORCH_KILLS", "3"))}
+OTHER_COMMANDS = [
+    ["list", "--json"],
+    ["show", "0:0"],
+    ["replay", "--engine=cpu"],
+    ["report", "-o", "site"],
+    ["diff", "tape-0"],
+]
 
 
 @pytest.mark.parametrize("recorder", KILLS)
@@ -67,17 +74,23 @@ def small_tape(workspace):
 
 
 def test_no_flipped_byte_or_cut_goes_unnoticed(workspace, small_tape):
-    (segment,) = small_tape.glob("stream-0/*")
-    original = segment.read_bytes()
-    flipped = [
-        original[:i] + bytes([original[i] ^ 0x40]) + original[i + 1 :]
-        for i in range(0, len(original), 7)
-    ]
-    for damaged in flipped + [original[:i] for i in range(0, len(original), 23)]:
-        segment.write_bytes(damaged)
-        verified = workspace.verify()
-        assert verified.status == 1
-        assert not verified.calls("fail")
+    # The first record alone names the process.
+    whole = [{**call, "process": 0} for call in workspace.verify().calls()]
+    for path in (path for path in small_tape.rglob("*") if path.is_file()):
+        original = path.read_bytes()
+        places = range(
+            len(original.rstrip(b"\n")) if path.name != "segment-000000" else len(original)
+        )
+        flips = [original[:i] + bytes([original[i] ^ 0x40]) + original[i + 1 :] for i in places]
+        for number, damaged in enumerate(flips + [original[:i] for i in places]):
+            path.write_bytes(damaged)
+            verified = workspace.verify("--threads=1")
+            assert verified.status == 1
+            for call in verified.calls() if verified.stdout else []:
+                assert {**call, "process": 0} in whole or call["verdict"] == "incomplete"
+            other = OTHER_COMMANDS[number % len(OTHER_COMMANDS)]
+            assert workspace.optape(other[0], small_tape, *other[1:]).status in (0, 1, 2)
+        path.write_bytes(original)
 
 
 def test_damage_costs_only_the_calls_that_it_touches(workspace):

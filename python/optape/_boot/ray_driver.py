@@ -40,6 +40,7 @@ def start_privately(ray: Any, home: str) -> None:
     """Without this file, Ray's head asks the metadata servers of three clouds where it is."""
     Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     os.environ["HOME"] = home
+    os.environ["RAY_USAGE_STATS_REPORT_URL"] = "nowhere"  # Else it reports that reports are off.
     ray.init("local", include_dashboard=False, logging_level="ERROR", _node_ip_address="127.0.0.1")
 
 

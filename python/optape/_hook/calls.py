@@ -25,8 +25,13 @@ _OWN_PACKAGES = ("optape", "torch", "json", "contextlib")
 _UNDESCRIBED = "optape could not describe it"
 
 _begin_call = library.optape_begin_call
+_begin_lent_call = library.optape_begin_lent_call
 _end_call = library.optape_end_call
 _list_call = library.optape_list_call
+
+# Another thread reads these until their call ends. A signal handler that raises can keep it from
+# ending, and they must live on then.
+_lent: dict[int, object] = {}
 
 
 def _switches_for_graph(families: list[str], args: tuple[Any, ...]) -> tuple[str, ...]:
@@ -105,6 +110,7 @@ def _describe_call(
         return known, known.pack(*pointers)
     encoder = Encoder(session.max_tensor_size, region)
     description = descriptions.of_call(operator, operator.named(args, kwargs), numerics, encoder)
+    description.lends = operator.is_built_in and not operator.written and encoder.has_large_tensor
     return _first_use(description, key, pointers)
 
 
@@ -154,7 +160,10 @@ def record(
         call, pointers = _describe_call(session, operator, args, kwargs)
         is_familiar_view = bool(call.outcome)
         if not is_familiar_view:
-            token = _begin_call(recorder, call.text, site, session.step, pointers)
+            if call.lends:
+                _lent[id(pointers)] = args, kwargs, pointers
+            begin = _begin_lent_call if call.lends else _begin_call
+            token = begin(recorder, call.text, site, session.step, pointers)
             if token == ERROR:
                 raise ValueError(last_error())
     except Exception as error:
@@ -175,13 +184,14 @@ def record(
         summary = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
         duration = perf_counter_ns() - start
         library.optape_fail_call(recorder, token, summary.encode(errors="replace"), duration)
+        _lent.pop(id(pointers), None)
         raise
     duration = perf_counter_ns() - start
     try:
         writes = operator.writes(args, kwargs) if operator.written and not call.absent else {}
         results = (result or ()) if operator.returns_tuple else (result,)
-        outcome, pointers = _describe_outcome(session, call, results, writes)
-        if status := _end_call(recorder, token, outcome.text, pointers, duration):
+        outcome, outputs = _describe_outcome(session, call, results, writes)
+        if status := _end_call(recorder, token, outcome.text, outputs, duration):
             check_end(status)
         if operator.is_view:
             call.outcome = outcome.text
@@ -189,4 +199,6 @@ def record(
         _raise_if_the_programs(error)
         text = _wire.dump({"results": [{"object": f"result that {_UNDESCRIBED}: {error!r}"}]})
         _end_call(recorder, token, text, b"", duration)
+    if call.lends:
+        del _lent[id(pointers)]
     return result

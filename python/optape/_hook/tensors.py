@@ -11,6 +11,7 @@ from optape._hook.faithful import honouring_lazy_views
 from optape._hook.regions import Region
 from optape._wire import Json
 
+_LARGE_BYTES = 256 << 10
 _SYMBOL_KINDS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format"}
 
 
@@ -67,6 +68,7 @@ class Encoder:
         self.tensor_numbers: list[int] = []
         # The pointers lead into these, so the encoder has to outlive their use.
         self.copies: list[torch.Tensor] = []
+        self.has_large_tensor = False
         self._tensor_count = 0
         self._max_tensor_size = max_tensor_size
         self.region = region
@@ -93,6 +95,7 @@ class Encoder:
         is_lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
         if tensor.is_cpu and not is_lazy and region is None:
             self._add(tensor)
+            self.has_large_tensor |= tensor.nbytes >= _LARGE_BYTES
             return description
         try:
             copy = self._copy(tensor, region)

@@ -72,7 +72,9 @@ class TapeSource : public Source {
         stream.reader.first_call() + index - stream.first_index;
     Call call = stream.reader.call(number);
     if (call.state == CallState::kUnfinished) {
+      const std::string doubt = call.remark;
       explain_unfinished(stream, number, call);
+      call.remark += doubt;
     }
     if (call.state == CallState::kThrew && !ending_.is_clean &&
         number + 1 == stream.reader.end_call()) {

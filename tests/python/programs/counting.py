@@ -1,15 +1,19 @@
 """Records additions without end, and prints the number of each once it has finished.
 
 With "torch" they are real operators. Otherwise it uses the C API, and starts in no time.
+With a number it ends after so many, and keeps only the last few.
 """
 
 import array
+import atexit
 import ctypes
 import itertools
 import os
 import sys
+import time
 
 SIZE = 40_000
+COUNT = int(sys.argv[-1]) if sys.argv[-1].isdigit() else None
 
 
 def torch_adder():
@@ -23,7 +27,9 @@ def c_api_adder():
     from optape import _wire
     from optape._library import library
 
-    recorder = library.optape_recorder_open(os.fsencode(os.environ["OPTAPE_RECORD"]), 0, 0, 0)
+    tape = os.fsencode(os.environ["OPTAPE_RECORD"])
+    recorder = library.optape_recorder_open(tape, 1_300_000 if COUNT else 0, 0, 0)
+    atexit.register(library.optape_recorder_close, recorder)
     tensor = {"tensor": {"dtype": "int32", "shape": [SIZE]}}
     base = (ctypes.c_int32 * SIZE)()
 
@@ -40,6 +46,7 @@ def c_api_adder():
 
 add = torch_adder() if "torch" in sys.argv else c_api_adder()
 print(os.getpid(), flush=True)
-for number in itertools.count():
+for number in itertools.islice(itertools.count(), COUNT):
+    time.sleep(0.003 if "slowly" in sys.argv else 0)
     add(number)
     print(number, flush=True)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "core/file.h"
+
+// A pack is a ustar archive of plain files in one zstd frame with a checksum,
+// so `tar xf` opens it too. Sizes from 8 GiB on are in GNU's base 256.
+
+namespace optape {
+
+bool is_pack(const Path& file);
+
+// `members` are relative to `root`. The file must be new, and is there whole or
+// not at all.
+void write_pack(const Path& file, const Path& root,
+                const std::vector<Path>& members);
+
+// Into an empty folder. Throws Error for damage, links, names that lead outside
+// it, and more content than docs/limits.md allows.
+void unpack(const Path& file, const Path& folder);
+
+}  // namespace optape

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "tape/layout.h"
+#include "tape/presumption.h"
+
+namespace optape {
+
+// The tensors of one record: measured first, then cut and hashed. All of this
+// happens outside the recorder's lock.
+class Payload {
+ public:
+  // What becomes of large tensors in the presumptions.
+  enum class Use : uint8_t { kForget, kLearn, kPresume };
+
+  Payload(Presumptions& presumptions, Use use)
+      : presumptions_(presumptions), use_(use) {}
+
+  void measure(const TensorValue& tensor);
+  int64_t largest() const { return largest_; }
+  int64_t total() const { return total_; }
+
+  // Takes the tensors in the order in which they were measured.
+  StoreElements store();
+  const std::vector<Chunk>& chunks() const { return chunks_; }
+  // Those of the chunks whose hash has not been checked.
+  const std::vector<Chunk>& presumed() const { return presumed_; }
+
+ private:
+  struct Part {
+    StoredLayout layout;
+    int64_t size = 0;
+    const std::byte* elements = nullptr;
+    Tensor gathered = {};
+    ChunkList hashes = {};
+  };
+
+  const ChunkList& add(const TensorValue& tensor);
+
+  Presumptions& presumptions_;
+  Use use_;
+  int64_t largest_ = 0;
+  int64_t total_ = 0;
+  std::vector<Part> parts_;
+  size_t added_ = 0;
+  std::vector<Chunk> chunks_;
+  std::vector<Chunk> presumed_;
+};
+
+}  // namespace optape
