@@ -101,8 +101,7 @@ class ReplayDatabaseCommand : public Command {
         !contains({"torch", "cuda"}, split_once(options_.engine, ':').first))
       throw UsageError(
           "--engine {}: choose cpu, cuda[:N] or torch[:DEVICE]; `optape bench` "
-          "takes the "
-          "others",
+          "takes the others",
           options_.engine);
     if (path_.empty() && place_.root.empty())
       throw UsageError("give --database-path or --database-root");

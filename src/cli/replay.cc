@@ -53,11 +53,10 @@ class ReplayCommand : public Command {
     source_->declare(flags);
     flags.add("-o,--output", "DIR", folder_, "Also write DIR/index.html");
     flags.add_switch("--no-browser", skips_browser_, "Do not open the report");
-    flags.add(
-        "--engine", "ENGINE", options_.engine,
-        "cpu, cuda[:N], torch[:DEVICE], iree[:DEVICE], "
-        "module:PATH[,KEY=VALUE], or "
-        "auto[:DEVICE] (default): cpu where it has the operator, else torch");
+    flags.add("--engine", "ENGINE", options_.engine,
+              "cpu, cuda[:N], torch[:DEVICE], iree[:DEVICE], "
+              "module:PATH[,KEY=VALUE], or auto[:DEVICE] (default): cpu where "
+              "it has the operator, else torch");
     flags.add("--device", "DEVICE", device_,
               "Of the engine: cpu, cuda[:N], musa[:N] and so on");
     flags.add_switch("--run,!--no-run", options_.runs,

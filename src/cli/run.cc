@@ -197,11 +197,9 @@ class RunCommand : public Command {
     if (traces_only_ && report_.logs_of_run(folder_).empty())
       throw Error(
           "nothing was compiled, so there is no trace. torch.compile logs when "
-          "a compiled "
-          "function is first called, unless TORCHDYNAMO_DISABLE or "
-          "TORCH_COMPILE_DISABLE is set, "
-          "or the program changes TORCH_TRACE. Without --trace-only, eager "
-          "operators are checked");
+          "a compiled function is first called, unless TORCHDYNAMO_DISABLE or "
+          "TORCH_COMPILE_DISABLE is set, or the program changes TORCH_TRACE. "
+          "Without --trace-only, eager operators are checked");
     if (traces_only_) return publish(nullptr, false);
     const std::unique_ptr<Source> source = open_source(tape);
     if (skips_verify_) return summarize(*source);

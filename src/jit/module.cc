@@ -78,10 +78,8 @@ Kernel kernel_of(const Json& json) {
     } else {
       throw Error(
           "\"{}\" is no key of a module (sources, library, flags, link_flags, "
-          "kernels) or of "
-          "a kernel (function, op, arguments, results, dtypes, attributes, "
-          "numerics, device, "
-          "batched, strided, grouped)",
+          "kernels) or of a kernel (function, op, arguments, results, dtypes, "
+          "attributes, numerics, device, batched, strided, grouped)",
           key);
     }
   }

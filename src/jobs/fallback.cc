@@ -180,8 +180,7 @@ Reference stored_reference(const Call& call, const Outcome& outcome,
   if (find_argument(call.arguments, "reference.exact") == nullptr)
     throw Unsupported(
         "it has no reference; give it one with like=, reference= or --bind "
-        "{}=CORE_OP, or let "
-        "`replay` compare it with the recorded output",
+        "{}=CORE_OP, or let `replay` compare it with the recorded output",
         call.op);
   const Runs runs{stored_run(call, "exact"),
                   stored_run(call, "probe"),

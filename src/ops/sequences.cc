@@ -41,8 +41,7 @@ class Splitter {
          (k.dim(0) != v.dim(0) || (!pages_.defined() && k.dim(0) != count_)))) {
       throw InvalidCall(
           "attention: q {}, k {} and v {} must each be [heads, total, width] "
-          "if packed, and else "
-          "[sequences or pages, heads, length, width]",
+          "if packed, and else [sequences or pages, heads, length, width]",
           to_string(q.shape()), to_string(k.shape()), to_string(v.shape()));
     }
     if (pages_.defined() &&

@@ -65,8 +65,7 @@ std::string headline_of(const Diff& diff) {
 std::string counts_of(const Diff& diff) {
   return fmt::format(
       "Pairs of calls: {} identical, {} that differ and both pass, {} suspect, "
-      "{} unchecked. "
-      "Unpaired: {} in A, {} in B. Wrong kernels: {}.",
+      "{} unchecked. Unpaired: {} in A, {} in B. Wrong kernels: {}.",
       diff.identical, diff.rounded, diff.suspect, diff.unchecked,
       diff.unpaired[0], diff.unpaired[1], count_of(diff, Kind::kWrongKernel));
 }

@@ -55,9 +55,8 @@ std::unique_ptr<Source> open_source(const Path& path) {
   if (auto database = open_database(path)) return database;
   throw NoCalls(
       "{} is neither a tape, an output folder of `optape run`, a dump nor a "
-      "database: it has no "
-      "tape folder, no sound file named format, no metadata.jsonl and no CSV "
-      "file",
+      "database: it has no tape folder, no sound file named format, no "
+      "metadata.jsonl and no CSV file",
       path.string());
 }
 

@@ -108,8 +108,7 @@ Estimates lower_attention(const Lowering& call) {
   if (layout != "hsd" && layout != "shd")
     throw InvalidCall(
         "attention: layout is '{}'; the last axes may be 'hsd' or 'shd', for "
-        "heads, "
-        "sequence and width",
+        "heads, sequence and width",
         layout);
   const int64_t heads = layout == "hsd" ? -3 : -2;
   const auto operand = [&](std::string_view name) {

@@ -125,8 +125,7 @@ void add_mate_attention(FunctionTable& table) {
       "(q, k, v, cu_seqlens_q=None, cu_seqlens_k=None, max_seqlen_q=None, "
       "max_seqlen_k=None, seqused_q=None, seqused_k=None, page_table=None, "
       "softmax_scale=None, causal=False, *, attention_chunk=0, "
-      "cp_world_size=1, "
-      "cp_rank=0, return_max_logits=False)",
+      "cp_world_size=1, cp_rank=0, return_max_logits=False)",
       lower_varlen};
   table["mate.flash_attn_with_kvcache"] = {
       "(q, k_cache, v_cache, k=None, v=None, *, attention_chunk=0, "

@@ -51,8 +51,7 @@ class TorchEngine : public Engine {
       return;
     throw Unsupported(
         "{} is not run: a source may name only tensor functions, and those of "
-        "a module that you "
-        "trust with --allow-import",
+        "a module that you trust with --allow-import",
         call.op);
   }
 

@@ -36,17 +36,15 @@ const Counterpart* counterpart_of(const Call& call) {
         {"_fused_rms_norm", {"RmsNorm", {"input", "weight"}, 2}}};
     for (const std::string& pair :
          split("add:Add sub:Sub mul:Mul div:RealDiv floor_divide:FloorDiv "
-               "remainder:FloorMod eq:Equal "
-               "ne:NotEqual lt:Less le:LessEqual gt:Greater ge:GreaterEqual "
-               "logical_and:LogicalAnd",
+               "remainder:FloorMod eq:Equal ne:NotEqual lt:Less le:LessEqual "
+               "gt:Greater ge:GreaterEqual logical_and:LogicalAnd",
                ' '))
       all[split_once(pair, ':').first] = {split_once(pair, ':').second,
                                           {"self", "other"}};
     for (const std::string& pair : split(
              "abs:Abs cos:Cos sin:Sin log:Log neg:Neg relu:Relu "
-             "logical_not:LogicalNot _to_copy:Cast "
-             "clone:TensorMove zeros_like:ZerosLike ones_like:OnesLike "
-             "_softmax:SoftmaxV2 "
+             "logical_not:LogicalNot _to_copy:Cast clone:TensorMove "
+             "zeros_like:ZerosLike ones_like:OnesLike _softmax:SoftmaxV2 "
              "_safe_softmax:SoftmaxV2 _log_softmax:LogSoftmaxV2 sum:ReduceSum",
              ' '))
       all[split_once(pair, ':').first] = {split_once(pair, ':').second,

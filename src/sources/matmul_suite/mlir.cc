@@ -149,9 +149,8 @@ std::string call_of(const Suite& suite, const MatmulTest& test) {
              "  %n = arith.constant {6} : i64\n"
              "  %transpose_rhs = arith.constant {7:d} : i32\n"
              "  call @matmul_test.check_matmul_results(%device, %m, %k, %n, "
-             "%transpose_rhs, "
-             "%lhs, %rhs, %acc, %result) : (!hal.device, i64, i64, i64, i32, "
-             "{3}, {3}, {3}, {3}) -> ()\n"
+             "%transpose_rhs, %lhs, %rhs, %acc, %result) : (!hal.device, i64, "
+             "i64, i64, i32, {3}, {3}, {3}, {3}) -> ()\n"
              "  return\n}}\n",
              test.function, accumulates ? ", %acc_copy" : "",
              join(Words(accumulates ? 3 : 2, std::string(kView)), ", "), kView,
@@ -230,12 +229,11 @@ std::string calls_file(const Suite& suite) {
   }
   text += fmt::format(
       "{{\n\nfunc.func private @matmul_test.generate_random_matrix(%device: "
-      "!hal.device, "
-      "%rows: i64, %columns: i64, %element_type: i32, %seed: i32) -> {0}\n"
+      "!hal.device, %rows: i64, %columns: i64, %element_type: i32, %seed: i32) "
+      "-> {0}\n"
       "func.func private @matmul_test.check_matmul_results(%device: "
-      "!hal.device, %m: i64, "
-      "%k: i64, %n: i64, %transpose_rhs: i32, %lhs: {0}, %rhs: {0}, %acc: {0}, "
-      "%result: {0})\n\n",
+      "!hal.device, %m: i64, %k: i64, %n: i64, %transpose_rhs: i32, %lhs: {0}, "
+      "%rhs: {0}, %acc: {0}, %result: {0})\n\n",
       kView);
   for (const MatmulTest& test : first_of_each_function(suite)) {
     text += fmt::format(
