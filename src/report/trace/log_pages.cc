@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "report/assets.h"
-#include "report/template.h"
 #include "report/trace/export_problems.h"
+#include "report/trace/listing_files.h"
 #include "report/trace/metrics_page.h"
 #include "trace/digest.h"
 
@@ -335,13 +335,13 @@ class LogPages {
     write_file("optape.css",
                std::string(assets::report_css).append(assets::trace_css));
     write_file("optape.js", assets::pages_js);
-    write_graphs_page();
+    write_graphs_page(contents_.listings, prefix_, report_);
     if (options_.is_export) return;
     copy_.flush();
     events_.add("]\n");
     events_.flush();
     write_envelopes();
-    write_directory();
+    write_directory(contents_.listings, prefix_, report_);
     write_file("failures_and_restarts.html",
                page_around("Failures and restarts", "",
                            failures_.rows.empty() ? "<p>There are none.</p>"
@@ -349,7 +349,10 @@ class LogPages {
     append(contents_.files,
            {"failures_and_restarts.html", "chromium_events.json",
             "compile_directory.json", "raw.jsonl", "raw.log"});
-    if (options_.writes_provenance) write_provenance();
+    if (options_.writes_provenance)
+      append(contents_.files,
+             write_provenance_pages(contents_.listings, std::move(sources_),
+                                    prefix_, report_));
   }
 
   void write_envelopes() {
@@ -364,74 +367,6 @@ class LogPages {
     file.add("]}\n");
     file.add_all(envelopes_);
     file.flush();
-  }
-
-  void write_directory() {
-    Appender file = open("compile_directory.json");
-    const char* separator = "";
-    file.add("{");
-    for (const Listing& one : contents_.listings) {
-      Json artifacts = Json::array();
-      for (const Artifact& artifact : one.artifacts) {
-        if (artifact.number < 0) continue;
-        artifacts.push_back(
-            {{"name", artifact.name},
-             {"number", artifact.number},
-             {"readable_url",
-              artifact.readable.empty() ? Json() : Json(artifact.readable)},
-             {"suffix", artifact.mark},
-             {"url", artifact.path}});
-      }
-      file.add(fmt::format("{}\n\"{}\": {}", std::exchange(separator, ","),
-                           one.id.shown(),
-                           dump({{"artifacts", artifacts}}, 2)));
-    }
-    file.add("\n}\n");
-    file.flush();
-  }
-
-  void write_graphs_page() {
-    std::string options;
-    for (const Listing& one : contents_.listings) {
-      for (const Artifact& artifact : one.artifacts) {
-        if (artifact.text.empty()) continue;
-        options += fmt::format("<option value=\"{}\" data-url=\"{}\">{} {}\n",
-                               artifact.text, url_of(artifact.path),
-                               one.id.shown(), markup_escaped(artifact.name));
-      }
-    }
-    if (options.empty()) return;
-    write_file("graphs.js", assets::graphs_js);
-    write_file(
-        "graphs.html",
-        page_around("Search and compare graphs", "",
-                    render(assets::graphs_html, {{"options", options}}), true));
-  }
-
-  void write_provenance() {
-    std::set<std::string> directories;
-    for (const Listing& one : contents_.listings)
-      directories.insert(one.id.directory());
-    for (const auto& [directory, files] : sources_)
-      directories.insert(directory);
-    for (const std::string& directory : directories) {
-      std::map<std::string, std::string>& files = sources_[directory];
-      const auto text_of = [&](const char* name, const char* older = "") {
-        return report_.read(prefix_ +
-                            files[files.contains(name) ? name : older]);
-      };
-      Provenance provenance{
-          text_of("before_pre_grad_graph", "inductor_pre_grad_graph"),
-          text_of("after_post_grad_graph", "inductor_post_grad_graph"),
-          text_of("inductor_output_code"), text_of("inductor_aot_wrapper_code"),
-          text_of("inductor_provenance_tracking_node_mappings")};
-      provenance.trim_code();
-      const std::string name =
-          fmt::format("provenance_tracking_{}.html", directory);
-      write_file(name, page_around("Provenance of " + directory, "",
-                                   provenance_html(provenance), true));
-      contents_.files.push_back(name);
-    }
   }
 
   const TraceOptions& options_;
@@ -451,13 +386,12 @@ class LogPages {
   int64_t next_number_ = 0;
   std::optional<int64_t> rank_;
   std::optional<Record> late_;
-  std::pair<std::string, std::string>
-      piece_;  // A compile id, and its subgraph.
+  // A compile id, and its subgraph.
+  std::pair<std::string, std::string> piece_;
   std::string last_pass_;
   std::map<std::string, size_t> listings_;
   std::map<std::string, MetricsPage> metrics_;
-  // By directory and name: the last file with such a payload.
-  std::map<std::string, std::map<std::string, std::string>> sources_;
+  PayloadFiles sources_;
   HtmlTable failures_{"By compile id", {"compile id", "reason"}};
 };
 
