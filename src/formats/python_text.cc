@@ -11,14 +11,6 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
-// Just past the string that opens at `at`.
-size_t end_of_string(std::string_view text, size_t at) {
-  const char quote = text[at];
-  while (++at < text.size() && text[at] != quote)
-    at += text[at] == '\\' ? 1 : 0;
-  return std::min(at + 1, text.size());
-}
-
 // The first `wanted` that is in no brackets and no string.
 size_t find_outside(std::string_view text, char wanted) {
   int64_t depth = 0;
@@ -94,6 +86,16 @@ std::string standard_word(std::string_view word) {
 }
 
 }  // namespace
+
+size_t end_of_string(std::string_view text, size_t start) {
+  const char quote = text[start];
+  for (size_t at = text.find(quote, start + 1); at != kNone;
+       at = text.find(quote, at + 1)) {
+    const size_t escapes = at - 1 - text.find_last_not_of('\\', at - 1);
+    if (escapes % 2 == 0) return at + 1;
+  }
+  return text.size();
+}
 
 std::optional<Value> parse_python_literal(std::string_view text) {
   return parse_literal(text, 0);

@@ -11,6 +11,9 @@
 
 namespace optape {
 
+// Just past the string whose quote is at `start`, or the end of the text.
+size_t end_of_string(std::string_view text, size_t start);
+
 // None, a bool, a number, a plain string, a torch dtype, or a tuple, list, dict
 // or torch.Size of those. Nothing for any other text.
 std::optional<Value> parse_python_literal(std::string_view text);

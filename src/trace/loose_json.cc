@@ -2,20 +2,12 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+
 #include "core/limits.h"
+#include "formats/python_text.h"
 
 namespace optape {
 namespace {
-
-// One past the quote that closes the string at `start`.
-size_t end_of_string(std::string_view text, size_t start) {
-  for (size_t at = text.find('"', start + 1); at != std::string_view::npos;
-       at = text.find('"', at + 1)) {
-    const size_t escapes = at - 1 - text.find_last_not_of('\\', at - 1);
-    if (escapes % 2 == 0) return at + 1;
-  }
-  return text.size();
-}
 
 // Works on the tokens, so that numbers keep their digits. It validates nothing
 // but the depth.
