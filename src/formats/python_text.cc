@@ -119,6 +119,18 @@ std::vector<PythonParameter> parse_python_signature(std::string_view text) {
   return parameters;
 }
 
+Arguments unused_defaults(const Call& call) {
+  Arguments defaults;
+  if (!call.invocation) return defaults;
+  for (const PythonParameter& parameter :
+       parse_python_signature(call.invocation->signature)) {
+    if (parameter.preset &&
+        find_argument(call.arguments, parameter.name) == nullptr)
+      defaults.push_back({parameter.name, *parameter.preset});
+  }
+  return defaults;
+}
+
 std::string standard_json(std::string_view text) {
   if (std::ssize(text) > kLongestHeader)
     throw Error("it is longer than {}", format_byte_size(kLongestHeader));

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/value.h"
+#include "core/call.h"
 
 // What Python prints, read without running any of it.
 
@@ -26,6 +26,9 @@ struct PythonParameter {
 
 // "(x: Tensor, eps: float = 1e-06, *args, out=None)", less *args and **kwargs.
 std::vector<PythonParameter> parse_python_signature(std::string_view text);
+
+// The literal defaults of the parameters that a function was not given.
+Arguments unused_defaults(const Call& call);
 
 // Python's JSON as standard JSON: NaN and the infinities become
 // {"type": "float", "value": TEXT}, and integers beyond 64 bits

@@ -52,14 +52,9 @@ std::string log_lines(const Arguments& values) {
 
 std::string unused_default_lines(const Call& call) {
   std::string lines;
-  if (!call.invocation) return lines;
-  for (const PythonParameter& parameter :
-       parse_python_signature(call.invocation->signature)) {
-    if (parameter.preset &&
-        find_argument(call.arguments, parameter.name) == nullptr)
-      lines += fmt::format("  {}: {} (default)\n", printable(parameter.name),
-                           printable(to_string(*parameter.preset)));
-  }
+  for (const auto& [name, preset] : unused_defaults(call))
+    lines += fmt::format("  {}: {} (default)\n", printable(name),
+                         printable(to_string(preset)));
   return lines;
 }
 

@@ -126,12 +126,8 @@ Estimates lower_like(const Call& call, const std::string& op,
                      const Arguments& attributes, const Arguments& mapping,
                      const Evaluator& evaluator) {
   Call whole = call;
-  for (const PythonParameter& parameter :
-       parse_python_signature(call.invocation->signature)) {
-    if (parameter.preset &&
-        find_argument(call.arguments, parameter.name) == nullptr)
-      whole.arguments.push_back({parameter.name, *parameter.preset});
-  }
+  for (const Argument& preset : unused_defaults(call))
+    whole.arguments.push_back(preset);
   const Reading reading(whole, op, attributes, mapping);
   Call core = reading.core_call(op);
   for (const Argument& result : returned_by(call.outcome))
