@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "formats/python_text.h"
 #include "kernels/summary.h"
+#include "report/call_view.h"
 
 namespace optape {
 namespace {
@@ -34,12 +35,7 @@ std::string log_lines(const Arguments& values) {
   std::string lines;
   for (const Argument& argument : values) {
     if (is_context(argument)) continue;
-    bool has_tensor = false;
-    for_each_leaf(argument.value, [&](const Value& leaf) {
-      has_tensor |= leaf.get_if<TensorValue>() != nullptr;
-    });
-    for (const auto& [name, value] :
-         has_tensor ? leaves_of(argument) : Arguments{argument}) {
+    for (const auto& [name, value] : shown_parts(argument)) {
       const auto* tensor = value.get_if<TensorValue>();
       lines += fmt::format(
           "  {}: {}\n", printable(name),

@@ -65,13 +65,7 @@ void add_section(const std::string& title, const Arguments& arguments,
                  int64_t most, std::vector<std::string>& lines) {
   if (!arguments.empty()) lines.push_back(title);
   for (const Argument& argument : arguments) {
-    const Arguments leaves = leaves_of(argument);
-    const auto is_tensor = [](const Argument& leaf) {
-      return leaf.value.get_if<TensorValue>() != nullptr;
-    };
-    for (const Argument& leaf : std::ranges::any_of(leaves, is_tensor)
-                                    ? leaves
-                                    : Arguments{argument}) {
+    for (const Argument& leaf : shown_parts(argument)) {
       lines.push_back(
           fmt::format("  {}: {}", leaf.name, to_string(leaf.value)));
       if (const auto* tensor = leaf.value.get_if<TensorValue>()) {
@@ -103,6 +97,14 @@ void add_contents(const Value& value, int64_t most, Json& json) {
 }
 
 }  // namespace
+
+Arguments shown_parts(const Argument& argument) {
+  bool has_tensor = false;
+  for_each_leaf(argument.value, [&](const Value& leaf) {
+    has_tensor |= leaf.get_if<TensorValue>() != nullptr;
+  });
+  return has_tensor ? leaves_of(argument) : Arguments{argument};
+}
 
 std::string call_as_line(const Call& call) {
   std::string line =

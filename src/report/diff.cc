@@ -114,7 +114,9 @@ Json difference_json(const Difference& difference) {
 }  // namespace
 
 std::string diff_as_text(const Diff& diff) {
-  constexpr int64_t kShown = 10;
+  const auto most_shown = [](Kind kind) {
+    return kind == Kind::kWrongKernel ? 50 : 10;
+  };
   std::string text =
       printable(headline_of(diff)) + ".\n" + counts_of(diff) + "\n";
   if (const std::vector<ModuleDrift> modules = drift_by_module(diff);
@@ -129,9 +131,7 @@ std::string diff_as_text(const Diff& diff) {
   text += notices_as_text(diff.notices);
   std::map<Kind, int64_t> counts;
   for (const Difference& difference : diff.differences) {
-    if (++counts[difference.kind] >
-        (difference.kind == Kind::kWrongKernel ? 5 : 1) * kShown)
-      continue;
+    if (++counts[difference.kind] > most_shown(difference.kind)) continue;
     const CallResult& call = difference.call();
     text +=
         "\n" +
@@ -146,7 +146,7 @@ std::string diff_as_text(const Diff& diff) {
     for (const std::string& line : lines_of(difference)) add("  ", line);
   }
   for (const auto& [kind, count] : counts) {
-    if (count > (kind == Kind::kWrongKernel ? 5 : 1) * kShown)
+    if (count > most_shown(kind))
       text += fmt::format("\nThere are {} of {} in all; --json lists them.\n",
                           count, name_of(kind));
   }

@@ -28,6 +28,15 @@ std::string folded(const char* summary, const std::string& html) {
                      html);
 }
 
+// The user's stack, and the framework's.
+Words stack_cells(const Json& owner, const LogReader& reader,
+                  const StackWriter& stacks) {
+  const auto stack_at = [&](const char* key) {
+    return stacks.stack(reader.stack_of(member(owner, key)), "../");
+  };
+  return {stack_at("user_stack"), folded("show", stack_at("stack"))};
+}
+
 std::string failure_html(const Json& metrics) {
   const std::string type = text_at(metrics, "fail_type");
   if (type.empty()) return "";
@@ -58,10 +67,7 @@ void MetricsPage::add(const Record& record, const LogReader& reader,
     row.push_back(markup_escaped(value.is_array() ? join(words_of(value), ", ")
                                                   : plain_text(value)));
   }
-  const auto stack_at = [&](const char* key) {
-    return stacks.stack(reader.stack_of(member(metadata, key)), "../");
-  };
-  append(row, {stack_at("user_stack"), folded("show", stack_at("stack"))});
+  append(row, stack_cells(metadata, reader, stacks));
 }
 
 std::string MetricsPage::body(const Json& metrics,
@@ -97,12 +103,9 @@ std::optional<std::string> guards_html(const Record& record,
   if (!guards.is_array()) return std::nullopt;
   HtmlTable table{"Guards", {"code", "user stack", "framework stack"}};
   for (const Json& guard : guards) {
-    const auto stack_at = [&](const char* key) {
-      return stacks.stack(reader.stack_of(member(guard, key)), "../");
-    };
-    table.rows.push_back({markup_escaped(text_at(guard, "code")),
-                          stack_at("user_stack"),
-                          folded("show", stack_at("stack"))});
+    Words& row = table.rows.emplace_back();
+    row.push_back(markup_escaped(text_at(guard, "code")));
+    append(row, stack_cells(guard, reader, stacks));
   }
   return table.html();
 }
