@@ -1,3 +1,5 @@
+#include "cli/export.h"
+
 #include <algorithm>
 
 #include "cli/job_flags.h"
@@ -97,12 +99,7 @@ class ExportCommand : public Command {
     const Exported exported =
         form_ == "tape" ? export_tape(source, job_.selection, free_folder())
                         : export_dumps(source, job_.selection, free_folder());
-    fmt::print("Wrote {} to {}\n{}", counted(exported.count, "call"),
-               printable(output_), notices_as_text(exported.notices));
-    return exported.count > 0 &&
-                   std::ranges::none_of(exported.notices, &Notice::is_failure)
-               ? 0
-               : 1;
+    return announce_export(exported, "call", output_);
   }
 
   Path export_script(const Call& call) const {
@@ -147,6 +144,15 @@ class ExportCommand : public Command {
 };
 
 }  // namespace
+
+int announce_export(const Exported& exported, std::string_view noun,
+                    const std::string& output) {
+  fmt::print("Wrote {} to {}\n{}", counted(exported.count, noun),
+             printable(output), notices_as_text(exported.notices));
+  const bool is_whole =
+      std::ranges::none_of(exported.notices, &Notice::is_failure);
+  return exported.count > 0 && is_whole ? 0 : 1;
+}
 
 std::unique_ptr<Command> make_export_command() {
   return std::make_unique<ExportCommand>();

@@ -1,11 +1,11 @@
 #include <algorithm>
 
+#include "cli/export.h"
 #include "cli/ray_flags.h"
 #include "cli/report_file.h"
 #include "jobs/perfdb/folders.h"
 #include "jobs/perfdb/profile.h"
 #include "jobs/perfdb/replay.h"
-#include "report/text.h"
 
 namespace optape {
 namespace {
@@ -157,12 +157,7 @@ class MakeDatabaseCommand : public Command {
         imports_ ? import_profile(source_, output_, overwrites_)
                  : export_database(*open_source(source_), selection_, output_,
                                    overwrites_);
-    fmt::print("Wrote {} to {}\n{}", counted(made.count, "row"),
-               printable(output_), notices_as_text(made.notices));
-    return made.count > 0 &&
-                   std::ranges::none_of(made.notices, &Notice::is_failure)
-               ? 0
-               : 1;
+    return announce_export(made, "row", output_);
   }
 
  private:
