@@ -23,6 +23,13 @@ DType widened(DType dtype) {
   return is_float(dtype) ? DType::kF64 : dtype;
 }
 
+// The type of an output, if its float64 counterpart can stand for that.
+DType stored_type(const Tensor& actual, const Tensor& exact) {
+  const bool is_same_kind =
+      actual.defined() && widened(actual.dtype()) == widened(exact.dtype());
+  return is_same_kind ? actual.dtype() : exact.dtype();
+}
+
 enum class Ties : uint8_t {
   kKept,
   // Equal values in different tensors part, as x and its mean do when a kernel
@@ -209,10 +216,7 @@ Reference stored_reference(const Call& call, const Outcome& outcome,
     estimate.budget = fallback_budget(evidence_for(runs, i), units);
     const auto add = [&](const std::string& written, const Value* actual) {
       const Tensor stored = actual != nullptr ? elements_of(*actual) : Tensor();
-      const bool is_same_kind =
-          stored.defined() &&
-          widened(stored.dtype()) == widened(estimate.value.dtype());
-      estimate.dtype = is_same_kind ? stored.dtype() : estimate.value.dtype();
+      estimate.dtype = stored_type(stored, estimate.value);
       const Tensor plain =
           i < runs.plain.size() ? elements_of(runs.plain[i].value) : Tensor();
       if (plain.defined() && plain.dtype() != estimate.dtype)
@@ -263,10 +267,7 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
     }
     const Tensor actual =
         i < outputs.size() ? elements_of(outputs[i].value) : Tensor();
-    const bool is_same_kind =
-        actual.defined() &&
-        widened(actual.dtype()) == widened(estimate.value.dtype());
-    estimate.dtype = is_same_kind ? actual.dtype() : estimate.value.dtype();
+    estimate.dtype = stored_type(actual, estimate.value);
     if (binding == nullptr)
       estimate.dtype = permitted_type(call, estimate.dtype);
     Evidence evidence = evidence_for(runs, i);

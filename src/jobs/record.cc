@@ -199,11 +199,8 @@ int supervise(pid_t child, const Path& tape, const RecordOptions& options,
 }  // namespace
 
 int record_program(const Path& tape, const RecordOptions& options) {
-  std::vector<std::string> words;
-  for (const std::string& word : options.command) {
-    words.push_back(shell_quote(word));
-  }
-  append_to_journal(tape, {Event::kStarted, 0, 0, join(words, " ")});
+  append_to_journal(tape,
+                    {Event::kStarted, 0, 0, shell_command(options.command)});
   Switch recording(tape,
                    !options.starts_paused && options.start_after_seconds <= 0);
   const HeldSignals signals(options.toggle_signal);

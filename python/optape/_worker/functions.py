@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from optape._functions.values import is_array, may_be_written
+from optape._functions.values import is_array, is_workspace, may_be_written
 from optape._wire import Json
 from optape._worker.serving import Refusal, import_for_user
 
@@ -70,7 +70,7 @@ def enum_member(name: str) -> enum.Enum:
 def _restored(name: str, value: Any, tuples: Sequence[str], as_numpy: bool) -> Any:
     """With the tuples, dicts and arrays that the function was given."""
     if isinstance(value, torch.Tensor):
-        if "workspace" in name:
+        if is_workspace(name):
             value.zero_()
         return value.numpy() if as_numpy else value
     if isinstance(value, torch.dtype) and as_numpy:

@@ -60,9 +60,7 @@ Statistics statistics_without_mask(const Tensor& tensor) {
 }
 
 Call randomised(Call call, uint64_t seed) {
-  std::erase_if(call.arguments, [](const Argument& argument) {
-    return argument.name.starts_with("reference.");
-  });
+  drop_stored_reference(call);
   std::map<uint64_t, Statistics> statistics;
   uint64_t unknown = 0;
   for (Argument& argument : call.arguments) {

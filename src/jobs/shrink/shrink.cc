@@ -34,10 +34,7 @@ Call for_variants(Call call) {
     tensor.device = device;
     tensor.storage = storage;
   });
-  // What a reference once gave is of no use for other inputs.
-  std::erase_if(call.arguments, [](const Argument& argument) {
-    return argument.name.starts_with("reference.");
-  });
+  drop_stored_reference(call);
   return call;
 }
 
