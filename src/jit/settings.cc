@@ -71,11 +71,7 @@ void require_jit(const std::string& what) {
 bool jit_is_verbose() { return environment_flag("OPTAPE_JIT_VERBOSE"); }
 
 Words flags_from(const std::string& variable) {
-  try {
-    return shell_split(environment_value(variable));
-  } catch (const Error& error) {
-    throw Error("{}: {}", variable, error.what());
-  }
+  return shell_split(environment_value(variable));
 }
 
 std::string cpu_architecture() {

@@ -16,8 +16,7 @@ Judgement judge_function(const Call& call, const Reference& reference,
         unrecorded.empty() ? "it has no output to judge" : unrecorded);
   Judgement judgement =
       judge({reference.method, pairing.expected}, pairing.actual, detail);
-  if (judgement.verdict != Verdict::kPass) return judgement;
-  judgement.add_note(unrecorded);
+  if (judgement.verdict == Verdict::kPass) judgement.add_note(unrecorded);
   return judgement;
 }
 

@@ -90,6 +90,21 @@ Estimates lower_by_table(const FunctionBinding& binding, Call call,
   return estimates;
 }
 
+// `condition` is broadcast.
+Estimate unspecified_where(const Tensor& condition, Estimate estimate) {
+  if (!estimate.value.defined() || estimate.budget.is_exact()) return estimate;
+  estimate.budget.compute = [inner = estimate.budget.compute,
+                             where = condition.expand(estimate.shape())](
+                                Positions positions,
+                                std::span<double> budgets) {
+    inner(positions, budgets);
+    for (size_t i = 0; i < positions.size(); ++i) {
+      if (where.at(positions[i]) != 0) budgets[i] = Budget::kUndecided;
+    }
+  };
+  return estimate;
+}
+
 }  // namespace
 
 std::string package_of(const Call& call) {
@@ -128,20 +143,6 @@ void also_into(const Lowering& call, const std::string& argument,
   if (!call.has(argument)) return;
   call.layout(argument);
   estimates.push_back(written_to(argument, std::move(result)));
-}
-
-Estimate unspecified_where(const Tensor& condition, Estimate estimate) {
-  if (!estimate.value.defined() || estimate.budget.is_exact()) return estimate;
-  estimate.budget.compute = [inner = estimate.budget.compute,
-                             where = condition.expand(estimate.shape())](
-                                Positions positions,
-                                std::span<double> budgets) {
-    inner(positions, budgets);
-    for (size_t i = 0; i < positions.size(); ++i) {
-      if (where.at(positions[i]) != 0) budgets[i] = Budget::kUndecided;
-    }
-  };
-  return estimate;
 }
 
 Estimate unspecified_without_keys(const Estimate& log_sum_exp) {

@@ -49,8 +49,6 @@ Estimate written_to(std::string argument, Estimate estimate);
 // Where the call gives a buffer for a result, it has to be written there too.
 void also_into(const Lowering& call, const std::string& argument,
                Estimate result, Estimates& estimates);
-// `condition` is broadcast.
-Estimate unspecified_where(const Tensor& condition, Estimate estimate);
 // Kernels differ in the log-sum-exp of a query that sees no key.
 Estimate unspecified_without_keys(const Estimate& log_sum_exp);
 // a [M, K] times b [N, K], with a scale for each block of either.
