@@ -72,10 +72,7 @@ std::string tensor_metadata_of(const Trace& trace) {
 
 std::string cache_result_of(const Trace& trace, const std::string& id) {
   for (const Compile& compile : trace.compiles) {
-    if (compile.id.spelled() != id) continue;
-    if (compile.cache.misses > 0) return "miss";
-    if (compile.cache.hits > 0) return "hit";
-    if (compile.cache.bypasses > 0) return "bypass";
+    if (compile.id.spelled() == id) return compile.cache.result();
   }
   return "";
 }

@@ -41,6 +41,12 @@ std::string CacheCounts::count(std::string_view name) {
   return counts("cache_bypass", bypasses) ? "❓" : "";
 }
 
+std::string CacheCounts::result() const {
+  if (misses > 0) return "miss";
+  if (hits > 0) return "hit";
+  return bypasses > 0 ? "bypass" : "";
+}
+
 CacheCounts& CacheCounts::operator+=(const CacheCounts& other) {
   hits += other.hits;
   misses += other.misses;

@@ -53,6 +53,8 @@ struct CacheCounts {
 
   // By the name of an artifact. Returns tlparse's mark for it, or "".
   std::string count(std::string_view name);
+  // "miss", "hit" or "bypass", the first that there is any of; or "".
+  std::string result() const;
   CacheCounts& operator+=(const CacheCounts& other);
 };
 

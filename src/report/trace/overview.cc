@@ -230,7 +230,6 @@ class Overview {
             runs.verdict <= Verdict::kUnchecked)
           continue;
         const std::string anchor = anchor_of(compile.id.spelled());
-        const CacheCounts& cache = compile.cache;
         html += render(
             assets::compile_html,
             {{"anchor", is_above_logs_ ? "" : anchor},
@@ -246,10 +245,7 @@ class Overview {
              {"bar", bar_html(compile.timeline, longest_compile_)},
              {"ops", compile.ops},
              {"guards", compile.guards},
-             {"cache", cache.misses > 0     ? "miss"
-                       : cache.hits > 0     ? "hit"
-                       : cache.bypasses > 0 ? "bypass"
-                                            : ""},
+             {"cache", compile.cache.result()},
              {"has_runs", has_runs_},
              {"runs", runs.count},
              {"run_time", runs.count > 0 ? duration_text(runs.seconds) : ""},
