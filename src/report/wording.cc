@@ -105,7 +105,7 @@ std::vector<std::string> findings(const CallResult& call) {
     lines.push_back("it was not timed on " + call.group->engine);
   add_findings(call.judgement(), lines);
   if (call.non_finite) lines.push_back(describe(*call.non_finite));
-  if (call.distinct_results > 1)
+  if (varies(call))
     lines.push_back(
         fmt::format("its results vary: {} runs gave {} different ones",
                     call.runs, call.distinct_results));

@@ -79,11 +79,7 @@ class Runner:
             run = bind_core_op(call["op"], arguments, getattr(torch, core_result))
         else:
             run = _bind_operator(operator, arguments, device)
-        with _switches.applied(call["numerics"]):
-            changed = [arguments[name] for name in call["written"]]
-            result, samples = time_repeats(
-                run, changed, device, request["repeats"], request["cold"]
-            )
+        result, samples = _timed(run, request, arguments, device)
         results = [] if result is None else list(result) if isinstance(result, tuple) else [result]
         # A reference may return what the kernel writes in place.
         written = [] if function and results else call["written"]
@@ -107,11 +103,7 @@ class Runner:
         random_state = _random_state(device)
         run, passed, lacks_history = self._functions.bind(function, call, arguments)
         written = watch_writes(passed)
-        changed = [arguments[name] for name in call["written"]]
-        with _switches.applied(call["numerics"]):
-            result, samples = time_repeats(
-                run, changed, device, request["repeats"], request["cold"]
-            )
+        result, samples = _timed(run, request, arguments, device)
         if not all(map(torch.equal, random_state, _random_state(device))):
             raise Refusal("unsupported", "it, or its constructor, draws random numbers")
         exporter = Exporter()
@@ -136,6 +128,15 @@ class Runner:
             remedy = "" if is_built_in else "; name the module that registers it in --allow-import"
             raise Refusal("unsupported", f"{op} is not a registered tensor operator{remedy}")
         return getattr(getattr(getattr(torch.ops, namespace), name), overload)
+
+
+def _timed(
+    run: Callable[[], Any], request: Json, arguments: dict[str, Any], device: torch.device
+) -> tuple[Any, list[int]]:
+    call = request["call"]
+    changed = [arguments[name] for name in call["written"]]
+    with _switches.applied(call["numerics"]):
+        return time_repeats(run, changed, device, request["repeats"], request["cold"])
 
 
 def _random_state(device: torch.device) -> list[torch.Tensor]:

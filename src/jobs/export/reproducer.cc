@@ -33,21 +33,17 @@ KernelLaunch launch_of(const Call& call, const std::string& name,
   return failing != all.end() ? *failing : all.front();
 }
 
-void require_callable(const Call& call, const Words& allowed) {
+void require_callable(const Call& call, const TorchWorker& worker) {
   if (call.op.find('.') == std::string::npos ||
       call.op.starts_with("ascend.") || call.op.starts_with("inductor."))
     throw Unsupported(
         "{} is no kernel that Python can call; name yours with --engine "
         "module:PATH, or export a tape",
         call.op);
-  const auto is_allowed = [&](const std::string& module) {
-    return std::ranges::any_of(allowed, [&](const std::string& name) {
-      return (module + ".").starts_with(name + ".");
-    });
-  };
   if (!call.invocation) return;
   const std::string& module = call.invocation->module;
-  if (module == "__main__" || (!is_bound_function(call) && !is_allowed(module)))
+  if (module == "__main__" ||
+      (!is_bound_function(call) && !worker.allows(module)))
     throw Unsupported(
         "the test would call {}, which has to be in a module that "
         "--allow-import names",
@@ -115,7 +111,7 @@ Reproducer reproducer_of(const Call& call, const std::string& engine,
         "a Python test runs PyTorch's kernel or yours, and not the engine {}; "
         "export a flagfile",
         engine);
-  require_callable(call, test.imports);
+  require_callable(call, verifier.engine_context().torch_worker);
   add_checks(verifier.reference_for(call, call.numerics), test);
   return test;
 }

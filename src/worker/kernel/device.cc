@@ -39,8 +39,7 @@ KernelDevice::KernelDevice(const std::string& name) {
   const int64_t index = number.empty() ? 0 : parse_integer(number).value_or(-1);
   if (driver == kDrivers.end() || index < 0 || index > INT32_MAX) {
     throw Unavailable(
-        "'{}' is no device for a kernel; choose cpu, cuda[:N] or "
-        "musa[:N]",
+        "'{}' is no device for a kernel; choose cpu, cuda[:N] or musa[:N]",
         name);
   }
   identity_ = {driver->dlpack_type, static_cast<int32_t>(index)};
