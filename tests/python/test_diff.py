@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import sys
+import textwrap
 
 import pytest
 import torch
@@ -136,12 +138,30 @@ def chain(middle):
         (functional.silu, lambda x: x * x.sigmoid(), []),
         (functional.gelu, lambda x: x * (1.702 * x).sigmoid(), [("control_flow", "gelu")]),
         (lambda x: x, lambda x: x.clone().double().float(), []),
+        (lambda x: (x * 4).int(), lambda x: (x * 4).long(), []),
+        (lambda x: (x * 4).int(), lambda x: (x * 4).bool(), [("changed_argument", "_to_copy")]),
+        (lambda x: x.add(-7e4).cos(), lambda x: x.add(-9e4).cos(), [("changed_argument", "add")]),
         (lambda x: x * 50, lambda x: (x * 50).half(), [("non_finite", "exp")]),
     ],
 )
 def test_other_code(workspace, one, other, kinds):
     tapes = [record(workspace, chain(middle)) for middle in (one, other)]
     assert diff(workspace, *tapes).kinds == kinds
+
+
+def test_compiled_graphs_may_differ_in_types_alone(workspace):
+    program = """
+        import sys
+        x = (torch.arange(-32.0, 32) / 16).to(getattr(torch, sys.argv[1]))
+        scale = float(sys.argv[2])
+        torch.compile(lambda x: x.sigmoid() * scale + x)(x)
+    """
+    script = workspace.write("program.py", "import torch\n" + textwrap.dedent(program))
+    for name, *words in [("a", "float32", "2"), ("b", "bfloat16", "2"), ("c", "float32", "3")]:
+        assert workspace.optape("run", "-o", name, "--", sys.executable, script, *words).status == 0
+    assert diff(workspace, "a", "b").kinds == []
+    (found,) = diff(workspace, "a", "c").calls()
+    assert "B runs another graph" in found["reason"]
 
 
 def test_calls_are_aligned_across_added_ones(workspace):

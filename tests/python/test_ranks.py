@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from sabotage import spoiling
+
 TRAINING = """
 import os, torch
 import torch.distributed as dist
@@ -43,11 +45,11 @@ def test_a_bug_on_one_rank_of_torchrun_is_named_with_its_rank(workspace):
     ]
 
 
-def record_ranks(workspace, monkeypatch, work, count=4):
+def record_ranks(workspace, monkeypatch, work, count=4, wrong=()):
     """One tape, as if each rank had been a process."""
     for rank in range(count):
         monkeypatch.setenv("RANK", str(rank))
-        with workspace.recording():
+        with spoiling("sin" if rank in wrong else "", lambda y: y.mul_(2)), workspace.recording():
             work(rank)
         if rank == 0:
             whole = workspace.tape
@@ -76,8 +78,37 @@ def test_the_minority_departs(workspace, monkeypatch, work, odd):
     assert (diff.status, diff.json["departing_ranks"]) == (1, [odd])
 
 
+POISONED = OWN[0].index_fill(0, torch.tensor([1]), torch.nan)
+
+
+@pytest.mark.parametrize("odd", [0, 3])
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda own, is_odd: (own.cos() if is_odd else own.sin()).sum(),
+        lambda own, is_odd: (own.sin().cos() if is_odd else own.sin()).sum(),
+        lambda own, is_odd: (POISONED if is_odd else own).sin().sum(),
+        lambda own, is_odd: own.view(-1) if is_odd else own.sin(),
+    ],
+    ids=["operator", "extra call", "nan", "idle"],
+)
+def test_its_own_data_excuses_nothing_else(workspace, monkeypatch, work, odd):
+    diff = record_ranks(workspace, monkeypatch, lambda rank: work(OWN[rank], rank == odd))
+    assert (diff.status, diff.json["departing_ranks"]) == (1, [odd])
+
+
+@pytest.mark.parametrize("wrong", [[0, 1], [1, 3], [0, 2, 3]])
+def test_every_wrong_rank_is_named(workspace, monkeypatch, wrong):
+    diff = record_ranks(workspace, monkeypatch, lambda _: SAME.sin(), wrong=wrong)
+    assert sorted(diff.json["departing_ranks"]) == wrong
+
+
 def test_each_rank_may_have_its_own_data(workspace, monkeypatch):
-    diff = record_ranks(workspace, monkeypatch, lambda rank: (OWN[rank] @ SAME.T).sin())
+    def work(rank):
+        scores = (OWN[rank] @ SAME.T).sin()
+        return scores.masked_fill(scores < 0, -torch.inf).exp()
+
+    diff = record_ranks(workspace, monkeypatch, work)
     assert (diff.status, diff.json["departing_ranks"]) == (0, [])
 
 

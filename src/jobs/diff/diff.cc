@@ -103,6 +103,8 @@ Diff diff_sources(const std::array<std::string, 2>& paths, bool is_exact,
   for (const size_t side : {0, 1}) {
     sources.at(side) = open_source(paths.at(side));
     outlines.at(side) = outlines_of(*sources.at(side));
+    std::erase_if(outlines.at(side),
+                  [](const Outline& one) { return one.entries.empty(); });
     for (const Notice& notice : sources.at(side)->notices())
       diff.notices.push_back(
           {notice.is_failure, paths.at(side) + ": " + notice.text});

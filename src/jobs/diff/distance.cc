@@ -11,7 +11,6 @@ namespace optape {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-const Distance kIncomparable = {false, 1, 0, kInfinity, 0, kInfinity, 1};
 
 bool has_same_bits(const Tensor& a, const Tensor& b) {
   return a.dtype() == b.dtype() &&
@@ -49,6 +48,7 @@ class Tally {
       result_.examples.emplace_back(x, y);
     const double gap = is_finite ? std::abs(x - y) : kInfinity;
     result_.unequal_non_finite += is_finite ? 0 : 1;
+    result_.one_sided_nans += std::isnan(x) || std::isnan(y) ? 1 : 0;
     gaps_ += is_finite ? gap * gap : 0;
     result_.largest = std::max(result_.largest, gap);
     result_.largest_relative =
@@ -77,7 +77,7 @@ Distance distance_of(const Tensor& one, const Tensor& other) {
   const Tensor a = one.as_real();
   const Tensor b = other.as_real();
   const int64_t total = a.numel();
-  if (total != b.numel()) return kIncomparable;
+  if (total != b.numel()) return Distance::incomparable();
   if (has_same_bits(a, b)) return {};
   Tally tally(a.dtype(), b.dtype(), total == 1 || is_integral(a.dtype()));
   std::array<double, 1024> x;
@@ -92,7 +92,7 @@ Distance distance_of(const Tensor& one, const Tensor& other) {
   // A double cannot tell all 64-bit integers apart.
   return distance.differing == 0 && is_integral(a.dtype()) &&
                  a.dtype() == b.dtype()
-             ? kIncomparable
+             ? Distance::incomparable()
              : distance;
 }
 
@@ -105,6 +105,10 @@ uint64_t identity_of(const TensorValue& tensor) {
 }
 
 }  // namespace
+
+Distance Distance::incomparable() {
+  return {false, 1, 0, kInfinity, 0, kInfinity, 1};
+}
 
 std::optional<Distance> Ruler::measure(Value& a, Value& b) {
   auto* x = a.get_if<TensorValue>();

@@ -20,6 +20,10 @@ struct Distance {
   double relative = 0;          // In the 2-norm, over the larger one.
   // The first that differ, of integers and single numbers.
   std::vector<std::pair<double, double>> examples = {};
+  int64_t one_sided_nans = 0;
+
+  // Of things that differ by no amount, such as two shapes.
+  static Distance incomparable();
 };
 
 // Thread-safe. It remembers, since weights recur and outputs become inputs.

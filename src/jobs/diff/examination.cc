@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "jobs/diff/graph_identity.h"
 
 namespace optape {
 namespace {
@@ -50,10 +51,8 @@ Compared compare(Argument& a, Argument& b, Ruler& ruler) {
   const std::string one = to_string(a.value);
   const std::string other = to_string(b.value);
   if (one != other) compared.change = one + " against " + other;
-  if (!compared.distance && one != other) {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    compared.distance = {false, 1, 0, kInfinity, 0, kInfinity, 1};
-  }
+  if (!compared.distance && one != other)
+    compared.distance = Distance::incomparable();
   return compared;
 }
 
@@ -82,17 +81,32 @@ std::vector<Compared> compare_by_name(Arguments a, Arguments b, Ruler& ruler) {
   return all;
 }
 
+// Float types differ by rounding. Any other type that shows is an argument.
+void compare_result_types(Examination& seen) {
+  if (seen.outputs.empty()) return;
+  const Compared& result = seen.outputs[0];
+  const auto [a, b] = result.dtypes;
+  if (a == b || (!is_integral(a) && !is_integral(b)) || !result.distance ||
+      result.distance->differing == 0)
+    return;
+  seen.inputs.push_back(
+      {.name = "dtype",
+       .distance = Distance::incomparable(),
+       .change = fmt::format("{} against {}", name_of(a), name_of(b))});
+}
+
 void compare_calls(const Call& a, const Call& b, Ruler& ruler,
                    Examination& seen) {
   Arguments left = inputs_of(a);
   Arguments right = inputs_of(b);
-  seen.is_same_operator = a.op == b.op;
-  if (seen.is_same_operator) {
+  if (a.op == b.op) {
+    if (!have_same_graph(a, b)) seen.substitute = "runs another graph";
     seen.inputs = compare_by_name(std::move(left), std::move(right), ruler);
     seen.outputs =
         compare_in_order(a.outcome.outputs(), b.outcome.outputs(), ruler);
-    return;
+    return compare_result_types(seen);
   }
+  seen.substitute = "calls " + b.op;
   std::erase_if(left, std::not_fn(is_tensor));
   std::erase_if(right, std::not_fn(is_tensor));
   for (size_t i = 0; i < std::min(left.size(), right.size()) &&

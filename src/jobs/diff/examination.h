@@ -25,8 +25,8 @@ struct Examination {
   std::array<std::optional<CallResult>, 2> calls;
   std::vector<Compared> inputs;
   std::vector<Compared> outputs;
-  bool is_same_operator = true;
-  double unit = 0;  // The coarsest rounding that either call may do.
+  std::string substitute;  // What B does instead, as in "calls aten.cos".
+  double unit = 0;         // The coarsest rounding that either call may do.
 
   bool has_identical_inputs() const;
   bool has_identical_outputs() const;

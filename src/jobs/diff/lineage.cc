@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "judge/non_finite.h"
+
 namespace optape {
 namespace {
 
@@ -13,6 +15,10 @@ double rounding_between(DType a, DType b) {
   return a != b && is_float(a) && is_float(b)
              ? 1.01 * std::max(unit_roundoff(a), unit_roundoff(b))
              : 0;
+}
+
+bool is_lowest(double number) {
+  return number == -INFINITY || stands_for_minus_infinity(number);
 }
 
 }  // namespace
@@ -66,8 +72,8 @@ bool Lineage::explains(const Compared& input, double unit) const {
   if (!input.is_tensor) {
     // A type's lowest number differs with the type.
     return !distance.examples.empty() &&
-           std::max(distance.examples[0].first, distance.examples[0].second) <=
-               -65504;
+           is_lowest(distance.examples[0].first) &&
+           is_lowest(distance.examples[0].second);
   }
   // A dump has no buffers, and no calls between its own.
   if (input.storages[0] == 0 || input.storages[1] == 0)

@@ -143,10 +143,10 @@ std::vector<Outline> outlines_of(const Source& source) {
     });
     for (Scanned& one : batch) {
       std::ranges::copy(one.entry.renewed, std::back_inserter(renewed));
-      if (one.is_skipped) continue;
       const auto [number, is_new] =
           numbers.try_emplace({one.process, one.rank}, outlines.size());
       if (is_new) outlines.push_back({&source, one.rank, {}});
+      if (one.is_skipped) continue;
       one.entry.renewed = std::exchange(renewed, {});
       outlines[number->second].entries.push_back(std::move(one.entry));
     }

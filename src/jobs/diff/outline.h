@@ -29,7 +29,8 @@ struct Outline {
   std::vector<Entry> entries;
 };
 
-// By rank, and within a rank as the processes began.
+// By rank, and within a rank as the processes began. One that computed
+// nothing has no entries.
 std::vector<Outline> outlines_of(const Source& source);
 
 // The same for the names that one operator has on different devices.

@@ -53,6 +53,7 @@ class RankComparer {
 
   void run() {
     if (compare_with(0)) compare_with(1);
+    blame_equal_calls();
     // With no majority, none is to blame.
     if (whole_.differences.empty()) whole_.differences = std::move(undecided_);
   }
@@ -76,6 +77,34 @@ class RankComparer {
     whole_.differences.push_back(std::move(found));
   }
 
+  // A rank that shares a wrong call with the reference shows no difference.
+  void blame_equal_calls() {
+    const Source& source = *ranks_[0]->source;
+    std::map<int64_t, Difference> by_index;
+    for (const Difference& found : whole_.differences) {
+      if (found.kind == Kind::kWrongKernel)
+        by_index.emplace(source.find(found.call().id).value(), found);
+    }
+    std::map<uint64_t, const Difference*> by_hash;
+    for (const Outline* rank : ranks_) {
+      for (const Entry& entry : rank->entries) {
+        if (entry.whole != 0 && by_index.contains(entry.index))
+          by_hash[entry.whole] = &by_index.at(entry.index);
+      }
+    }
+    for (const Outline* rank : ranks_) {
+      for (const Entry& entry : rank->entries) {
+        if (!by_hash.contains(entry.whole)) continue;
+        Difference found = *by_hash[entry.whole];
+        const size_t side = found.is_wrong[0] ? 0 : 1;
+        CallResult own = CallResult::of(source.call(entry.index));
+        own.recorded = found.call().recorded;
+        found.calls.at(side) = std::move(own);
+        add(std::move(found), side, *rank);
+      }
+    }
+  }
+
   // Whether most ranks showed something against it.
   bool compare_with(size_t reference) {
     std::vector<std::pair<const Outline*, Difference>> all;
@@ -84,6 +113,7 @@ class RankComparer {
       if (rank == ranks_[reference]) continue;
       Diff scratch;
       scratch.is_exact = whole_.is_exact;
+      scratch.rank_count = whole_.rank_count;
       Diff& diff = reference == 0 ? whole_ : scratch;
       std::vector<Difference> kept = std::exchange(diff.differences, {});
       compare_processes(*ranks_[reference], *rank, verifier_, progress_, diff);

@@ -83,6 +83,30 @@ class Walk {
         kind, std::move(reason), seen.calls, {}, do_inputs_agree, moment_});
   }
 
+  // Each may have its own data, which must not excuse what else differs.
+  bool is_between_ranks() const { return diff_.rank_count > 0; }
+
+  // Whether other calls end in the same result.
+  bool ends_alike(double distance, double inherited, double unit) const {
+    return distance <=
+           rounding_allowance(is_between_ranks() ? 0 : inherited, unit);
+  }
+
+  // How many elements of the first output turn non-finite on one side. Ranks
+  // have masks of their own, so between them only the first NaN counts.
+  int64_t new_non_finite(const Examination& seen) {
+    const Distance& distance = seen.outputs[0].distance.value();
+    if (is_between_ranks())
+      return distance.one_sided_nans > 0 && !std::exchange(has_seen_nan_, true)
+                 ? distance.one_sided_nans
+                 : 0;
+    const bool was_finite =
+        std::ranges::none_of(seen.inputs, [](const Compared& input) {
+          return input.distance && input.distance->unequal_non_finite > 0;
+        });
+    return was_finite ? distance.unequal_non_finite : 0;
+  }
+
   // False if neither side has a verdict that says anything.
   bool report_verdicts(const Examination& seen, bool do_inputs_agree) {
     const std::array verdicts = {verdict_of(seen.calls[0]),
@@ -145,7 +169,7 @@ class Walk {
       ++diff_.unchecked;
     } else if (is_identical) {
       ++diff_.identical;
-    } else if (has_changed_input ||
+    } else if ((has_changed_input && !is_between_ranks()) ||
                !report_outputs(seen, worst, do_inputs_agree)) {
       ++(worst == Verdict::kPass      ? diff_.rounded
          : worst == Verdict::kSuspect ? diff_.suspect
@@ -157,22 +181,19 @@ class Walk {
   bool report_outputs(const Examination& seen, Verdict worst,
                       bool do_inputs_agree) {
     const double inherited = seen.input_distance();
-    const bool was_finite =
-        std::ranges::none_of(seen.inputs, [](const Compared& input) {
-          return input.distance && input.distance->unequal_non_finite > 0;
-        });
     for (const Compared& output : seen.outputs) {
       if (!output.distance || output.distance->is_identical) continue;
       const std::string text =
           fmt::format("`{}` {}", output.name, distance_text(output));
       const double distance = output.distance->relative;
-      if (!seen.is_same_operator &&
+      const int64_t non_finite =
+          &output == seen.outputs.data() ? new_non_finite(seen) : 0;
+      if (!seen.substitute.empty() &&
           (worst == Verdict::kPass ||
            family_of(seen.calls[0]->op) != family_of(seen.calls[1]->op)) &&
-          distance > rounding_allowance(inherited, seen.unit)) {
+          !ends_alike(distance, inherited, seen.unit)) {
         add(Kind::kChangedOperator,
-            fmt::format("B calls {} in its place, and {}", seen.calls[1]->op,
-                        text),
+            fmt::format("B {} in its place, and {}", seen.substitute, text),
             seen, do_inputs_agree);
       } else if (worst != Verdict::kPass &&
                  distance > rounding_allowance(8 * inherited, seen.unit)) {
@@ -182,12 +203,10 @@ class Walk {
         for (const size_t side : {0, 1})
           found.is_wrong.at(side) =
               verdict_of(seen.calls.at(1 - side)) == Verdict::kPass;
-      } else if (was_finite && output.distance->unequal_non_finite > 0 &&
-                 &output == seen.outputs.data()) {
+      } else if (non_finite > 0) {
         add(Kind::kNonFinite,
-            fmt::format(
-                "`{}` is NaN or infinite on one side only, in {}", output.name,
-                counted(output.distance->unequal_non_finite, "element")),
+            fmt::format("`{}` is NaN or infinite on one side only, in {}",
+                        output.name, counted(non_finite, "element")),
             seen, do_inputs_agree);
       } else if (diff_.is_exact && (do_inputs_agree || !has_parted_)) {
         add(Kind::kRounding, text, seen, do_inputs_agree);
@@ -225,10 +244,9 @@ class Walk {
     const std::optional<Distance> distance =
         seen.outputs.empty() ? std::nullopt : seen.outputs[0].distance;
     if (distance) add_drift(seen, *distance);
-    if (distance &&
-        (diff_.is_exact ? distance->is_identical
-                        : distance->relative <=
-                              rounding_allowance(gap.inherited, gap.unit)))
+    if (distance && (diff_.is_exact ? distance->is_identical
+                                    : ends_alike(distance->relative,
+                                                 gap.inherited, gap.unit)))
       return lineage_.add_outputs(seen, gap.inherited, false);
     for (const Compared& output : gap.outputs) taint(output);
     const size_t side = gap.counts[0] > 0 ? 0 : 1;
@@ -259,6 +277,7 @@ class Walk {
   Gap gap_;
   int64_t moment_ = 0;
   bool has_parted_ = false;
+  bool has_seen_nan_ = false;
   std::map<std::string, size_t> modules_;
   std::set<std::pair<std::string, std::string>> changed_arguments_;
 };
