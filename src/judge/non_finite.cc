@@ -22,14 +22,6 @@ Tensor floats_of(const Value& value) {
              : Tensor();
 }
 
-bool stands_for_minus_infinity(double value) {
-  return std::ranges::any_of(
-      std::array{DType::kF16, DType::kBF16, DType::kF32, DType::kF64},
-      [&](DType dtype) {
-        return value == -info(dtype).max || value == round_to(dtype, -1e9);
-      });
-}
-
 // The position of the first such element, or -1.
 template <typename Test>
 int64_t find_element(const Tensor& tensor, Test test) {
@@ -52,15 +44,24 @@ bool is_mask(const Tensor& output, const Summary& summary,
          find_element(output, [](double x) { return x == INFINITY; }) < 0;
 }
 
-Cause cause_of(const Summary& output, const InputFacts& inputs) {
+Cause cause_of(const Summary& output, int64_t size, const InputFacts& inputs) {
   if (output.nans == 0)
     return inputs.has_infinity ? Cause::kPassedOn : Cause::kUnknown;
-  if (inputs.is_given_nan || output.nans <= inputs.nans)
-    return Cause::kPassedOn;
+  const bool spreads = output.nans > inputs.nans ||
+                       (output.nans >= size && inputs.has_partial_nan);
+  if (inputs.is_given_nan || !spreads) return Cause::kPassedOn;
   return inputs.nans > 0 ? Cause::kInput : Cause::kUnknown;
 }
 
 }  // namespace
+
+bool stands_for_minus_infinity(double value) {
+  return std::ranges::any_of(
+      std::array{DType::kF16, DType::kBF16, DType::kF32, DType::kF64},
+      [&](DType dtype) {
+        return value == -info(dtype).max || value == round_to(dtype, -1e9);
+      });
+}
 
 InputFacts facts_of_inputs(const Call& call) {
   InputFacts facts;
@@ -75,6 +76,8 @@ InputFacts facts_of_inputs(const Call& call) {
       if (!floats.defined()) return;
       const Summary summary = summarize(floats);
       facts.nans += summary.nans;
+      facts.has_partial_nan |=
+          summary.nans > 0 && summary.nans < floats.numel();
       facts.is_given_nan |=
           summary.nans > 0 && leaf.get_if<TensorValue>() == nullptr;
       facts.has_infinity |= summary.infinities > 0;
@@ -97,7 +100,7 @@ std::optional<NonFinite> find_non_finite(
     if (!facts) facts = inputs();
     if (facts->has_padded_outputs && &output != outputs.data()) break;
     const bool is_nan = summary.nans > 0;
-    const Cause cause = cause_of(summary, *facts);
+    const Cause cause = cause_of(summary, floats.numel(), *facts);
     if (worst &&
         std::pair(cause, is_nan) <= std::pair(worst->cause, worst->is_nan))
       continue;

@@ -11,11 +11,15 @@ namespace optape {
 
 struct InputFacts {
   int64_t nans = 0;
+  bool has_partial_nan = false;  // In an input that has numbers too.
   bool has_infinity = false;
   bool is_given_nan = false;  // As a number, which the program meant.
   bool has_mask = false;      // A value that stands for minus infinity.
   bool has_padded_outputs = false;
 };
+
+// The lowest number of a float type, or -1e9.
+bool stands_for_minus_infinity(double value);
 
 // Of the inputs that are loaded, before the call has changed them.
 InputFacts facts_of_inputs(const Call& call);

@@ -19,4 +19,7 @@ Estimate may_round(const Estimate& input, DType dtype);
 // undecided outside their range.
 Estimate cast(const Estimate& input, DType dtype);
 
+// Any value passes where the condition, which broadcasts, holds.
+Estimate unspecified_where(const Tensor& condition, Estimate estimate);
+
 }  // namespace optape

@@ -66,6 +66,29 @@ def test_a_nan_in_the_data_is_named_where_it_comes_in(workspace):
     assert causes(workspace.verify()) == [("mm", "nan input"), ("mm", "nan passed_on")]
 
 
+def test_a_nan_in_the_data_is_named_where_it_takes_over_a_result(workspace):
+    batch = torch.tensor([1, torch.nan, 3])
+    with workspace.recording():
+        batch.tanh().nansum()
+    assert workspace.verify("--fail-on=nan").status == 0
+    with workspace.recording():
+        batch.tanh().sum().neg()
+    run = workspace.verify("--fail-on=nan")
+    assert (run.status, causes(run)[1:]) == (1, [("sum", "nan input"), ("neg", "nan passed_on")])
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_a_root_as_a_power_at_the_edges(workspace, dtype, exponent):
+    x = torch.tensor([-INF, -0.0, 0.0, INF, -1, *range(1, 60)], dtype=dtype)
+    with workspace.recording():
+        x**exponent
+    assert len(workspace.verify().calls("pass")) == 1
+    with spoiling("pow", lambda y: y[2].fill_(1)), workspace.recording():
+        x**exponent
+    assert len(workspace.verify().calls("fail")) == 1
+
+
 TRAINING = """
 class Length(torch.nn.Module):
     def forward(self, x):

@@ -121,8 +121,23 @@ Estimates lower_pow(const Lowering& call) {
   if (exponent == -2 && is_float(step.dtype())) {
     return {step("reciprocal", {step.stored(step("square", {base}))})};
   }
-  if (exponent == 0.5) return {step("sqrt", {base})};
-  if (exponent == -0.5) return lower_rsqrt(call);
+  if (std::abs(exponent) == 0.5) {
+    const Estimate root =
+        exponent > 0 ? step("sqrt", {base}) : lower_rsqrt(call)[0];
+    if (step.dtype() != DType::kF16 || !base.value.defined()) return {root};
+    // In f16 some back ends call pow, which parts from a root at -inf and -0.
+    const Estimate value = Estimate::exact(base.value.to(DType::kF64));
+    const auto equals = [](const Estimate& x, double number) {
+      return elementwise({}, "eq", {x, Estimate::exact(Tensor::scalar(number))},
+                         DType::kBool)
+          .value;
+    };
+    const Estimate inverse =
+        elementwise({}, "reciprocal", {value}, DType::kF64);
+    return {
+        unspecified_where(equals(Estimate::exact(inverse.value), -INFINITY),
+                          unspecified_where(equals(value, -INFINITY), root))};
+  }
   return {step("pow", {base, step.operand("exponent")})};
 }
 

@@ -90,21 +90,6 @@ Estimates lower_by_table(const FunctionBinding& binding, Call call,
   return estimates;
 }
 
-// `condition` is broadcast.
-Estimate unspecified_where(const Tensor& condition, Estimate estimate) {
-  if (!estimate.value.defined() || estimate.budget.is_exact()) return estimate;
-  estimate.budget.compute = [inner = estimate.budget.compute,
-                             where = condition.expand(estimate.shape())](
-                                Positions positions,
-                                std::span<double> budgets) {
-    inner(positions, budgets);
-    for (size_t i = 0; i < positions.size(); ++i) {
-      if (where.at(positions[i]) != 0) budgets[i] = Budget::kUndecided;
-    }
-  };
-  return estimate;
-}
-
 }  // namespace
 
 std::string package_of(const Call& call) {
