@@ -1,5 +1,6 @@
 #include "tape/presumption.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -21,10 +22,19 @@ uint64_t sample_of(const TensorValue& tensor, Bytes elements) {
   return sample;
 }
 
+uint64_t sample_of(const std::vector<Chunk>& chunks) {
+  uint64_t sample = 0;
+  for (const Chunk& chunk : chunks)
+    sample = checksum(
+        chunk.bytes.first(std::min<size_t>(chunk.bytes.size(), 16)), sample);
+  return sample;
+}
+
 }  // namespace
 
 struct Presumptions::Check::Work {
   std::vector<Chunk> chunks;
+  uint64_t sample = 0;
   std::atomic<size_t> taken = 0;
   std::atomic<size_t> done = 0;
   std::atomic<bool> differs = false;
@@ -48,6 +58,10 @@ bool Presumptions::Check::holds() const {
   work_->run();
   while (work_->done < work_->chunks.size()) std::this_thread::yield();
   return !work_->differs;
+}
+
+bool Presumptions::Check::were_overwritten() const {
+  return sample_of(work_->chunks) != work_->sample;
 }
 
 Presumptions::~Presumptions() {
@@ -87,6 +101,7 @@ void Presumptions::forget(Bytes elements) {
 
 Presumptions::Check Presumptions::check(std::vector<Chunk> chunks) {
   auto work = std::make_shared<Check::Work>();
+  work->sample = sample_of(chunks);
   work->chunks = std::move(chunks);
   std::unique_lock lock(mutex_);
   if (!helper_.joinable()) {

@@ -31,6 +31,8 @@ class Presumptions {
 
     // Helps to finish it. Whether every chunk has its hash.
     bool holds() const;
+    // Whether a sample shows a write to the chunks since the check began.
+    bool were_overwritten() const;
 
    private:
     std::shared_ptr<Work> work_;

@@ -118,6 +118,16 @@ bool Recorder::confirm(int64_t call) {
   if (taken.empty()) return false;
   const auto& [check, given] = *taken.mapped();
   if (check.holds()) return true;
+  // What a kernel has made of its input must not pass for that input.
+  const bool is_spoiled = check.were_overwritten();
+  if (!has_noted_change_.at(is_spoiled ? 1 : 0).exchange(true))
+    note({Event::kNote, 0, 0,
+          fmt::format(
+              "a large input of {} changed {} call {} of process {}, and no "
+              "recorded call wrote to it; it is stored as it was {} the call",
+              given.op, is_spoiled ? "during" : "before or during", call,
+              getpid(), is_spoiled ? "before" : "after")});
+  if (is_spoiled) return true;
   Payload payload(*presumptions_, Payload::Use::kLearn);
   for_each_tensor(given.arguments, [&](auto& one) { payload.measure(one); });
   std::string body = encode_begin(given, payload.store(), "");

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -76,6 +78,7 @@ class Recorder {
   std::unique_ptr<StreamWriter> writer_;
   std::vector<int64_t> open_calls_;
   bool stopped_ = false;
+  std::array<std::atomic<bool>, 2> has_noted_change_ = {};
   std::unique_ptr<Presumptions> presumptions_;
   std::map<int64_t, std::unique_ptr<Presumed>> presumed_;
 };

@@ -8,9 +8,11 @@ import sys
 import time
 
 import pytest
+import torch
 
 from harness import OPTAPE, PROGRAMS, recorded
 from perfdb_rows import MADE_UP, read_table, write_table
+from sabotage import Kernels
 
 FAULTS = ["kill", "short", "full"]
 COUNTING = [sys.executable, str(PROGRAMS / "counting.py"), "c-api"]
@@ -155,3 +157,20 @@ def test_a_weight_that_changes_behind_pytorchs_back(workspace):
             weight @ x
     """)
     assert (run.status, len(run.calls("pass", "mv"))) == (0, 200)
+    assert "no recorded call wrote to it" in run.notices
+
+
+def test_a_kernel_that_overwrites_a_weight_is_judged_on_the_weight_it_was_given(workspace):
+    weight, x, calls = torch.randn(1000, 1000), torch.ones(1000), []
+
+    def kernel(op, *args):
+        calls.append(op)
+        if len(calls) == 5:
+            args[0].mul_(2)
+        return op(*args)
+
+    with Kernels(kernel), workspace.recording():
+        for _ in range(8):
+            torch.mv(weight, x)
+    verdicts = [call["verdict"] for call in workspace.verify().calls()]
+    assert verdicts == ["pass"] * 4 + ["fail"] + ["pass"] * 3
