@@ -9,8 +9,32 @@
 namespace optape {
 namespace {
 
+// NVRTC opens this by name, and the loader does not look beside NVRTC.
+void open_builtins(const Path& nvrtc) {
+  std::error_code ignored;
+  for (const auto& file :
+       std::filesystem::directory_iterator(nvrtc.parent_path(), ignored)) {
+    if (file.path().filename().string().starts_with("libnvrtc-builtins.so."))
+      dlopen(file.path().c_str(), RTLD_LAZY);
+  }
+}
+
+// A driver runs nothing from a toolkit of a later major version.
+bool is_driver_before_13() {
+  try {
+    int version = 0;
+    return SharedLibrary("libcuda.so.1").call("cuDriverGetVersion", &version) ==
+               0 &&
+           version < 13000;
+  } catch (const Unavailable&) {
+    return false;
+  }
+}
+
 std::string compile(const Path& source, const std::string& architecture) {
-  const SharedLibrary nvrtc(find_cuda_library("nvrtc"));
+  const std::string library = find_cuda_library("nvrtc");
+  open_builtins(library);
+  const SharedLibrary nvrtc(library);
   const auto fetch = [&](const std::string& what, void* program) {
     size_t size = 0;
     nvrtc.call("nvrtcGet" + what + "Size", program, &size);
@@ -42,7 +66,19 @@ std::string compile(const Path& source, const std::string& architecture) {
 }  // namespace
 
 std::string find_cuda_library(const std::string& name) {
-  const Words files = {"lib" + name + ".so.13", "lib" + name + ".so.12"};
+  Words files = {"lib" + name + ".so.12"};
+  Words in_wheels = {
+      (name == "nvrtc" ? "nvidia/cuda_nvrtc/lib/" : "nvidia/cublas/lib/") +
+      files[0]};
+  std::string advice = install_advice("cuda");
+  if (is_driver_before_13()) {
+    advice =
+        "install nvidia-cublas-cu12 and nvidia-cuda-nvrtc-cu12, since the "
+        "driver is too old for CUDA 13";
+  } else {
+    files.insert(files.begin(), "lib" + name + ".so.13");
+    in_wheels.insert(in_wheels.begin(), "nvidia/cu13/lib/" + files[0]);
+  }
   const std::string toolkit = environment_value("CUDA_HOME");
   for (const std::string& folder :
        {std::string(),
@@ -52,10 +88,7 @@ std::string find_cuda_library(const std::string& name) {
         return folder + file;
     }
   }
-  for (const std::string& file :
-       {"nvidia/cu13/lib/" + files[0],
-        (name == "nvrtc" ? "nvidia/cuda_nvrtc/lib/" : "nvidia/cublas/lib/") +
-            files[1]}) {
+  for (const std::string& file : in_wheels) {
     try {
       return find_in_extra(file, "cuda");
     } catch (const Unavailable&) {
@@ -64,7 +97,7 @@ std::string find_cuda_library(const std::string& name) {
   }
   throw Unavailable(
       "the cuda engine needs {}; set CUDA_HOME to a toolkit, or {}",
-      join(files, " or "), install_advice("cuda"));
+      join(files, " or "), advice);
 }
 
 Path compile_cuda_kernels(const std::string& architecture) {

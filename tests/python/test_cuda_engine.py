@@ -29,7 +29,7 @@ def mock(shared_workspace):
         files = [PROGRAMS / source for source in sources]
         built = shared_workspace.command("c++", *flags, *files, "-o", library)
         assert built.status == 0, built.stderr
-    return {**ON_PATH, "LD_LIBRARY_PATH": f"{shared_workspace.folder}:{toolkit}/lib"}
+    return {**ON_PATH, "LD_LIBRARY_PATH": str(shared_workspace.folder)}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -44,6 +44,11 @@ def test_without_a_driver_it_says_what_is_missing(workspace):
     assert workspace.command(*CHECK, env=ON_PATH).refuses("libcuda.so.1")
     config = json.loads(workspace.optape("show-config", "--json").stdout)
     assert "libcuda.so.1" in config["remedies"]["cuda_engine"]
+
+
+def test_an_old_driver_is_not_given_a_new_toolkit(workspace, mock):
+    old = {**mock, "MOCK_OLD_DRIVER": "1", "CUDA_HOME": str(workspace.folder)}
+    assert workspace.call("--engine=cuda", *PRODUCT, env=old).refuses("too old for CUDA 13")
 
 
 def test_conformance_on_the_host(workspace, mock):

@@ -101,7 +101,8 @@ int cuModuleGetFunction(void** kernel, void* module, const char* name) {
   return *kernel != nullptr ? 0 : kInvalidValue;
 }
 
-// NVRTC looks for the driver's cache. It uses none of a table that is this short.
+// NVRTC looks for the driver's cache. It uses none of a table that is this
+// short.
 int cuGetExportTable(const void** table, const void* /*id*/) {
   static const size_t size = sizeof size;
   *table = &size;
@@ -109,6 +110,10 @@ int cuGetExportTable(const void** table, const void* /*id*/) {
 }
 
 int cuInit(unsigned /*flags*/) { return 0; }
+int cuDriverGetVersion(int* version) {
+  *version = std::getenv("MOCK_OLD_DRIVER") != nullptr ? 12080 : 13000;
+  return 0;
+}
 int cuDeviceGet(int* device, int ordinal) {
   return (*device = ordinal) < 2 ? 0 : 101;
 }
