@@ -58,7 +58,7 @@ void Baseline::compare(Results& results) const {
   }
   if (!has_match)
     results.notices.push_back(
-        {true, file_.string() + " has the time of none of these calls"});
+        {!results.shard, file_.string().append(kNoBaselineMatch)});
   if (sampling_.threads != results.sampling->threads ||
       sampling_.is_cold != results.sampling->is_cold) {
     results.notices.push_back(

@@ -8,6 +8,10 @@
 
 namespace optape {
 
+// Ends a notice that fails a whole job, but not one shard of it.
+inline constexpr std::string_view kNoBaselineMatch =
+    " has the time of none of these calls";
+
 // The times of an earlier `optape bench --json`.
 class Baseline {
  public:

@@ -147,6 +147,8 @@ Results replay(const Source& source, const CallSelection& selection,
   judging.annotate(results);
   if (!options.runs || !options.compares)
     results.carried_out = std::ssize(results.calls) + results.skipped;
+  if (!options.runs) results.judging_flags.emplace_back("--no-run");
+  if (!options.compares) results.judging_flags.emplace_back("--no-compare");
   if (options.repeats > 1)
     results.judging_flags.push_back(
         fmt::format("--repeat={}", options.repeats));

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <queue>
 
+#include "jobs/baseline.h"
 #include "jobs/bench.h"
 #include "judge/non_finite.h"
 #include "tape/hash.h"
@@ -93,6 +94,8 @@ std::vector<Notice> merged_notices(const std::vector<Named>& shards) {
         notices.push_back(notice);
     }
   }
+  for (Notice& notice : notices)
+    notice.is_failure |= notice.text.ends_with(kNoBaselineMatch);
   return notices;
 }
 

@@ -110,6 +110,24 @@ def test_merge_refuses_what_is_not_the_whole(jobs):
         assert jobs.optape("merge", a, b, c).refuses(cause)
 
 
+def test_a_shard_that_compared_nothing_is_not_merged(jobs):
+    command = ["replay", "tape-0", "--engine=cpu"]
+    a, b = shards(jobs, command, 2)
+    b.write_text(jobs.optape(*command, "--json", "--shard=1/2", "--no-compare").stdout)
+    assert jobs.optape("merge", a, b).refuses("other flags")
+
+
+def test_a_baseline_has_to_match_the_job_and_not_each_shard(workspace):
+    x = torch.ones(8, 8)
+    with workspace.recording():
+        x @ x, x.exp()
+    bench = ["bench", workspace.tape, "--engine=cpu", "--json"]
+    workspace.write("mm.json", workspace.optape(*bench, "--op=mm").stdout)
+    for selection, status in [([], 0), (["--op=exp"], 1)]:
+        parts = shards(workspace, [*bench[:-1], "--baseline=mm.json", *selection], 2)
+        assert workspace.optape("merge", *parts).status == status
+
+
 def test_calls_on_one_object_stay_together(workspace):
     workspace.write(
         "library.py",
