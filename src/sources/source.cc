@@ -13,7 +13,7 @@ namespace {
 
 class PackedSource : public Source {
  public:
-  explicit PackedSource(const Path& file) {
+  explicit PackedSource(const Path& file) : file_(file) {
     unpack(file, scratch_.path());
     try {
       content_ = open_source(scratch_.path());
@@ -23,13 +23,28 @@ class PackedSource : public Source {
   }
 
   int64_t size() const override { return content_->size(); }
-  Call call(int64_t index) const override { return content_->call(index); }
+  Call call(int64_t index) const override {
+    Call found = content_->call(index);
+    name_the_pack(found.remark);
+    return found;
+  }
   std::optional<int64_t> find(std::string_view id) const override {
     return content_->find(id);
   }
-  std::vector<Notice> notices() const override { return content_->notices(); }
+  std::vector<Notice> notices() const override {
+    std::vector<Notice> all = content_->notices();
+    for (Notice& notice : all) name_the_pack(notice.text);
+    return all;
+  }
 
  private:
+  void name_the_pack(std::string& text) const {
+    const std::string folder = scratch_.path();
+    if (const size_t at = text.find(folder); at != std::string::npos)
+      text.replace(at, folder.size(), file_);
+  }
+
+  std::string file_;
   ScratchFolder scratch_;
   std::unique_ptr<Source> content_;
 };

@@ -75,6 +75,18 @@ def test_made_up_rows_pass(made_up, engine):
     assert len(replayed.calls()) == sum(map(len, MADE_UP.values()))
 
 
+def test_an_assumption_is_replaced_or_the_user_is_told(made_up):
+    def assuming(text):
+        return replay(made_up, "db", "--op=RmsNorm", "--assume", text)
+
+    whole = assuming("eps=1")
+    assert ("eps=1.0" in whole.calls("pass")[0]["assumptions"], whole.notices) == (True, "")
+    assert "--assume epsilon changes nothing" in assuming("epsilon=1").notices
+    mistyped = assuming("eps=true")
+    assert (mistyped.status, mistyped.calls("pass")) == (1, [])
+    assert "it takes a value such as" in mistyped.calls()[0]["reason"]
+
+
 @pytest.mark.parametrize("factor", [0, 1.1])
 def test_a_wrong_output_fails_and_is_not_timed(made_up, factor):
     made_up.write("spoiler.py", SPOILER.replace("FACTOR", str(factor)))

@@ -1,4 +1,5 @@
 #include "jobs/perfdb/replay.h"
+#include "formats/pack.h"
 
 #include <malloc.h>
 #include <unistd.h>
@@ -133,6 +134,13 @@ class Replayer {
           {false, fmt::format("{} in the copy kept the durations of the "
                               "original; their Replay Engine is empty",
                               counted(foreign_, "row"))});
+    for (const Argument& given : overrides_) {
+      if (!overridden_.contains(given.name))
+        results.notices.push_back(
+            {false, fmt::format("--assume {} changes nothing, for no row that "
+                                "was run assumes it",
+                                given.name)});
+    }
     if (results.calls.empty() && results.skipped > 0)
       results.notices.push_back({false, "no row is missing", true});
     set_shares(results.calls);
@@ -178,6 +186,7 @@ class Replayer {
   Trial measure(const Table& table, int64_t row, const std::string& key) {
     RebuiltRow rebuilt = rebuild_row(table, row, overrides_);
     Trial trial{CallResult::of(rebuilt.call)};
+    overridden_.insert(rebuilt.overridden.begin(), rebuilt.overridden.end());
     const std::optional<Measurement> resumed =
         writer_ ? writer_->resumed(table, key) : std::nullopt;
     if (options_.measured != nullptr) {
@@ -315,6 +324,7 @@ class Replayer {
   const DatabaseReplay& options_;
   const CallSelection& selection_;
   const Arguments overrides_;
+  std::set<std::string> overridden_;
   std::string host_ = host_description();
   Verifier verifier_;
   std::unique_ptr<Engine> engine_;
@@ -330,6 +340,9 @@ std::map<std::string, std::vector<Path>> files_by_type(
   std::map<std::string, std::vector<Path>> all;
   if (!exists(options.database))
     throw Error("{} does not exist", options.database.string());
+  if (is_pack(options.database))
+    throw Error("{} is a pack; take the database out of it with `tar xf`",
+                options.database.string());
   for (const Path& file : table_files(options.database))
     all[file.stem()].push_back(file);
   if (all.empty())

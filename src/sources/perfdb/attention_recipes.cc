@@ -232,11 +232,11 @@ void indexer(Recipe& row) {
 }
 
 // A 3-D mask has a tile for each sequence.
-std::pair<Shape, Shape> ring_lengths(const Recipe& row, int64_t queries,
+std::pair<Shape, Shape> ring_lengths(Recipe& row, int64_t queries,
                                      int64_t keys) {
   constexpr int64_t kPiece = 512;
-  const Value* pieces = row.override_of("pieces");
-  if (pieces == nullptr || to_string(*pieces) != "True") {
+  const std::optional<Value> pieces = row.override_of("pieces", {true});
+  if (!pieces || to_string(*pieces) != "True") {
     const int64_t count =
         row.has(5) && row.shape(5).size() == 3 ? row.shape(5)[0] : 1;
     return {even_split(queries, count), even_split(keys, count)};

@@ -134,6 +134,7 @@ RebuiltRow rebuild_row(const Table& table, int64_t index,
     call = recipe.finish();
     call.state = CallState::kNotRun;
     rebuilt.operations = recipe.operations;
+    rebuilt.overridden = recipe.overridden;
   } catch (const Unsupported& error) {
     call.state = CallState::kNotRun;
     call.role = Role::kOpaque;

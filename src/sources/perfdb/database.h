@@ -11,6 +11,7 @@ struct RebuiltRow {
   Call call;
   double operations = 0;  // With no saving for a causal mask.
   double bytes = 0;       // Of the recorded inputs and outputs.
+  Words overridden;       // The overrides that it had a use for.
 };
 
 // `overrides` replace attributes that would be assumed.

@@ -12,8 +12,11 @@ using Fill = Recipe::Fill;
 // The first axis below `end` that fits.
 int64_t assume_axis(Recipe& row, int64_t end,
                     const std::function<bool(int64_t)>& fits) {
+  const std::optional<Value> given = row.override_of("axis", {int64_t{0}});
   for (int64_t axis = 0; axis < end; ++axis) {
-    if (!fits(axis)) continue;
+    if (!fits(axis) ||
+        (given && (*given->get_if<int64_t>() + end) % end != axis))
+      continue;
     row.note(fmt::format("axis={}", axis));
     row.add("axis", {axis});
     return axis;

@@ -24,9 +24,9 @@ void add_operands(Recipe& row, const Shape& a, const Shape& b, const Shape& out,
       fitting.emplace_back(of_a, of_b);
   }
   for (const std::string name : {"transpose_a", "transpose_b"}) {
-    const Value* given = row.override_of(name);
+    const std::optional<Value> given = row.override_of(name, {true});
     std::erase_if(fitting, [&](const Transposes& choice) {
-      return given != nullptr &&
+      return given &&
              (to_string(*given) == "True") !=
                  (name == "transpose_a" ? choice.first : choice.second);
     });

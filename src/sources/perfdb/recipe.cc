@@ -204,10 +204,22 @@ void Recipe::add_dtype(DType dtype) {
   add("dtype", {Symbol{"dtype", std::string(info(dtype).long_name)}});
 }
 
+std::optional<Value> Recipe::override_of(const std::string& name,
+                                         const Value& like) {
+  const Value* given = find_argument(overrides_, name);
+  if (given == nullptr) return std::nullopt;
+  overridden.push_back(name);
+  const auto* whole = given->get_if<int64_t>();
+  if (whole != nullptr && like.get_if<double>() != nullptr)
+    return Value{static_cast<double>(*whole)};
+  if (given->content.index() != like.content.index())
+    throw Unsupported("--assume {}={}; it takes a value such as {}", name,
+                      to_string(*given), to_string(like));
+  return *given;
+}
+
 Value Recipe::assume(const std::string& name, Value value) {
-  const Value* given = override_of(name);
-  if (given != nullptr && given->content.index() == value.content.index())
-    value = *given;
+  value = override_of(name, value).value_or(value);
   note(fmt::format("{}={}", name, to_string(value)));
   add(name, value);
   return value;

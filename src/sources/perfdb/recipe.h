@@ -55,13 +55,13 @@ class Recipe {
   void note(std::string assumption) {
     call_.assumptions.push_back(std::move(assumption));
   }
-  const Value* override_of(const std::string& name) const {
-    return find_argument(overrides_, name);
-  }
+  // What replaces it, if anything. Throws if that is not of the kind of `like`.
+  std::optional<Value> override_of(const std::string& name, const Value& like);
   [[noreturn]] void fail_to_fit(std::string_view what) const;
 
   double operations = 0;
   bool keeps_tiles = false;
+  Words overridden;
 
   Call finish();
 
