@@ -40,7 +40,10 @@ class FlagNames : public Flags {
 
  private:
   void note(Text names) {
-    if (names.starts_with('-')) append(all, split(names, ','));
+    if (!names.starts_with('-')) return;
+    // A leading `!` marks the flag that turns a switch off.
+    for (const std::string& name : split(names, ','))
+      all.push_back(name.substr(name.find('-')));
   }
 };
 

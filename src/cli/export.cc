@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/job_flags.h"
+#include "core/interruption.h"
 #include "core/text.h"
 #include "formats/archive.h"
 #include "jobs/export/calls.h"
@@ -96,9 +97,13 @@ class ExportCommand : public Command {
   }
 
   int export_many(const Source& source) const {
+    const Path folder = free_folder();
+    // A part of the calls must not be taken for all.
+    if (!exists(folder)) remove_on_signal(folder);
     const Exported exported =
-        form_ == "tape" ? export_tape(source, job_.selection, free_folder())
-                        : export_dumps(source, job_.selection, free_folder());
+        form_ == "tape" ? export_tape(source, job_.selection, folder)
+                        : export_dumps(source, job_.selection, folder);
+    keep_on_signal(folder);
     return announce_export(exported, "call", output_);
   }
 

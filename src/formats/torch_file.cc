@@ -219,8 +219,7 @@ Arguments read_torch_file(Cursor& cursor) {
   if (start.starts_with('\x80')) {
     throw Error(
         "{} is a bare pickle, as the legacy form of torch.save is; load it in "
-        "PyTorch if you "
-        "trust it, and save it again",
+        "PyTorch if you trust it, and save it again",
         path);
   }
   if (start != "PK")

@@ -1,4 +1,4 @@
-// Inputs that once crashed or hung a parser, beside sound ones.
+// Inputs that could crash or hang a careless parser, beside sound ones.
 
 #include "parsers.h"
 
