@@ -87,6 +87,18 @@ def test_strides_and_aliasing_reach_the_replayed_kernel(workspace):
     assert replayed.calls("pass", "layout")
 
 
+def test_the_gaps_of_a_view_hold_nan(workspace, libraries):
+    program = """
+        import faulty_ops
+        faulty_ops.gemm(torch.ones(2, 3)[:, :2], torch.ones(2, 1), torch.empty(2, 1))
+    """
+    flags = ["--allow-import=faulty_ops", "--bind=faulty::gemm=matmul", "--op=faulty::gemm"]
+    assert workspace.run(program, *flags[:2], env=libraries).status == 0
+    replayed = workspace.optape("replay", workspace.out, "--engine=torch", *flags, env=libraries)
+    assert replayed.status == 1
+    assert "nan, expected 2" in replayed.stdout
+
+
 def test_a_tape_cannot_make_optape_run_anything_but_tensor_operators(workspace):
     workspace.tape, x = workspace.folder / "tape", np.ones(3, np.float32)
     workspace.write("torch.py", "open('imported', 'w')")

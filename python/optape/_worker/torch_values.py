@@ -16,6 +16,8 @@ from optape._worker.serving import Refusal
 _SYMBOL_TYPES = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": torch.memory_format}
 # Kernels choose their path by the alignment of an address, up to this many elements.
 _ALIGNMENT = 256
+# A thin view of a larger buffer should not cost the memory of all of it.
+_MOST_POISONED_BYTES = 256 << 20
 
 
 def _end_of(tensor: Json) -> int:
@@ -77,7 +79,10 @@ class Rebuilder:
         key = self._storage_key(tensor)
         first, end = self._extents[key]
         if key not in self._storages:
-            self._storages[key] = torch.empty(end - first, dtype=dtype, device=device)
+            storage = self._storages[key] = torch.empty(end - first, dtype=dtype, device=device)
+            # A kernel that reads between the rows of a view meets NaN, and fails alike each time.
+            if storage.nbytes <= _MOST_POISONED_BYTES:
+                storage.view(torch.uint8).fill_(1 if dtype == torch.bool else 255)
         result = self._storages[key].as_strided(shape, tensor["strides"], tensor["offset"] - first)
         distinct = [n if stride else 1 for n, stride in zip(shape, tensor["strides"])]
         target = result.as_strided(distinct, tensor["strides"])
