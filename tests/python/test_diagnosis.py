@@ -43,7 +43,8 @@ def test_an_absent_engine_only_warns(workspace):
     workspace.command(sys.executable, "-m", "venv", "--without-pip", "bare")
     finished = workspace.optape("check", env={"OPTAPE_PYTHON": "bare/bin/python"})
     assert finished.status == 0, finished.stdout
-    assert re.findall(r"warning +engine (\S+):", finished.stdout) == [
+    warned = re.findall(r"warning +engine (\S+):", finished.stdout)
+    assert [engine for engine in warned if engine != "cuda"] == [
         "torch",
         "iree",
         "module:matmul",

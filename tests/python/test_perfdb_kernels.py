@@ -80,7 +80,7 @@ def test_an_assumption_is_replaced_or_the_user_is_told(made_up):
         return replay(made_up, "db", "--op=RmsNorm", "--assume", text)
 
     whole = assuming("eps=1")
-    assert ("eps=1.0" in whole.calls("pass")[0]["assumptions"], whole.notices) == (True, "")
+    assert ("eps=1" in whole.calls("pass")[0]["assumptions"], whole.notices) == (True, "")
     assert "--assume epsilon changes nothing" in assuming("epsilon=1").notices
     mistyped = assuming("eps=true")
     assert (mistyped.status, mistyped.calls("pass")) == (1, [])

@@ -18,7 +18,11 @@ def test_threads_are_recorded(workspace):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(work, torch.randn(4, 30, 30)))
         done = threading.Event()
-        _thread.start_new_thread(lambda: (torch.ones(2).sin(), done.set()), ())
+        def unjoined():
+            # PyTorch itself aborts if a thread frees a tensor while Python shuts down.
+            torch.ones(2).sin()
+            done.set()
+        _thread.start_new_thread(unjoined, ())
         done.wait()
     """)
     assert run.status == 0

@@ -28,7 +28,7 @@ def c_api_adder():
     from optape._library import library
 
     tape = os.fsencode(os.environ["OPTAPE_RECORD"])
-    recorder = library.optape_recorder_open(tape, 1_300_000 if COUNT else 0, 0, 0)
+    recorder = library.optape_recorder_open(tape, 800_000 if COUNT else 0, 0, 0)
     atexit.register(library.optape_recorder_close, recorder)
     tensor = {"tensor": {"dtype": "int32", "shape": [SIZE]}}
     base = (ctypes.c_int32 * SIZE)()
