@@ -147,7 +147,7 @@ void set_results(Json& page, const Results& results) {
   for (size_t i = 0; i < std::min(calls.size(), kMostCards); ++i)
     page["cards"].push_back(card_of(results, *calls[i]));
   // What torch.compile did has to stay within reach.
-  if (calls.size() > kOpenCards && page["overview"] != "") {
+  if (calls.size() > kOpenCards && !page.value("overview", "").empty()) {
     page["cards"][kOpenCards]["folded"] = page["cards"].size() - kOpenCards;
     page["has_folded_cards"] = true;
   }

@@ -111,7 +111,7 @@ Entry entry_of(const Call& call) {
 
 std::string family_of(const std::string& op) {
   if (!op.starts_with("aten.")) return op + ".";
-  const std::string base = op.substr(0, op.find('.', 5));
+  std::string base = op.substr(0, op.find('.', 5));
   for (const char* family : {"attention", "convolution", "batch_norm"}) {
     if (base.find(family) != std::string::npos)
       return family +

@@ -68,7 +68,7 @@ class Shrinker {
 
   Shrunk run() {
     if (!first_.has_failed()) return best_;
-    const Shrunk original = best_;
+    Shrunk original = best_;
     validity_.emplace(patient_.verifier, best_.call);
     if (has_aliases(best_.call)) offer(without_aliases(best_.call));
     dimensions_ =
