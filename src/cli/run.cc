@@ -169,6 +169,8 @@ class RunCommand : public Command {
 
   bool prepare_folder(const Path& tape) const {
     const bool is_new = create_private_folder(folder_);
+    if (!std::filesystem::is_directory(folder_))
+      throw UsageError("{} is not a folder; choose another with -o", folder_);
     if (!is_new && !overwrites_) {
       throw UsageError("{} exists; add --overwrite, or choose another with -o",
                        folder_);

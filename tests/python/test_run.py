@@ -36,6 +36,12 @@ def test_an_existing_folder_is_refused_before_the_program_starts(workspace):
     assert not (workspace.folder / "started").exists()
 
 
+def test_a_file_is_not_taken_for_the_folder(workspace):
+    mine = workspace.write("mine", "text")
+    assert workspace.optape("run", "-o", mine, "--overwrite", "--", "true").refuses("not a folder")
+    assert mine.read_text() == "text"
+
+
 def test_overwrite_deletes_only_what_optape_wrote(workspace):
     workspace.run("torch.ones(1).sin()")
     mine = [workspace.out / name for name in ("notes.txt", "tape/notes.txt", "tape/stream-0/a")]
