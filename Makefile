@@ -50,6 +50,7 @@ demo: setup
 	  [ $$? -eq 1 ] && [ -f build/demo/index.html ]
 
 bench: setup
+	$(VENV)/python -m pytest -q -s tests/python/test_mutations.py
 	$(VENV)/python benchmarks/recording_cost.py
 	$(VENV)/python benchmarks/scaling.py
 	$(VENV)/python benchmarks/call_latency.py

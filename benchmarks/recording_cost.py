@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import json
+import contextlib
 import os
 import statistics
 import subprocess
@@ -14,14 +14,45 @@ from collections import defaultdict
 from pathlib import Path
 
 OPTAPE = str(Path(sys.executable).with_name("optape"))
-WORKLOAD = [sys.executable, str(Path(__file__).with_name("llama_decode.py"))]
 ROUNDS = 8
+# One round for each line that it is sent.
+PACED = f"""
+import sys, time, torch
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+from llama_decode import build, generate
+torch.manual_seed(0)
+torch.set_num_threads(1)
+model = build(torch.float32)
+print("ready", flush=True)
+for _ in sys.stdin:
+    start = time.perf_counter()
+    generate(model)
+    print(time.perf_counter() - start, flush=True)
+"""
 
 
-def round_times(prefix: list[str], rounds: int) -> list[float]:
-    command = [*prefix, *WORKLOAD, "--rounds", str(rounds)]
-    finished = subprocess.run(command, check=True, capture_output=True, text=True)
-    return [float(seconds) for seconds in json.loads(finished.stdout.splitlines()[-1])]
+def round_times(prefixes: list[list[str]], rounds: int) -> list[list[float]]:
+    """The processes take turns, so that a machine whose speed drifts slows them alike."""
+    with contextlib.ExitStack() as stack:
+        pipes = []
+        for prefix in prefixes:
+            command = [*prefix, sys.executable, "-c", PACED]
+            process = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+            )
+            assert process.stdin and process.stdout
+            process.stdout.readline()
+            pipes.append((process.stdin, process.stdout))
+        times: list[list[float]] = [[] for _ in pipes]
+        for _ in range(rounds):
+            for (orders, answers), seconds in zip(pipes, times):
+                orders.write(b"\n")
+                seconds.append(float(answers.readline()))
+        return times
+
+
+def later_ratio(times: list[float], plain: list[float]) -> float:
+    return statistics.median(mine / base for mine, base in zip(times[1:], plain[1:]))
 
 
 def recorder(folder: Path, *flags: str) -> list[str]:
@@ -50,18 +81,17 @@ def verify(folder: Path) -> tuple[float, float]:
 
 
 def measure(folder: Path) -> dict[str, float]:
-    plain = round_times([], ROUNDS)
-    recorded = round_times(recorder(folder), ROUNDS)
-    sampled = round_times(recorder(folder, "--sample", "2"), ROUNDS)
-    round_times(recorder(folder), 1)
+    sampling = recorder(folder.with_name("sampled"), "--sample", "2")
+    recorded, plain, sampled = round_times([recorder(folder), [], sampling], ROUNDS)
+    round_times([recorder(folder)], 1)
     verify_seconds, verify_megabytes = verify(folder)
     later = statistics.median(plain[1:])
     return {
         "unrecorded first round, s": plain[0],
         "unrecorded later round, s": later,
         "first round, x": recorded[0] / plain[0],
-        "later rounds, x": statistics.median(recorded[1:]) / later,
-        "later rounds with --sample 2, x": statistics.median(sampled[1:]) / later,
+        "later rounds, x": later_ratio(recorded, plain),
+        "later rounds with --sample 2, x": later_ratio(sampled, plain),
         "one-round tape, MB": sum(path.stat().st_size for path in folder.rglob("*")) / 1e6,
         "verifying it on one thread, x": verify_seconds / plain[0],
         "peak memory of verifying, MB": verify_megabytes,

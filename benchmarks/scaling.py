@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 OPTAPE = str(Path(sys.executable).with_name("optape"))
 SIZES = (100_000, 1_000_000)
+REPEATS = 3
 # It prints the seconds of its loop alone, and its peak megabytes.
 PROGRAM = """
 import sys, time, torch
@@ -37,14 +39,18 @@ def seconds(*words: str) -> float:
 def measure(folder: str, calls: int) -> dict[str, float]:
     figures = {"record, s": record(folder, calls)[0]}
     for job in ("list", "verify", "report"):
-        figures[f"{job}, s"] = min(seconds(job, folder) for _ in range(2))
+        figures[f"{job}, s"] = seconds(job, folder)
     figures["memory with --keep-last 1000, MB"] = record(folder, calls, "--keep-last=1000")[1]
     return figures
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        small, large = (measure(f"{scratch}/out", calls) for calls in SIZES)
+        turns = [[measure(f"{scratch}/out", calls) for calls in SIZES] for _ in range(REPEATS)]
+    small, large = (
+        {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+        for runs in zip(*turns)
+    )
     print(f"{'':34}{SIZES[0]:>10,}{SIZES[1]:>10,}  growth  target")
     for name in small:
         growth, target = large[name] / small[name], 1.02 if "MB" in name else 12
