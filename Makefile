@@ -81,7 +81,7 @@ gpu-check:
 # It is built as the release preset is, so ccache has it all. auditwheel adds the libraries.
 wheel: setup
 	rm -rf build/plain-wheel dist
-	$(VENV)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir build/plain-wheel . \
+	CXX=$${CXX:-c++} $(VENV)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir build/plain-wheel . \
 	  -C build-dir=build/wheel -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 	PATH="$(CURDIR)/$(VENV):$$PATH" auditwheel repair --wheel-dir dist build/plain-wheel/*.whl
 
