@@ -29,6 +29,9 @@ TEST(Threads, TheTightestCgroupOnThePathHolds) {
 }
 
 TEST(Threads, WorkersHaveTheStackAndTheCpuOfThePlan) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "under TSan, two plain threads stand in for the pool";
+#endif
   const int cpu = sched_getcpu();
   cpu_set_t before;
   sched_getaffinity(0, sizeof before, &before);
