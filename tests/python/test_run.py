@@ -38,7 +38,8 @@ def test_an_existing_folder_is_refused_before_the_program_starts(workspace):
 
 def test_a_file_is_not_taken_for_the_folder(workspace):
     mine = workspace.write("mine", "text")
-    assert workspace.optape("run", "-o", mine, "--overwrite", "--", "true").refuses("not a folder")
+    run = workspace.optape("run", "-o", mine, "--overwrite", "--", "true")
+    assert (run.status, "is not a folder" in run.stderr) == (2, True)
     assert mine.read_text() == "text"
 
 
