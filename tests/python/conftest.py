@@ -1,8 +1,15 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from harness import Workspace
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Each test and its fixtures draw the same data, whatever ran before."""
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture

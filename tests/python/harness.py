@@ -16,6 +16,8 @@ import optape
 OPTAPE = str(Path(sys.executable).with_name("optape"))
 PROGRAMS = Path(__file__).with_name("programs")
 ROOT = Path(__file__).parents[2]
+# Unseeded data sometimes sums to nearly zero, and such a sum is rightly `unchecked`.
+SEEDED_TORCH = "import torch; torch.default_generator.manual_seed(0)\n"
 
 
 @dataclass
@@ -89,8 +91,8 @@ class Workspace:
         return self.optape("run-module", *flags, *(f"--input={x}" for x in inputs), **options)
 
     def run(self, source, *flags, **options):
-        """`optape run --json` on a program that has torch imported."""
-        program = self.write("program.py", "import torch\n" + textwrap.dedent(source))
+        """`optape run --json` on a program that has torch imported and seeded."""
+        program = self.write("program.py", SEEDED_TORCH + textwrap.dedent(source))
         return self.optape("run", "--json", *flags, "--", sys.executable, program, **options)
 
     def start(self, source, *flags, **options):

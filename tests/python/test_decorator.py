@@ -56,6 +56,7 @@ def test_each_level_logs_more(workspace):
 def test_statistics_agree_with_pytorch(workspace):
     source = """
         import torch, optape
+        torch.manual_seed(0)
         same = optape.api(lambda x: None)
         for dtype in (torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.int8, torch.int64):
             for _ in range(2):

@@ -130,6 +130,7 @@ DISTRIBUTED = """
     from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
     dist.init_process_group("gloo")
     rank = dist.get_rank()
+    torch.manual_seed(rank)
     total = torch.full((2,), rank + 1.0)
     dist.all_reduce(total)
     assert total.tolist() == [3, 3]

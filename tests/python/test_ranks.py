@@ -60,7 +60,7 @@ def record_ranks(workspace, monkeypatch, work, count=4, wrong=()):
 
 
 SAME = torch.arange(12.0).reshape(3, 4)
-OWN = [torch.randn(3, 4) for _ in range(4)]
+OWN = [torch.randn(3, 4, generator=torch.Generator().manual_seed(rank)) for rank in range(4)]
 
 
 @pytest.mark.parametrize("odd", [0, 3])
