@@ -40,7 +40,8 @@ def round_times(prefixes: list[list[str]], rounds: int) -> list[list[float]]:
             process = stack.enter_context(
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
             )
-            assert process.stdin and process.stdout
+            assert process.stdin
+            assert process.stdout
             process.stdout.readline()
             pipes.append((process.stdin, process.stdout))
         times: list[list[float]] = [[] for _ in pipes]
