@@ -1,10 +1,13 @@
 """What every engine has to do, and what the torch worker must not."""
 
+import subprocess
+
 import numpy as np
 import pytest
 import torch
 
 from forgery import forge
+from harness import OPTAPE
 from sabotage import spoiling
 
 ENGINES = ["cpu", "torch", "torch:cpu", "auto"]
@@ -55,7 +58,7 @@ PROBES = """
     library = torch.library.Library("probe", "DEF")
     for name, kernel in {
         "crash": lambda x, y: os.abort(),
-        "hang": lambda x, y: time.sleep(600),
+        "hang": lambda x, y: print("hanging", flush=True) or time.sleep(120),
         "layout": layout,
     }.items():
         library.define(name + "(Tensor x, Tensor y) -> Tensor")
@@ -73,6 +76,20 @@ def test_a_crash_or_hang_is_one_calls_error(workspace):
     assert (crash["verdict"], hang["verdict"], healthy["verdict"]) == ("error", "error", "pass")
     assert "signal 6" in crash["reason"]
     assert "no answer within 5 s" in hang["reason"]
+
+
+def test_a_busy_worker_ends_when_the_command_is_killed(workspace):
+    workspace.write("probes.py", PROBES)
+    x = np.ones(3, np.float32)
+    forge(workspace.folder / "tape", [("probe.hang.default", {"x": x, "y": x}, [x + x])])
+    flags = ["--engine=torch", "--allow-import=probes", "--bind=probe.*=add"]
+    with subprocess.Popen(
+        [OPTAPE, "replay", "tape", *flags], cwd=workspace.folder, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert "hanging\n" in process.stderr
+        process.kill()
+        # The worker holds the pipe open for as long as it lives.
+        process.communicate(timeout=30)
 
 
 def test_strides_and_aliasing_reach_the_replayed_kernel(workspace):

@@ -6,9 +6,11 @@ import importlib
 import io
 import json
 import os
+import select
 import socket
 import struct
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +31,14 @@ class _Channel:
         self._socket = socket.socket(fileno=3)
         self._socket.set_inheritable(False)
         self._reader: io.BufferedReader = self._socket.makefile("rb")
+        threading.Thread(target=self._end_with_parent, daemon=True).start()
+
+    def _end_with_parent(self) -> None:
+        """A long or hung kernel must not outlive a parent that was killed."""
+        watch = select.poll()
+        watch.register(self._socket, select.POLLRDHUP)
+        watch.poll()
+        os._exit(0)
 
     def _read(self, size: int) -> bytearray:
         data = bytearray(size)
