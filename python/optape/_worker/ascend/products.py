@@ -20,13 +20,29 @@ def _integer_product(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack([(x.float() @ y.float()).int() for x, y in parts]).sum(0, dtype=torch.int32)
 
 
+def _operands(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The operands, in f32 where PyTorch would multiply them in a scalar loop.
+
+    Without oneDNN's 16-bit kernels, as on AVX2, only a product of rows by rows is vectorised.
+    """
+    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(a.dtype)
+    if name is None or not a.is_cpu or a.stride(-1) == b.mT.stride(-1) == 1:
+        return a, b
+    has_kernel = getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported", lambda: False)
+    return (a, b) if has_kernel() else (wide(a), wide(b))
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    return torch.matmul(*_operands(a, b)).to(a.dtype)
+
+
 def _scaled(
     a: Tensor, b: Tensor, bias: Any = None, scale: Any = None, tokens: Any = None
 ) -> Tensor:
     if not a.is_floating_point():
         result = _integer_product(a, b)
     elif bias is None and scale is None and tokens is None:
-        return a @ b
+        return _product(a, b)
     else:
         result = wide(a) @ wide(b)
     result = result if bias is None else result + bias
@@ -74,12 +90,14 @@ def _experts(x: Tensor, experts: Tensor, probs: Tensor, **rest: Any) -> tuple[Te
     return total.to(x.dtype), counts.to(rest["dtype"]).view(rest["shape"])
 
 
-def _plain(bias: Any = None, **arguments: Any) -> Tensor:
-    return matmul(addend=bias, **arguments).to(arguments["dtype"])
+def _plain(a: Tensor, b: Tensor, dtype: torch.dtype, bias: Any = None, **rest: Any) -> Tensor:
+    a = a.mT if rest.pop("transpose_a", False) else a
+    b = b.mT if rest.pop("transpose_b", False) else b
+    return matmul(*_operands(a, b), dtype, bias, **rest).to(dtype)
 
 
 def _transposed(a: Tensor, b: Tensor, rows_first: bool, transpose_b: bool) -> Tensor:
-    product = (a.transpose(0, 1) if rows_first else a) @ (b.mT if transpose_b else b)
+    product = _product(a.transpose(0, 1) if rows_first else a, b.mT if transpose_b else b)
     return product.transpose(0, 1).contiguous()
 
 
