@@ -6,6 +6,7 @@ project(optape VERSION ${version} LANGUAGES C CXX)
 
 option(OPTAPE_BUILD_TESTS "Build the C++ tests" OFF)
 option(OPTAPE_BUILD_FUZZER "Build the parsers for libFuzzer, and nothing else" OFF)
+option(CMAKE_UNITY_BUILD "Compile several files as one, which parses each header once" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,6 +24,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
+include(cmake/layers.cmake)
 
 add_library(optape_settings INTERFACE)
 target_include_directories(optape_settings INTERFACE src include)
@@ -37,12 +39,25 @@ if(OPTAPE_BUILD_FUZZER)
   return()
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER sources EXCLUDE REGEX "/src/cli/(launcher|server)\\.cc$")
-# The C++ tests need none of these.
-set(front ${sources})
-list(FILTER front INCLUDE REGEX "/src/(cli|capi|report)/")
-list(REMOVE_ITEM sources ${front})
+# From the bottom up. See docs/architecture.md.
+optape_layer(core)
+optape_layer(formats)
+optape_layer(kernels)
+optape_layer(tape)
+optape_layer(trace)
+optape_layer(ops)
+optape_layer(bindings COLD)
+optape_layer(judge)
+optape_layer(worker)
+optape_layer(jit COLD)
+optape_layer(engines COLD)
+optape_layer(sources COLD HOT matmul_suite/data.cc)
+optape_layer(jobs COLD HOT diff/distance.cc shrink/cutting.cc)
+set(tested_layers ${layers})  # The C++ tests need none of those above.
+optape_layer(report COLD)
+optape_layer(capi)
+optape_layer(cli COLD WITHOUT launcher.cc server.cc)
+
 file(GLOB assets CONFIGURE_DEPENDS src/report/assets/*)
 optape_embed(${PROJECT_BINARY_DIR}/assets.cc ${assets})
 
@@ -53,21 +68,13 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${history})
 endif()
 
-add_library(optape_objects OBJECT ${sources})
-target_link_libraries(optape_objects PUBLIC optape_settings optape_dependencies
-                                            ${CMAKE_DL_LIBS})
 set_source_files_properties(src/core/installation.cc PROPERTIES
     COMPILE_DEFINITIONS
     "OPTAPE_VERSION=\"${PROJECT_VERSION}\";OPTAPE_GIT_COMMIT=\"${commit}\"")
-# Parsing flags and writing pages is not worth the compiler's time.
-file(GLOB pages CONFIGURE_DEPENDS src/report/trace/*.cc)
-set_source_files_properties(src/cli/main.cc src/cli/server.cc src/report/html.cc
-    src/report/diff.cc src/report/script.cc src/report/json_reader.cc src/cli/shrink.cc ${pages}
-    PROPERTIES COMPILE_OPTIONS -O1)
 
-add_library(optape SHARED ${front} ${PROJECT_BINARY_DIR}/assets.cc)
+add_library(optape SHARED ${PROJECT_BINARY_DIR}/assets.cc)
 set_target_properties(optape PROPERTIES DEFINE_SYMBOL "")
-target_link_libraries(optape PRIVATE optape_objects)
+target_link_libraries(optape PRIVATE ${layers})
 # The library is loaded into users' programs: it exports the C API alone.
 target_link_options(optape PRIVATE
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map

@@ -1,7 +1,7 @@
 """Runs clang-tidy on every C++ file, and remembers by content which ones are clean.
 
-Most of its time goes to the standard headers, so files that share flags and no names are checked
-as one.
+Most of its time goes to the standard headers, so the files that the build compiles as one are
+checked as one.
 """
 
 from __future__ import annotations
@@ -23,10 +23,6 @@ from make_venv import CACHE, ROOT, VENV
 BUILD = ROOT / "build" / "release"
 CLEAN = CACHE / "clang-tidy"
 OWN_INCLUDE = re.compile(rb'#include "([^"]+)"')
-TOP_LEVEL_NAME = re.compile(
-    r"^(?=[a-zA-Z])(?!namespace|template|TEST).*?(\w+)(?:\(| =| \{| :|;)", re.MULTILINE
-)
-BATCH_SIZE = 12
 
 
 @dataclass
@@ -34,7 +30,6 @@ class Unit:
     file: Path
     flags: list[str]
     marker: Path  # Exists once the file has been found clean.
-    names: set[str]
 
 
 def with_own_headers(path: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
@@ -47,32 +42,20 @@ def with_own_headers(path: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
     return found
 
 
-def unit_of(entry: dict[str, str], setup: bytes) -> Unit:
-    file = Path(entry["file"])
+def batch_of(entry: dict[str, str], setup: bytes) -> list[Unit]:
+    source = Path(entry["file"])
     words = shlex.split(entry["command"])[1:]
     flags = [word for word, before in zip(words, ["", *words]) if not {word, before} & {"-o", "-c"}]
-    digest = hashlib.sha256(setup + " ".join(flags).replace(str(ROOT), "").encode())
-    for content in with_own_headers(file, {}).values():
-        digest.update(content)
-    text = file.read_text()
-    # Highway includes such a file again for each instruction set.
-    names = {"HWY"} if "HWY_TARGET_INCLUDE" in text else set(TOP_LEVEL_NAME.findall(text))
-    return Unit(file, flags, CLEAN / digest.hexdigest(), names)
-
-
-def batches_of(units: list[Unit]) -> list[list[Unit]]:
-    batches: list[list[Unit]] = []
-    for unit in units:
-        for batch in batches:
-            clashes = any(
-                unit.names & other.names or "HWY" in unit.names | other.names for other in batch
-            )
-            if batch[0].flags == unit.flags and len(batch) < BATCH_SIZE and not clashes:
-                batch.append(unit)
-                break
-        else:
-            batches.append([unit])
-    return sorted(batches, key=len, reverse=True)
+    files = [source]
+    if BUILD in source.parents:
+        files = [Path(os.fsdecode(name)) for name in OWN_INCLUDE.findall(source.read_bytes())]
+    units = []
+    for file in (file for file in files if file.suffix == ".cc" and BUILD not in file.parents):
+        digest = hashlib.sha256(setup + " ".join(flags).replace(str(ROOT), "").encode())
+        for content in with_own_headers(file, {}).values():
+            digest.update(content)
+        units.append(Unit(file, flags, CLEAN / digest.hexdigest()))
+    return units
 
 
 def check(batch: list[Unit]) -> str:
@@ -94,15 +77,12 @@ def check(batch: list[Unit]) -> str:
         for unit in batch:
             unit.marker.touch()
         return ""
-    if len(batch) > 1 and "[clang-diagnostic-" in finished.stdout:
-        # The files may only disagree with each other.
-        return check(batch[: len(batch) // 2]) + check(batch[len(batch) // 2 :])
     return finished.stdout or finished.stderr or f"clang-tidy failed on {batch[0].file}"
 
 
 def entries_in(folder: Path) -> list[dict[str, str]]:
-    entries = json.loads((folder / "compile_commands.json").read_text())
-    return [entry for entry in entries if BUILD not in Path(entry["file"]).parents]
+    entries: list[dict[str, str]] = json.loads((folder / "compile_commands.json").read_text())
+    return entries
 
 
 def module_entries() -> list[dict[str, str]]:
@@ -120,14 +100,16 @@ def main() -> None:
     CLEAN.mkdir(parents=True, exist_ok=True)
     setup = subprocess.check_output(["clang-tidy", "--version"]).split(b"Default target")[0]
     setup += (ROOT / ".clang-tidy").read_bytes()
-    units = [unit_of(entry, setup) for entry in entries_in(BUILD) + module_entries()]
-    batches = batches_of([unit for unit in units if not unit.marker.exists()])
+    batches = [batch_of(entry, setup) for entry in entries_in(BUILD) + module_entries()]
+    count = sum(map(len, batches))
+    batches = [[unit for unit in batch if not unit.marker.exists()] for batch in batches]
+    batches = sorted(filter(None, batches), key=len, reverse=True)
     faulty = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for findings in filter(None, pool.map(check, batches)):
             print(findings, flush=True)
             faulty += 1
-    print(f"clang-tidy: {len(units)} files, {'some' if faulty else 'no'} findings")
+    print(f"clang-tidy: {count} files, {'some' if faulty else 'no'} findings")
     sys.exit(1 if faulty else 0)
 
 

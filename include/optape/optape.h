@@ -69,6 +69,18 @@ OPTAPE_API int64_t optape_begin_lent_call(struct optape_recorder* recorder,
                                           int64_t step,
                                           const void* const* buffers);
 
+/* Optional, once the kernel has run and before optape_end_call. Takes the call
+ * and its buffers as optape_begin_call did. The call fails if an input has
+ * changed that is not listed as "written". */
+OPTAPE_API int optape_check_inputs(struct optape_recorder* recorder,
+                                   int64_t token, const char* call,
+                                   const void* const* buffers);
+
+/* Optional, before optape_end_call: adds what the caller saw while the kernel
+ * ran, such as a write past its output or another thread at work. */
+OPTAPE_API int optape_annotate_call(struct optape_recorder* recorder,
+                                    int64_t token, const char* annotation);
+
 OPTAPE_API int optape_end_call(struct optape_recorder* recorder, int64_t token,
                                const char* outcome, const void* const* buffers,
                                int64_t duration_ns);

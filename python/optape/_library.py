@@ -23,6 +23,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "optape_format_outcome": (c_char_p, c_char_p, c_char_p),
     "optape_begin_call": (c_int64, c_void_p, c_char_p, c_char_p, c_int64, c_char_p),
     "optape_begin_lent_call": (c_int64, c_void_p, c_char_p, c_char_p, c_int64, c_char_p),
+    "optape_check_inputs": (c_int, c_void_p, c_int64, c_char_p, c_char_p),
+    "optape_annotate_call": (c_int, c_void_p, c_int64, c_char_p),
     "optape_end_call": (c_int, c_void_p, c_int64, c_char_p, c_char_p, c_int64),
     "optape_fail_call": (c_int, c_void_p, c_int64, c_char_p, c_int64),
     "optape_list_call": (c_int, c_void_p, c_char_p, c_char_p, c_int64, c_char_p, c_int64),

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "capi/boundary.h"
@@ -32,6 +33,16 @@ int64_t thread_id() {
 struct ParsedSite {
   explicit ParsedSite(std::string_view text) : site(parse_site(text)) {}
   Site site;
+};
+
+struct ParsedAnnotation {
+  explicit ParsedAnnotation(std::string_view text) {
+    const Json json = Json::parse(text);
+    annotation = {json.value("stray_writes", Words()), json.value("race", ""),
+                  Numerics::parse(json.value("numerics", Words())),
+                  json.value("concurrent", false)};
+  }
+  Annotation annotation;
 };
 
 ParsedCall& placed_call(const char* call, const char* site, int64_t step) {
@@ -176,6 +187,22 @@ int64_t optape_begin_lent_call(optape_recorder* recorder, const char* call,
                                const char* site, int64_t step,
                                const void* const* buffers) {
   return begin_call(recorder, call, site, step, buffers, true);
+}
+
+int optape_check_inputs(optape_recorder* recorder, int64_t token,
+                        const char* call, const void* const* buffers) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    auto& known = parsed<ParsedCall>(call);
+    if (attach_buffers(known.tensors, buffers))
+      own.check_inputs(token, known.call);
+  });
+}
+
+int optape_annotate_call(optape_recorder* recorder, int64_t token,
+                         const char* annotation) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    own.annotate(token, parsed<ParsedAnnotation>(annotation).annotation);
+  });
 }
 
 int optape_end_call(optape_recorder* recorder, int64_t token,

@@ -61,7 +61,8 @@ void JobFlags::declare_gate(Flags& flags) {
   flags.add_list("--fail-on", "FINDINGS", fail_on_,
                  "Also exit 1 on suspect, unchecked, nan, inf or varying");
   flags.add("--min-coverage", "SHARE", min_coverage_,
-            "Exit 1 unless this share of calls is checked, as 0.95 or 95%");
+            "Exit 1 unless this share of the calls, and of their work, is "
+            "checked, as 0.95 or 95%");
 }
 
 void JobFlags::declare_output(Flags& flags) {
@@ -121,6 +122,7 @@ void JobFlags::start() {
     *switches.at(finding) = true;
   }
   if (!min_coverage_.empty()) gate_.min_coverage = parse_share(min_coverage_);
+  judging.diagnoses_every_failure = !selection.ids.empty();
   // `run` has to refuse these before the program starts, not after.
   const Verifier checks_the_judging_flags(judging);
   selection.validate();

@@ -46,6 +46,20 @@ void fetch_elements(TensorValue& tensor) {
   if (tensor.fetch && !tensor.data.defined()) tensor.data = tensor.fetch();
 }
 
+// PyTorch's meta and fake tensors have a shape and no elements. A call that
+// gives nothing else has run no kernel.
+bool only_infers_shapes(const Call& call) {
+  int64_t real = 0;
+  int64_t hollow = 0;
+  const auto count = [&](const TensorValue& tensor) {
+    ++(tensor.device == "meta" || tensor.absent == "it is a FakeTensor" ? hollow
+                                                                        : real);
+  };
+  for_each_outcome_tensor(call.outcome, count);
+  if (real + hollow == 0) for_each_tensor(call.arguments, count);
+  return hollow > 0 && real == 0;
+}
+
 }  // namespace
 
 std::string_view name_of(Role role) {
@@ -105,7 +119,7 @@ Arguments Outcome::outputs() const {
 
 bool Call::computes() const {
   return role != Role::kView && role != Role::kAllocation &&
-         role != Role::kRandomFill;
+         role != Role::kRandomFill && !only_infers_shapes(*this);
 }
 
 std::string Call::function_name() const {

@@ -73,6 +73,10 @@ struct Outcome {
   List results;
   Arguments writes;           // The arguments written in place, afterwards.
   bool lacks_writes = false;  // Any argument may have been written unseen.
+  // What the kernel was seen to do that no kernel may, whatever it computed.
+  std::vector<std::string> faults = {};
+  // Another thread ran meanwhile, and may have made some of the writes.
+  bool is_concurrent = false;
 
   // Every leaf of the results, then of the writes that were not also returned.
   Arguments outputs() const;
@@ -109,6 +113,7 @@ inline bool is_context(const Argument& argument) {
 
 struct Call {
   std::string id;
+  int64_t position = 0;  // In its source.
   std::string op;
   Role role = Role::kCompute;
   Arguments arguments;

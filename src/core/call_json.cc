@@ -208,6 +208,7 @@ Json to_json(const Call& call) {
   if (!call.assumptions.empty()) json["assumptions"] = call.assumptions;
   if (call.invocation) json["invocation"] = to_json(*call.invocation);
   json.update(to_json(call.outcome));
+  if (!call.outcome.faults.empty()) json["faults"] = call.outcome.faults;
   return json;
 }
 

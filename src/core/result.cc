@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "core/text.h"
@@ -33,6 +34,10 @@ std::string_view name_of(NonFinite::Cause cause) {
   return kNames.at(static_cast<size_t>(cause));
 }
 
+double percent_rounded_down(double share) {
+  return std::floor(1000 * share) / 10;
+}
+
 void Judgement::add_faults(const std::vector<std::string>& found) {
   if (found.empty()) return;
   faults = found;
@@ -59,17 +64,25 @@ bool Judgement::checked() const {
 
 CallResult CallResult::of(const Call& call) {
   CallResult result;
+  result.position = call.position;
   result.id = call.id;
   result.op = call.op;
   result.signature = call.signature();
   result.origin = call.origin;
   result.duration_ns = call.duration_ns;
+  result.work = work_of(call);
   result.numerics = call.numerics;
   result.assumptions = call.assumptions;
   const Value* region = find_argument(call.arguments, "region.compile_id");
   if (region != nullptr && region->get_if<std::string>() != nullptr)
     result.compile_id = *region->get_if<std::string>();
   return result;
+}
+
+void CallResult::weigh(const Call& call) {
+  for (const std::optional<Judgement>* side : {&recorded, &replayed}) {
+    if (*side && (*side)->operations) work = work_of(call, (*side)->operations);
+  }
 }
 
 const Judgement& CallResult::judgement() const {
@@ -104,7 +117,32 @@ int64_t Results::checked() const {
 
 double Results::coverage() const {
   if (calls.empty()) return 0;
-  return static_cast<double>(checked()) / static_cast<double>(calls.size());
+  return static_cast<double>(checked()) /
+         static_cast<double>(std::ssize(calls) + dropped.calls);
+}
+
+double Results::work_coverage() const {
+  double checked_work = 0;
+  double known_work = 0;
+  double known_ns = 0;
+  double unseen_ns = 0;
+  for (const CallResult& call : calls) {
+    const bool is_checked = call.judgement().checked();
+    known_work += call.work;
+    if (is_checked) checked_work += call.work;
+    (call.work > 0 || is_checked ? known_ns : unseen_ns) +=
+        static_cast<double>(call.duration_ns);
+  }
+  if (known_work == 0) return coverage();
+  // A call that shows no tensor, such as the replay of a CUDA graph, is taken
+  // to have worked at the same rate as the others.
+  const double unseen_work =
+      known_ns > 0 ? known_work * unseen_ns / known_ns : 0;
+  const double dropped_work =
+      dropped.work > 0 ? dropped.work
+                       : known_work * static_cast<double>(dropped.calls) /
+                             static_cast<double>(calls.size());
+  return checked_work / (known_work + unseen_work + dropped_work);
 }
 
 bool Results::is_excused() const {
@@ -141,13 +179,21 @@ bool Gate::rejects(const CallResult& call) const {
 void Gate::note_coverage(Results& results) const {
   const bool needs_none = results.is_excused() || results.carried_out > 0;
   if (needs_none && min_coverage == 0 && !fail_on_unchecked) return;
+  const double share = std::min(results.coverage(), results.work_coverage());
   if (results.checked() == 0) {
     results.notices.push_back({true, "no call could be checked"});
-  } else if (results.coverage() < min_coverage) {
+  } else if (share < min_coverage) {
     results.notices.push_back(
-        {true, fmt::format("{:.1f}% of the calls were checked; --min-coverage "
-                           "asks for {:g}%",
-                           100 * results.coverage(), 100 * min_coverage)});
+        {true,
+         fmt::format("{:g}% of the {} checked; --min-coverage asks for {:g}%",
+                     percent_rounded_down(share),
+                     share < results.coverage() ? "work was" : "calls were",
+                     100 * min_coverage)});
+  } else if (fail_on_unchecked && results.dropped.calls > 0) {
+    results.notices.push_back(
+        {true, fmt::format("--fail-on unchecked counts the {} that the tape no "
+                           "longer holds",
+                           counted(results.dropped.calls, "call"))});
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/call.h"
+#include "core/work.h"
 
 namespace optape {
 
@@ -55,6 +56,9 @@ struct Mismatch {
   HeatMap heat_map;
 };
 
+// So many failures of one operator at one source line are explained in full.
+inline constexpr size_t kDiagnosedPerGroup = 5;
+
 struct Judgement {
   Verdict verdict = Verdict::kUnchecked;
   Method method = Method::kNone;
@@ -65,7 +69,8 @@ struct Judgement {
   std::optional<bool> exceeds_hard_bound;
   std::vector<std::string> explained_by;  // Settings under which it passes.
 
-  std::vector<std::string> faults;  // What the kernel did that none may.
+  std::vector<std::string> faults;   // What the kernel did that none may.
+  std::optional<double> operations;  // As the oracle counted them.
 
   // Any fault is a failure, whatever the values are.
   void add_faults(const std::vector<std::string>& found);
@@ -139,6 +144,7 @@ struct CallResult {
   std::string signature;
   Origin origin;
   int64_t duration_ns = 0;
+  double work = 0;  // 0 where the call shows no tensor.
   Numerics numerics;
   std::vector<std::string> assumptions;
   std::string compile_id;  // Of a compiled region.
@@ -154,6 +160,8 @@ struct CallResult {
   int64_t distinct_results = 0;
 
   static CallResult of(const Call& call);
+  // Sets `work` again, now that a judgement may have the oracle's count.
+  void weigh(const Call& call);
   // The judgement that decides the call's verdict: the worse of the two.
   const Judgement& judgement() const;
   // After a replay: "recorded", "replayed" or "both" where an output failed.
@@ -185,17 +193,23 @@ struct Results {
   std::optional<Shard> shard;
   std::vector<CallResult> calls;
   int64_t skipped = 0;
+  Dropped dropped;
   // Calls that were loaded or run, as was asked, with no wish for a verdict.
   int64_t carried_out = 0;
   std::vector<Notice> notices;
 
   int64_t count(Verdict verdict) const;
   int64_t checked() const;
+  // The share that was checked: of the computing calls, and of their work.
   double coverage() const;
+  double work_coverage() const;
   bool is_excused() const;
   // Operators by their number of unchecked calls, commonest first.
   std::vector<std::pair<std::string, int64_t>> unchecked_operators() const;
 };
+
+// To a tenth of a percent, and never up, so that 100% means all.
+double percent_rounded_down(double share);
 
 // What counts against a job, beyond fail, incomplete and error.
 struct Gate {

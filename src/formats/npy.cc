@@ -9,7 +9,7 @@ namespace {
 
 using Kind = ElementType::Kind;
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // The text of one entry of the header's dictionary, without quotes or brackets.
 std::string entry(const Cursor& cursor, const std::string& header,
@@ -34,7 +34,7 @@ Shape shape_of(const Cursor& cursor, const std::string& tuple) {
   return shape;
 }
 
-std::optional<ElementType> type_of(std::string_view descr) {
+std::optional<ElementType> type_of_descr(std::string_view descr) {
   if (const std::optional<DType> named = find_dtype(descr);
       named && descr.size() > 4) {
     return ElementType::of(*named);
@@ -96,8 +96,8 @@ std::string descr_of(const ElementType& type) {
 
 Array read_npy(Cursor& cursor, const std::optional<ElementType>& hint) {
   if (cursor.remaining() == 0) cursor.fail("no array is left");
-  if (cursor.remaining() < std::ssize(kMagic) ||
-      cursor.text(kMagic.size()) != kMagic) {
+  if (cursor.remaining() < std::ssize(kNpyMagic) ||
+      cursor.text(kNpyMagic.size()) != kNpyMagic) {
     cursor.fail("this is not an npy array");
   }
   const auto major = cursor.number<uint8_t>();
@@ -110,7 +110,7 @@ Array read_npy(Cursor& cursor, const std::optional<ElementType>& hint) {
                   "\"", "'");
   const std::string descr = entry(cursor, header, "descr");
   const std::string order = entry(cursor, header, "fortran_order");
-  std::optional<ElementType> element = type_of(descr);
+  std::optional<ElementType> element = type_of_descr(descr);
   if (!element) cursor.fail("elements of type '{}' are not supported", descr);
   if (order != "True" && order != "False")
     cursor.fail("fortran_order is '{}'", order);
@@ -139,9 +139,9 @@ std::string npy_header(const ArrayType& type) {
                   descr, sizes);
   // NumPy reads the header as Python, and so passes over this comment.
   if (descr[1] == 'V') header += " # " + type.element.name();
-  const size_t before = kMagic.size() + 4;
+  const size_t before = kNpyMagic.size() + 4;
   header.append(63 - (before + header.size()) % 64, ' ') += '\n';
-  return std::string(kMagic) +
+  return std::string(kNpyMagic) +
          std::string{1, 0, static_cast<char>(header.size() % 256),
                      static_cast<char>(header.size() / 256)} +
          header;

@@ -8,7 +8,7 @@
 namespace optape {
 namespace {
 
-using Kind = PickleNode::Kind;
+using NodeKind = PickleNode::Kind;
 
 class Machine {
  public:
@@ -55,9 +55,9 @@ class Machine {
     stack_.push_back(&nodes_.emplace_back(std::move(node)));
     return true;
   }
-  bool push_integer(int64_t value) { return push({Kind::kInteger, value}); }
+  bool push_integer(int64_t value) { return push({NodeKind::kInteger, value}); }
   bool push_text(uint64_t size) {
-    return push({Kind::kText, 0, std::string(take(size))});
+    return push({NodeKind::kText, 0, std::string(take(size))});
   }
   bool push_other(uint64_t size) {
     take(size);
@@ -75,7 +75,7 @@ class Machine {
     if (!is_known_(global))
       fail("it names the global " + global +
            ", which is no part of a tensor; nothing was run");
-    return push({Kind::kGlobal, 0, global});
+    return push({NodeKind::kGlobal, 0, global});
   }
 
   PickleNode* top() const {
@@ -110,11 +110,12 @@ class Machine {
   }
   bool reduce() {
     const std::vector<const PickleNode*> parts = pop(2);
-    if (parts[0]->kind != Kind::kGlobal) fail("it calls what is no global");
-    if (parts[0]->text == "collections.OrderedDict") return push({Kind::kDict});
+    if (parts[0]->kind != NodeKind::kGlobal) fail("it calls what is no global");
+    if (parts[0]->text == "collections.OrderedDict")
+      return push({NodeKind::kDict});
     // Copying the arguments is safe from blowing up only while they are few.
     if (parts[1]->items.size() > 16) fail("a call has too many arguments");
-    return push({Kind::kCall, 0, parts[0]->text, parts[1]->items});
+    return push({NodeKind::kCall, 0, parts[0]->text, parts[1]->items});
   }
 
   bool push_plain(char code) {
@@ -144,10 +145,10 @@ class Machine {
       case 'X':
         return push_text(number<uint32_t>());
       case '}':
-        return push({Kind::kDict});
+        return push({NodeKind::kDict});
       case ']':
       case ')':
-        return push({Kind::kList});
+        return push({NodeKind::kList});
       case 'h':
         return recall(number<uint8_t>());
       case 'j':
@@ -171,11 +172,11 @@ class Machine {
         marks_.push_back(stack_.size());
         return true;
       case 't':
-        return push({Kind::kList, 0, "", pop_to_mark()});
+        return push({NodeKind::kList, 0, "", pop_to_mark()});
       case '\x85':
       case '\x86':
       case '\x87':
-        return push({Kind::kList, 0, "", pop(code - '\x84')});
+        return push({NodeKind::kList, 0, "", pop(code - '\x84')});
       case 'a':
         return extend(pop(1));
       case 's':
@@ -192,7 +193,7 @@ class Machine {
       case '\x94':
         return remember(memo_.size());
       case 'Q':
-        return push({Kind::kPersistent, 0, "", pop(1)});
+        return push({NodeKind::kPersistent, 0, "", pop(1)});
       case 'R':
         return reduce();
       case '\x93': {

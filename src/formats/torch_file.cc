@@ -15,7 +15,7 @@
 namespace optape {
 namespace {
 
-using Kind = PickleNode::Kind;
+using NodeKind = PickleNode::Kind;
 
 // The type that a global names, as a dtype or as a class of storage.
 std::optional<DType> dtype_named(const std::string& global) {
@@ -42,7 +42,7 @@ bool is_part_of_tensors(const std::string& global) {
              global);
 }
 
-const PickleNode& item(const PickleNode& node, size_t index, Kind kind) {
+const PickleNode& item(const PickleNode& node, size_t index, NodeKind kind) {
   if (index >= node.items.size() || node.items[index]->kind != kind)
     throw Error("a tensor is not described as torch.save does it");
   return *node.items[index];
@@ -53,7 +53,7 @@ Shape integers_of(const PickleNode& list) {
     throw Error("a tensor has {} axes", list.items.size());
   Shape numbers;
   for (size_t i = 0; i < list.items.size(); ++i)
-    numbers.push_back(item(list, i, Kind::kInteger).integer);
+    numbers.push_back(item(list, i, NodeKind::kInteger).integer);
   return numbers;
 }
 
@@ -131,23 +131,24 @@ class Reader {
           kMostTensorsInFile, kLongestTensorName);
     const auto within = [&](const PickleNode& key) {
       return (name.empty() ? "" : name + ".") +
-             (key.kind == Kind::kText
+             (key.kind == NodeKind::kText
                   ? key.text.substr(0, kLongestTensorName + 1)
                   : std::to_string(key.integer));
     };
-    for (size_t i = 0; node.kind == Kind::kList && i < node.items.size(); ++i)
-      collect(within({Kind::kInteger, static_cast<int64_t>(i)}), *node.items[i],
-              depth + 1);
-    for (size_t i = 1; node.kind == Kind::kDict && i < node.items.size();
+    for (size_t i = 0; node.kind == NodeKind::kList && i < node.items.size();
+         ++i)
+      collect(within({NodeKind::kInteger, static_cast<int64_t>(i)}),
+              *node.items[i], depth + 1);
+    for (size_t i = 1; node.kind == NodeKind::kDict && i < node.items.size();
          i += 2)
       collect(within(*node.items[i - 1]), *node.items[i], depth + 1);
-    if (node.kind != Kind::kCall) return;
+    if (node.kind != NodeKind::kCall) return;
     if (node.text.starts_with("torch._utils._rebuild_parameter")) {
-      collect(name, item(node, 0, Kind::kCall), depth + 1);
+      collect(name, item(node, 0, NodeKind::kCall), depth + 1);
     } else if (node.text.ends_with("_from_type_v2")) {
       collect(name,
-              {Kind::kCall, 0, item(node, 0, Kind::kGlobal).text,
-               item(node, 2, Kind::kList).items},
+              {NodeKind::kCall, 0, item(node, 0, NodeKind::kGlobal).text,
+               item(node, 2, NodeKind::kList).items},
               depth + 1);
     } else if (node.text.starts_with("torch._utils.")) {
       tensors.push_back({name, {tensor_of(node)}});
@@ -162,18 +163,18 @@ class Reader {
     if (!names_dtype && !call.text.ends_with("._rebuild_tensor_v2"))
       return tensor;
     const PickleNode& storage =
-        item(item(call, 0, Kind::kPersistent), 0, Kind::kList);
-    const PickleNode& type = names_dtype ? item(call, 6, Kind::kGlobal)
-                                         : item(storage, 1, Kind::kGlobal);
+        item(item(call, 0, NodeKind::kPersistent), 0, NodeKind::kList);
+    const PickleNode& type = names_dtype ? item(call, 6, NodeKind::kGlobal)
+                                         : item(storage, 1, NodeKind::kGlobal);
     tensor.dtype = dtype_named(type.text).value_or(DType::kOpaque);
-    tensor.offset = item(call, 1, Kind::kInteger).integer;
-    tensor.shape = integers_of(item(call, 2, Kind::kList));
-    tensor.strides = integers_of(item(call, 3, Kind::kList));
+    tensor.offset = item(call, 1, NodeKind::kInteger).integer;
+    tensor.shape = integers_of(item(call, 2, NodeKind::kList));
+    tensor.strides = integers_of(item(call, 3, NodeKind::kList));
     tensor.validate();
     if (tensor.dtype == DType::kOpaque) return tensor;
     tensor.absent.clear();
     const ZipMember& stored =
-        member("data/" + item(storage, 2, Kind::kText).text);
+        member("data/" + item(storage, 2, NodeKind::kText).text);
     const int64_t count = stored.size / size_of(tensor.dtype);
     require_within(tensor, count);
     const Words flags = flags_of(call, names_dtype ? 7 : 6);

@@ -47,7 +47,7 @@ int64_t find_directory(Cursor& cursor) {
   return count;
 }
 
-ZipMember read_entry(Cursor& cursor) {
+ZipMember read_member(Cursor& cursor) {
   expect(cursor, kCentralHeader, "an entry of the zip directory");
   cursor.skip(4);
   ZipMember member;
@@ -100,7 +100,7 @@ Tensor ZipMember::read(Cursor& cursor) const {
 std::map<std::string, ZipMember> read_zip_index(Cursor& cursor) {
   std::map<std::string, ZipMember> members;
   for (int64_t left = find_directory(cursor); left > 0; --left) {
-    const ZipMember member = read_entry(cursor);
+    const ZipMember member = read_member(cursor);
     members.emplace(member.name, member);
     if (std::ssize(members) > kMostTensorsInFile)
       cursor.fail("it has more than {} members", kMostTensorsInFile);

@@ -67,6 +67,8 @@ std::optional<Dumping> Dumping::from_environment() {
     return std::nullopt;
   dumping.limits.keep_last =
       static_cast<int64_t>(number_in("OPTAPE_DUMP_MAX_COUNT", 0));
+  dumping.limits.is_keep_last_chosen =
+      !find_variable("OPTAPE_DUMP_MAX_COUNT")->setter().empty();
   // Unless it is set, the recorder also heeds the free space.
   if (!find_variable("OPTAPE_DUMP_MAX_SIZE_GB")->setter().empty())
     dumping.limits.max_size = static_cast<int64_t>(

@@ -36,7 +36,8 @@ bool is_pole(const Call& call) {
 
 // Nothing for an output whose content is unspecified.
 std::optional<Cause> cause_by_reference(Verifier& verifier, const Call& call,
-                                        const NonFinite& found) {
+                                        const NonFinite& found,
+                                        bool is_undiagnosed_failure) {
   Pairing pairing{verifier.reference_for(call, call.numerics).outputs,
                   call.outcome.outputs(),
                   {}};
@@ -58,6 +59,8 @@ std::optional<Cause> cause_by_reference(Verifier& verifier, const Call& call,
   const double truth = expected.value.at(position);
   if (std::isinf(truth))
     return is_pole(call) ? Cause::kDomain : Cause::kOverflow;
+  if (is_undiagnosed_failure && std::abs(truth) <= info(expected.dtype).max)
+    return Cause::kBug;
   const bool is_empty_row = !expected.budget.is_exact() &&
                             expected.budget.at(position) == Budget::kZeroOrNan;
   return std::isnan(truth) || is_empty_row ? Cause::kDomain : Cause::kOverflow;
@@ -80,7 +83,9 @@ std::optional<NonFinite> explain_non_finite(Verifier& verifier,
              judgement.method != Method::kNone) {
     try {
       const std::optional<Cause> cause =
-          cause_by_reference(verifier, call, *found);
+          cause_by_reference(verifier, call, *found,
+                             judgement.verdict == Verdict::kFail && !wrong &&
+                                 judgement.faults.empty());
       if (!cause) return std::nullopt;
       found->cause = *cause;
     } catch (const Error&) {

@@ -95,15 +95,15 @@ Results examine_calls(const Source& source, const CallSelection& selection,
                       const std::function<CallResult(Call&)>& examine,
                       const Progress& progress) {
   Results results;
-  std::vector<std::pair<int64_t, Call>> batch;
+  std::vector<Call> batch;
   int64_t batch_elements = 0;
   const auto flush = [&] {
     const size_t first = results.calls.size();
     results.calls.resize(first + batch.size());
     parallel_for(std::ssize(batch), 1, [&](int64_t i, int64_t /*end*/) {
-      auto [index, call] = std::move(batch[i]);
+      Call call = std::move(batch[i]);
       results.calls[first + i] = examine(call);
-      results.calls[first + i].position = index;
+      results.calls[first + i].weigh(call);
     });
     if (progress && !batch.empty())
       progress(results.calls.back().position + 1, source.size());
@@ -125,11 +125,15 @@ Results examine_calls(const Source& source, const CallSelection& selection,
           flush();
         }
         batch_elements += elements;
-        batch.emplace_back(index, std::move(call));
+        call.position = index;
+        batch.push_back(std::move(call));
       });
   flush();
   if (!results.shard) trace_non_finite(results.calls);
   results.notices = source.notices();
+  // Calls that are named were not dropped, and one shard counts for the job.
+  if (selection.ids.empty() && (!results.shard || results.shard->index == 0))
+    results.dropped = source.dropped();
   return results;
 }
 

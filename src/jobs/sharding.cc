@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <queue>
 
 #include "jobs/baseline.h"
 #include "jobs/bench.h"
+#include "jobs/diagnosis_quota.h"
 #include "judge/non_finite.h"
 #include "tape/hash.h"
 
@@ -18,26 +18,10 @@ namespace {
 // In elements read. A product's arithmetic is far cheaper for each term.
 double cost_of(const Call& call) {
   constexpr double kPerCall = 4000;
-  constexpr double kTermsPerElement = 50;
+  constexpr double kOperationsPerElement = 100;
   if (is_skipped(call)) return 1;
-  std::vector<double> sizes;
-  const auto add = [&](const TensorValue& tensor) {
-    sizes.push_back(static_cast<double>(element_count(tensor.shape)));
-  };
-  for_each_tensor(call.arguments, add);
-  for_each_outcome_tensor(call.outcome, add);
-  sizes.resize(std::max<size_t>(sizes.size(), 3));
-  std::ranges::sort(sizes, std::greater());
-  const bool is_product =
-      std::ranges::any_of(std::array{"mm", "matmul", "MatMul", "linear", "conv",
-                                     "ttention", "attn"},
-                          [&](const char* part) {
-                            return call.op.find(part) != std::string::npos;
-                          });
   return kPerCall + static_cast<double>(element_total(call)) +
-         (is_product
-              ? std::sqrt(sizes[0] * sizes[1] * sizes[2]) / kTermsPerElement
-              : 0);
+         work_of(call) / kOperationsPerElement;
 }
 
 using Named = std::pair<std::string, Results>;
@@ -174,6 +158,7 @@ Results merge_shards(std::vector<Named> shards) {
   }
   std::ranges::stable_sort(whole.calls, {}, &CallResult::position);
   trace_non_finite(whole.calls);
+  keep_first_diagnoses(whole.calls);
   if (whole.sampling) set_shares(whole.calls);
   if (whole.sampling && (whole.rerun.empty() || whole.rerun[0] != "perfdb"))
     rank_by_share(whole.calls);

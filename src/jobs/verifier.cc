@@ -5,6 +5,7 @@
 #include "bindings/ascend/ascend.h"
 #include "bindings/core/core_ops.h"
 #include "bindings/functions/functions.h"
+#include "bindings/functions/outputs.h"
 #include "bindings/regions.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -62,9 +63,32 @@ std::string device_of(const Outcome& outcome) {
   return device;
 }
 
+// A function does not declare what it writes, so a weight that another thread
+// changes looks like one of its outputs. Names the argument to which that may
+// have happened in a call that failed, or nothing.
+std::string input_changed_by_another(const Call& call,
+                                     const Judgement& judgement) {
+  if (!call.invocation || !call.outcome.is_concurrent ||
+      judgement.verdict != Verdict::kFail)
+    return {};
+  constexpr std::string_view kStray = "the input ";
+  if (judgement.mismatch && judgement.mismatch->output.starts_with(kStray))
+    return judgement.mismatch->output.substr(kStray.size());
+  if (is_bound_function(call)) return {};
+  const Arguments outputs = call.outcome.outputs();
+  Words changed = call.written;
+  // One that is also returned is an output.
+  std::erase_if(changed, [&](const std::string& name) {
+    return find_argument(outputs, name) == nullptr;
+  });
+  const size_t expected = returned_by(call.outcome).empty() ? 1 : 0;
+  return changed.size() > expected ? changed.front() : "";
+}
+
 }  // namespace
 
 void JudgingOptions::annotate(Results& results) const {
+  if (!diagnoses_every_failure) keep_first_diagnoses(results.calls);
   std::vector<std::string>& flags = results.judging_flags;
   for (const std::string& binding : bindings) {
     const std::string glob = UserBinding::parse(binding).op;
@@ -90,7 +114,8 @@ Verifier::Verifier(const JudgingOptions& options)
       declared_(Numerics::parse(options.numerics)),
       worker_(options.worker),
       timeout_seconds_(options.worker.timeout_seconds),
-      schedule_(Schedule::parse(options.tile)) {}
+      schedule_(Schedule::parse(options.tile)),
+      diagnoses_every_failure_(options.diagnoses_every_failure) {}
 
 std::optional<Judgement> Verifier::prepare(Call& call) {
   if (call.state == CallState::kDamaged) return incomplete(call.remark);
@@ -103,8 +128,11 @@ std::optional<Judgement> Verifier::prepare(Call& call) {
   if (call.role == Role::kOpaque) obstacle = call.remark;
   if (!call.computes()) obstacle = "it computes nothing";
   if (!obstacle.empty()) {
-    return call.state == CallState::kUnfinished ? incomplete(call.remark)
-                                                : unchecked(obstacle);
+    Judgement judgement = call.state == CallState::kUnfinished
+                              ? incomplete(call.remark)
+                              : unchecked(obstacle);
+    judgement.add_faults(call.outcome.faults);
+    return judgement;
   }
   try {
     load(call.arguments);
@@ -132,20 +160,40 @@ std::optional<Judgement> Verifier::prepare_outcome(Call& call) {
 Judgement Verifier::judge_recorded(Call& call) {
   if (std::optional<Judgement> obstacle = prepare_outcome(call))
     return *obstacle;
-  return judge_outcome(call, call.outcome, device_of(call.outcome),
-                       call.numerics);
+  const bool is_diagnosed = diagnoses_every_failure_ ||
+                            !call.outcome.faults.empty() ||
+                            call.outcome.is_concurrent || quota_.admits(call);
+  Judgement judgement =
+      judge_outcome(call, call.outcome, device_of(call.outcome), call.numerics,
+                    is_diagnosed ? Detail::kFull : Detail::kVerdictOnly);
+  if (const std::string input = input_changed_by_another(call, judgement);
+      !input.empty()) {
+    judgement = unchecked(fmt::format(
+        "its input `{}` changed during the call, while another thread or "
+        "process was running",
+        input));
+  }
+  judgement.add_faults(call.outcome.faults);
+  if (is_diagnosable(judgement)) {
+    if (is_diagnosed) {
+      quota_.count_failure(call);
+    } else {
+      drop_diagnosis(judgement);
+    }
+  }
+  return judgement;
 }
 
 Judgement Verifier::judge_by_oracle(const Call& call, const Outcome& outcome,
-                                    Numerics numerics) const {
+                                    Numerics numerics, Detail detail) const {
   const Arguments outputs = outcome.outputs();
   using Mode = Evaluator::Mode;
-  const auto judge_under = [&](Evaluator evaluator, Detail detail) {
+  const auto judge_under = [&](Evaluator evaluator, Detail wanted) {
     evaluator.has_shuffled_terms = call.plan.has_value();
     const Reference reference{Method::kOracle,
                               bindings_.lower(call, evaluator, outputs)};
-    return call.invocation ? judge_function(call, reference, outcome, detail)
-                           : judge(reference, outputs, detail);
+    return call.invocation ? judge_function(call, reference, outcome, wanted)
+                           : judge(reference, outputs, wanted);
   };
   const auto verdict_under = [&](const Evaluator& evaluator) {
     try {
@@ -154,8 +202,12 @@ Judgement Verifier::judge_by_oracle(const Call& call, const Outcome& outcome,
       return Verdict::kUnchecked;
     }
   };
-  Judgement judgement = judge_under({Mode::kOracle, numerics}, Detail::kFull);
-  if (judgement.verdict != Verdict::kFail || !judgement.mismatch) {
+  double operations = 0;
+  Judgement judgement = judge_under(
+      {.mode = Mode::kOracle, .numerics = numerics, .operations = &operations},
+      detail);
+  judgement.operations = operations;
+  if (detail == Detail::kVerdictOnly || !is_diagnosable(judgement)) {
     return judgement;
   }
   judgement.exceeds_hard_bound =
@@ -219,8 +271,8 @@ Reference Verifier::reference_for(const Call& call, Numerics numerics) {
 }
 
 Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
-                                  const std::string& device,
-                                  Numerics numerics) {
+                                  const std::string& device, Numerics numerics,
+                                  Detail detail) {
   numerics = numerics.with(declared_);
   const Arguments outputs = outcome.outputs();
   if (std::string reason = missing_data(outputs); !reason.empty()) {
@@ -233,7 +285,7 @@ Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
                             &outcome != &call.outcome && device == "cpu");
     Reference reference;
     try {
-      return judge_by_oracle(call, outcome, numerics);
+      return judge_by_oracle(call, outcome, numerics, detail);
     } catch (const Unsupported& error) {
       reference = reference_without_oracle(call, outcome, device, numerics,
                                            error.what());

@@ -8,6 +8,7 @@
 #include "core/result.h"
 #include "core/text.h"
 #include "engines/engine.h"
+#include "jobs/diagnosis_quota.h"
 #include "judge/judge.h"
 #include "worker/torch_worker.h"
 
@@ -17,10 +18,11 @@ struct JudgingOptions {
   std::vector<std::string> bindings;  // As --bind takes them.
   std::vector<std::string> numerics;  // Declared for every call.
   TorchWorkerOptions worker;
-  std::string tile = {};  // As --tile takes it.
+  std::string tile = {};                // As --tile takes it.
+  bool diagnoses_every_failure = true;  // Else the first few of each group.
 
   // Adds the flags that give these options, and a notice for each --bind that
-  // matched no call.
+  // matched no call. Drops the diagnoses that they do not ask for.
   void annotate(Results& results) const;
 };
 
@@ -46,14 +48,16 @@ class Verifier {
 
   // The verdict on outputs that were computed on `device` with `numerics`.
   Judgement judge_outcome(const Call& call, const Outcome& outcome,
-                          const std::string& device, Numerics numerics);
+                          const std::string& device, Numerics numerics,
+                          Detail detail = Detail::kFull);
 
   // The same for what an engine did, with its parts and faults.
   Judgement judge_execution(const Call& call, const Execution& execution);
 
   // By the oracle alone. Throws Unsupported and InvalidCall.
   Judgement judge_by_oracle(const Call& call, const Outcome& outcome,
-                            Numerics numerics) const;
+                            Numerics numerics,
+                            Detail detail = Detail::kFull) const;
 
   // What a prepared call should give, by whichever reference it has. Throws
   // Unsupported, Unavailable and InvalidCall.
@@ -70,6 +74,8 @@ class Verifier {
   TorchWorker worker_;
   double timeout_seconds_;
   Schedule schedule_;
+  bool diagnoses_every_failure_;
+  DiagnosisQuota quota_;
 };
 
 }  // namespace optape

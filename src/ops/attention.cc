@@ -15,8 +15,6 @@
 namespace optape {
 namespace {
 
-constexpr double kHidden = -Budget::kInFull;
-
 struct Buffers {
   Tensor output;       // [heads, L, Dv]
   Tensor log_sum_exp;  // [heads, L]

@@ -5,11 +5,7 @@
 #include <numeric>
 
 namespace optape {
-namespace {
-
-constexpr double kHidden = -Budget::kInFull;
-
-}  // namespace
+namespace {}  // namespace
 
 std::vector<double> AttentionRowBudget::score(const Evaluator& evaluator,
                                               const AttentionProblem& problem,

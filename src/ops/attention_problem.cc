@@ -95,7 +95,6 @@ Tensor AttentionProblem::shared(const Tensor& heads, int64_t head) const {
 
 void AttentionProblem::read_bias(int64_t head, int64_t query,
                                  std::span<double> bias) const {
-  constexpr double kHidden = -Budget::kInFull;
   const int64_t first = band_.first(query);
   const std::span visible = bias.subspan(first, band_.end(query) - first);
   std::ranges::fill(bias, kHidden);

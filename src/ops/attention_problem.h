@@ -8,6 +8,9 @@
 
 namespace optape {
 
+// The score of a key that a query cannot see.
+inline constexpr double kHidden = -Budget::kInFull;
+
 // The checked operands of one attention call, head by head. A "head" counts
 // across all batch axes.
 class AttentionProblem {

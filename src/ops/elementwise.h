@@ -7,6 +7,10 @@
 
 namespace optape {
 
+inline Estimate number(double value) {
+  return Estimate::exact(Tensor::scalar(value));
+}
+
 // Applies a function of ops/functions.cc to broadcast inputs, in the arithmetic
 // of `dtype`, and carries their budgets through it.
 Estimate elementwise(const Evaluator& evaluator, std::string_view function,

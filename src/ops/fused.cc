@@ -21,8 +21,6 @@ int64_t half_of(const Estimate& x) {
   return x.value.dim(-1) / 2;
 }
 
-Estimate number(double value) { return Estimate::exact(Tensor::scalar(value)); }
-
 // The largest magnitude of each row, as a column.
 Estimate row_peaks(const Estimate& x) {
   const int64_t width = x.value.dim(-1);

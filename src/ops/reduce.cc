@@ -54,8 +54,6 @@ double carried_by_row(const Estimate& rows, int64_t row) {
   return total;
 }
 
-Estimate number(double value) { return Estimate::exact(Tensor::scalar(value)); }
-
 }  // namespace
 
 Rows::Rows(const Tensor& tensor, Shape axes)

@@ -18,8 +18,8 @@ namespace {
 
 constexpr std::string_view kMarker =
     R"(<meta name="generator" content="optape">)";
-// The table lists every call; only so many get a card and a heat map.
-constexpr size_t kMostCards = 200;
+// Every group of findings gets a card, but only so many draw a heat map.
+constexpr size_t kMostHeatMaps = 200;
 constexpr size_t kOpenCards = 1;
 
 // One character for each cell: '0' within budget, '1' to '8' for each tenfold
@@ -41,18 +41,22 @@ Words printable_words(Words words) {
   return words;
 }
 
-Json card_of(const Results& results, const CallResult& call) {
+Json card_of(const Results& results, const FindingGroup& group,
+             bool has_heat_map) {
+  const CallResult& call = *group.front();
   const Judgement& judgement = call.judgement();
-  Json card = {{"id", printable(call.id)},
-               {"verdict", name_of(judgement.verdict)},
-               {"op", printable(call.op)},
-               {"compile_id", printable(call.compile_id)},
-               {"signature", printable(call.signature)},
-               {"place", printable(place_of(call.origin))},
-               {"code", printable(call.origin.site.code)},
-               {"findings", printable_words(findings(call))},
-               {"command", printable(replay_command(results, call))}};
-  if (judgement.mismatch) {
+  Json card = {
+      {"id", printable(call.id)},
+      {"verdict", name_of(judgement.verdict)},
+      {"op", printable(call.op)},
+      {"compile_id", printable(call.compile_id)},
+      {"signature", printable(call.signature)},
+      {"place", printable(place_of(call.origin))},
+      {"code", printable(call.origin.site.code)},
+      {"findings", printable_words(findings(call))},
+      {"others", printable(others_sentence({group.begin() + 1, group.end()}))},
+      {"command", printable(replay_command(results, call))}};
+  if (judgement.mismatch && has_heat_map) {
     const Mismatch& mismatch = *judgement.mismatch;
     card["heat_map"] = {
         {"rows", mismatch.heat_map.rows},
@@ -143,15 +147,14 @@ void set_results(Json& page, const Results& results) {
   for (const Verdict verdict : kVerdicts)
     page["counts"].push_back(
         {{"verdict", name_of(verdict)}, {"count", results.count(verdict)}});
-  const std::vector<const CallResult*> calls = notable_calls(results);
-  for (size_t i = 0; i < std::min(calls.size(), kMostCards); ++i)
-    page["cards"].push_back(card_of(results, *calls[i]));
+  const std::vector<FindingGroup> groups = finding_groups(results);
+  for (size_t i = 0; i < groups.size(); ++i)
+    page["cards"].push_back(card_of(results, groups[i], i < kMostHeatMaps));
   // What torch.compile did has to stay within reach.
-  if (calls.size() > kOpenCards && !page.value("overview", "").empty()) {
+  if (groups.size() > kOpenCards && !page.value("overview", "").empty()) {
     page["cards"][kOpenCards]["folded"] = page["cards"].size() - kOpenCards;
     page["has_folded_cards"] = true;
   }
-  if (calls.size() > kMostCards) page["more_cards"] = calls.size() - kMostCards;
   if (results.sampling) page["timings"] = timings_of(results);
   set_table(page, results);
 }

@@ -93,6 +93,7 @@ Json call_json(const CallResult& call) {
 // What `merge` needs beyond the usual keys.
 void add_shard_keys(const CallResult& call, Json& json) {
   json["position"] = call.position;
+  json["work"] = call.work;
   if (call.is_comparison) json["is_comparison"] = true;
   const Judgement& judgement = call.judgement();
   if (!judgement.mismatch) return;
@@ -125,6 +126,8 @@ std::string results_as_json(const Results& results, const std::string& member) {
   summary["skipped"] = results.skipped;
   Json head = {{"summary", summary},
                {"coverage", results.coverage()},
+               {"work_coverage", results.work_coverage()},
+               {"dropped", results.dropped.calls},
                {"source", results.source},
                {"notices", notices_json(results.notices)}};
   if (const CallResult* first = first_non_finite(results))
@@ -136,7 +139,8 @@ std::string results_as_json(const Results& results, const std::string& member) {
                      {"calls", results.calls.size()},
                      {"rerun", results.rerun},
                      {"flags", results.judging_flags},
-                     {"carried_out", results.carried_out}};
+                     {"carried_out", results.carried_out},
+                     {"dropped_work", results.dropped.work}};
   if (!results.engine.empty()) head["engine"] = results.engine;
   if (const std::optional<Sampling>& sampling = results.sampling) {
     head.update({{"threads", sampling->threads}, {"cold", sampling->is_cold}});

@@ -87,6 +87,7 @@ void read_timing(const Json& json, CallResult& call) {
 CallResult call_of(const Json& json) {
   CallResult call;
   call.position = json.value("position", int64_t{0});
+  call.work = json.value("work", 1.0);
   call.id = json.at("id");
   call.op = json.at("op");
   call.signature = json.at("signature");
@@ -133,6 +134,8 @@ void read_head(const Json& json, Results& results) {
   results.rerun = shard.at("rerun");
   results.judging_flags = shard.at("flags");
   results.carried_out = shard.at("carried_out");
+  results.dropped = {json.value("dropped", int64_t{0}),
+                     shard.value("dropped_work", 0.0)};
   for (const Json& notice : json.at("notices"))
     results.notices.push_back({notice.at("failure"), notice.at("text"),
                                notice.value("excuse", false)});

@@ -14,7 +14,8 @@ namespace {
 std::string_view element_for(const CallResult& call, const Gate& gate) {
   const Verdict verdict = call.judgement().verdict;
   if (!gate.rejects(call)) {
-    return verdict == Verdict::kUnchecked ? "skipped" : "";
+    // JUnit has no warning, and viewers hide whatever a passing test says.
+    return verdict == Verdict::kPass ? "" : "skipped";
   }
   const bool is_error =
       verdict == Verdict::kError || verdict == Verdict::kIncomplete;
@@ -44,18 +45,20 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
   };
   for (const CallResult& call : results.calls) {
     const std::string_view element = element_for(call, gate);
+    const bool is_suspect = call.judgement().verdict == Verdict::kSuspect;
     std::string body;
     if (!element.empty()) {
       body = markup_escaped(place_of(call.origin));
       for (const std::string& line : findings(call))
         body += "\n" + markup_escaped(line);
-      if (element != "skipped")
+      if (element != "skipped" || is_suspect)
         body += "\n" + markup_escaped(replay_command(results, call));
     }
     add(call.op, call.group ? call.id + " on " + call.group->engine : call.id,
         call.timing ? static_cast<int64_t>(call.timing->median_ns)
                     : call.duration_ns,
-        element, call.judgement().reason, body);
+        element, (is_suspect ? "suspect: " : "") + call.judgement().reason,
+        body);
   }
   for (const Notice& notice : results.notices) {
     if (notice.is_failure || notice.is_excuse)

@@ -97,6 +97,32 @@ std::string call_lines(const Results& results, const CallResult& call,
                                           : text + "  rerun: " + command + "\n";
 }
 
+// Of the first few calls, each that shows another shape, rank or reason for
+// having no values; then the ids of the others.
+std::string group_lines(const Results& results, const FindingGroup& group,
+                        bool uses_color) {
+  std::string text;
+  std::set<
+      std::tuple<std::string_view, std::optional<int64_t>, std::string_view>>
+      shown;
+  FindingGroup others;
+  for (size_t i = 0; i < group.size(); ++i) {
+    const CallResult& call = *group[i];
+    const Judgement& judgement = call.judgement();
+    if (i < kDiagnosedPerGroup &&
+        shown
+            .emplace(call.signature, call.origin.rank,
+                     judgement.mismatch ? std::string_view() : judgement.reason)
+            .second) {
+      text += call_lines(results, call, uses_color);
+    } else {
+      others.push_back(&call);
+    }
+  }
+  if (!others.empty()) text += "  " + printable(others_sentence(others)) + "\n";
+  return text;
+}
+
 std::string timing_lines(const Results& results) {
   const std::vector<Words> rows = timing_table(results);
   if (rows.size() == 1) return {};
@@ -142,30 +168,13 @@ std::string notices_as_text(const std::vector<Notice>& notices) {
 }
 
 std::string results_as_text(const Results& results, bool uses_color) {
-  constexpr size_t kShown = 20;
   std::string text = timing_lines(results) + coverage_sentence(results) + "\n" +
                      unchecked_lines(results) +
                      counts_line(results, uses_color) + remark_lines(results) +
                      notices_as_text(results.notices) +
                      notices_as_text(oddity_notices(results));
-  const std::vector<const CallResult*> calls = notable_calls(results);
-  size_t hidden = 0;
-  for (size_t i = 0, of_verdict = 0; i < calls.size(); ++i, ++of_verdict) {
-    if (i > 0 &&
-        calls[i]->judgement().verdict != calls[i - 1]->judgement().verdict) {
-      of_verdict = 0;
-    }
-    // A tape repeats its faults without end, and generated calls do not.
-    if (of_verdict < kShown || !calls[i]->recorded) {
-      text += call_lines(results, *calls[i], uses_color);
-    } else {
-      ++hidden;
-    }
-  }
-  if (hidden > 0) {
-    text +=
-        fmt::format("\nAnd {} more; --json and the report list all.\n", hidden);
-  }
+  for (const FindingGroup& group : finding_groups(results))
+    text += group_lines(results, group, uses_color);
   return text;
 }
 

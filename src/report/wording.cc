@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
+#include <map>
 #include <set>
 
 #include "core/text.h"
@@ -60,10 +60,23 @@ bool varies(const CallResult& call) { return call.distinct_results > 1; }
 }  // namespace
 
 std::string coverage_sentence(const Results& results) {
-  // Rounded down, so that 100% means all.
-  return fmt::format("Checked {:g}% of {}.",
-                     std::floor(1000 * results.coverage()) / 10,
-                     counted(std::ssize(results.calls), "computing call"));
+  const double by_calls = percent_rounded_down(results.coverage());
+  const double by_work = percent_rounded_down(results.work_coverage());
+  const std::string calls =
+      fmt::format("{:g}% of {}", by_calls,
+                  counted(std::ssize(results.calls) + results.dropped.calls,
+                          "computing call"));
+  const std::string shares =
+      by_work < by_calls
+          ? fmt::format("{:g}% of the work, in {}", by_work, calls)
+      : by_work > by_calls
+          ? fmt::format("{}, and {:g}% of their work", calls, by_work)
+          : calls;
+  return fmt::format("Checked {}.{}", shares,
+                     results.dropped.calls == 0
+                         ? ""
+                         : fmt::format(" The tape no longer holds {} of them.",
+                                       results.dropped.calls));
 }
 
 std::string unchecked_sentence(const Results& results) {
@@ -169,21 +182,52 @@ std::vector<Notice> oddity_notices(const Results& results) {
   return notices;
 }
 
-std::vector<const CallResult*> notable_calls(const Results& results) {
+std::vector<FindingGroup> finding_groups(const Results& results) {
   constexpr int64_t kMostOddities = 5;
   const CallResult* first = first_non_finite(results);
-  std::vector<const CallResult*> calls;
+  std::vector<FindingGroup> groups;
+  std::map<std::tuple<Verdict, std::string_view, std::string_view, int64_t>,
+           size_t>
+      numbers;
   int64_t origins = 0;
   for (const CallResult& call : results.calls) {
-    if (call.judgement().verdict > Verdict::kUnchecked || &call == first ||
-        varies(call) || (is_origin(call) && ++origins < kMostOddities))
-      calls.push_back(&call);
+    const Verdict verdict = call.judgement().verdict;
+    if (verdict <= Verdict::kUnchecked && &call != first && !varies(call) &&
+        (!is_origin(call) || ++origins >= kMostOddities))
+      continue;
+    // A generated call is a test of its own, and the first NaN must be seen.
+    const Site& site = call.origin.site;
+    const size_t number =
+        !call.recorded || call.group
+            ? groups.size()
+            : numbers
+                  .try_emplace({verdict, call.op, site.file, site.line},
+                               groups.size())
+                  .first->second;
+    if (number == groups.size() || &call == first) {
+      groups.push_back({&call});
+    } else {
+      groups[number].push_back(&call);
+    }
   }
-  std::ranges::stable_sort(calls, [](const auto* a, const auto* b) {
-    return std::max(a->judgement().verdict, Verdict::kUnchecked) >
-           std::max(b->judgement().verdict, Verdict::kUnchecked);
-  });
-  return calls;
+  std::ranges::stable_sort(
+      groups, std::greater(), [](const FindingGroup& group) {
+        return std::max(group[0]->judgement().verdict, Verdict::kUnchecked);
+      });
+  return groups;
+}
+
+std::string others_sentence(const FindingGroup& others) {
+  constexpr size_t kNamed = 8;
+  if (others.empty()) return {};
+  Words ids;
+  for (size_t i = 0; i < std::min(others.size(), kNamed); ++i)
+    ids.push_back(others[i]->id);
+  if (others.size() > kNamed) ids.emplace_back("...");
+  return fmt::format("{} of {}{} {} this verdict: {}",
+                     counted(std::ssize(others), "more call"), others[0]->op,
+                     others[0]->origin.site.file.empty() ? "" : " at this line",
+                     others.size() == 1 ? "has" : "have", join(ids, ", "));
 }
 
 }  // namespace optape

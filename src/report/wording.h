@@ -10,7 +10,8 @@
 
 namespace optape {
 
-// "Checked 99.2% of 1234 computing calls."
+// "Checked 99.2% of 1234 computing calls, and 99.9% of their work." The lower
+// share comes first.
 std::string coverage_sentence(const Results& results);
 // "Most often unchecked: aten.foo (3), ...", or nothing.
 std::string unchecked_sentence(const Results& results);
@@ -29,8 +30,16 @@ const CallResult* first_non_finite(const Results& results);
 // that vary.
 std::vector<Notice> oddity_notices(const Results& results);
 
-// The calls that a reader has to see, worst verdict first: all but those that
+// The calls with one verdict, of one operator at one source line. One bug
+// usually makes one group, however often its line runs.
+using FindingGroup = std::vector<const CallResult*>;
+
+// What a reader has to see, worst verdict first: all calls but those that
 // passed or went unchecked, and of those the first few with an oddity.
-std::vector<const CallResult*> notable_calls(const Results& results);
+std::vector<FindingGroup> finding_groups(const Results& results);
+
+// "299 more calls of this operator at this line have this verdict: 0:2, ...",
+// for the calls of a group that are not shown in full.
+std::string others_sentence(const FindingGroup& others);
 
 }  // namespace optape

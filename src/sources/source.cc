@@ -36,6 +36,7 @@ class PackedSource : public Source {
     for (Notice& notice : all) name_the_pack(notice.text);
     return all;
   }
+  Dropped dropped() const override { return content_->dropped(); }
 
  private:
   void name_the_pack(std::string& text) const {

@@ -27,6 +27,8 @@ class Source {
   virtual std::optional<int64_t> find(std::string_view id) const = 0;
 
   virtual std::vector<Notice> notices() const = 0;
+
+  virtual Dropped dropped() const { return {}; }
 };
 
 // The path is there, and is no kind of source.

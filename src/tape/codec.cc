@@ -212,17 +212,23 @@ class Decoder {
 std::string encode_stream(const StreamInfo& info) {
   Encoder encoder;
   encoder.put_all(info.process, info.rank.value_or(-1), info.first_kept,
-                  info.keep_last);
+                  info.keep_last, info.dropped.calls, info.dropped.work);
   return encoder.take();
 }
 
 StreamInfo decode_stream(std::string_view body) {
   StreamInfo info;
   int64_t rank = 0;
-  Decoder(body).get_all(info.process, rank, info.first_kept, info.keep_last);
+  Decoder decoder(body);
+  decoder.get_all(info.process, rank, info.first_kept, info.keep_last);
+  // Where the record does not say which dropped calls computed, all count.
+  info.dropped.calls = info.first_kept;
+  if (!decoder.is_at_end())
+    decoder.get_all(info.dropped.calls, info.dropped.work);
   if (rank >= 0) info.rank = rank;
-  if (info.first_kept < 0 || info.keep_last < 0) {
-    throw DamagedData("a stream record holds a negative count");
+  if (info.first_kept < 0 || info.keep_last < 0 || info.dropped.calls < 0 ||
+      info.dropped.calls > info.first_kept || !(info.dropped.work >= 0)) {
+    throw DamagedData("a stream record holds an impossible count");
   }
   return info;
 }
@@ -284,6 +290,17 @@ std::string encode_end(const Outcome& outcome, int64_t duration_ns,
   return encoder.take();
 }
 
+std::string encode_observations(const Observations& observed) {
+  if (observed.race.empty() && observed.faults.empty() &&
+      observed.numerics.bits == 0 && !observed.is_concurrent)
+    return {};
+  Encoder encoder;
+  encoder.put_all(observed.race, observed.faults,
+                  static_cast<int64_t>(observed.numerics.bits),
+                  observed.is_concurrent);
+  return encoder.take();
+}
+
 void decode_end(std::string_view body, const AttachElements& attach,
                 Call& call) {
   Decoder decoder(body, attach);
@@ -295,6 +312,22 @@ void decode_end(std::string_view body, const AttachElements& attach,
   } else {
     decoder.get_all(call.outcome.results, call.outcome.writes);
   }
+  if (decoder.is_at_end()) return;
+  std::string race;
+  decoder.get_all(race, call.outcome.faults);
+  call.numerics.bits |= static_cast<uint32_t>(decoder.integer());
+  decoder.get(call.outcome.is_concurrent);
+  if (race.empty() || threw) return;
+  // The elements may have been stored while they changed, so none is offered.
+  const auto withdraw = [](TensorValue& tensor) {
+    tensor.absent = "it may have changed during the call";
+    tensor.fetch = nullptr;
+    tensor.digest = 0;
+  };
+  for_each_tensor(call.arguments, withdraw);
+  for_each_outcome_tensor(call.outcome, withdraw);
+  call.role = Role::kOpaque;
+  call.remark = std::move(race);
 }
 
 void set_call_number(std::string& body, int64_t number) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/call.h"
+#include "core/work.h"
 #include "tape/hash.h"
 
 // The bodies of records. docs/tape-format.md gives their layout. Every decoder
@@ -20,6 +21,16 @@ struct StreamInfo {
   std::optional<int64_t> rank;
   int64_t first_kept = 0;  // Earlier calls were dropped at a limit.
   int64_t keep_last = 0;   // 0 for all.
+  Dropped dropped = {};    // Among the calls before `first_kept`.
+};
+
+// What the recorder saw of a call, apart from its outputs.
+struct Observations {
+  // Why the stored tensors may not be those that the kernel read and wrote.
+  std::string race;
+  std::vector<std::string> faults;
+  Numerics numerics;  // Those that the kernels within it were compiled with.
+  bool is_concurrent = false;
 };
 
 struct ChunkEntry {
@@ -48,6 +59,8 @@ std::string encode_begin(const Call& call, const StoreElements& store,
 std::string encode_end(const Outcome& outcome, int64_t duration_ns,
                        const std::optional<std::string>& exception,
                        const StoreElements& store, std::string_view omission);
+// To be appended to an end. It is empty where there is nothing to tell.
+std::string encode_observations(const Observations& observed);
 void set_call_number(std::string& body, int64_t number);
 int64_t call_number(std::string_view body);
 

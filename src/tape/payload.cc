@@ -5,6 +5,7 @@
 namespace optape {
 
 void Payload::measure(const TensorValue& tensor) {
+  lacks_oversized_tensor_ |= tensor.absent.ends_with("--max-tensor-size");
   if (!tensor.absent.empty()) return;
   if (parts_.empty()) parts_.reserve(4);
   Part& part = parts_.emplace_back(Part{StoredLayout(tensor)});
@@ -19,6 +20,14 @@ StoreElements Payload::store() {
   };
 }
 
+std::vector<uint64_t> Payload::digests() const {
+  std::vector<uint64_t> digests;
+  digests.reserve(added_);
+  for (const Part& part : std::span(parts_).first(added_))
+    digests.push_back(checksum(std::as_bytes(std::span(part.hashes)), 0));
+  return digests;
+}
+
 const ChunkList& Payload::add(const TensorValue& tensor) {
   if (added_ == 0) chunks_.reserve(2 * parts_.size() + (total_ >> 16));
   Part& part = parts_.at(added_++);
@@ -31,7 +40,7 @@ const ChunkList& Payload::add(const TensorValue& tensor) {
   for (const Part& earlier : std::span(parts_).first(added_ - 1)) {
     if (earlier.elements == part.elements && earlier.size == part.size &&
         !earlier.hashes.empty())
-      return earlier.hashes;
+      return part.hashes = earlier.hashes;
   }
   const Bytes elements(part.elements, part.size);
   const bool is_large = elements.size() >= Presumptions::kFewestBytes &&
@@ -48,7 +57,7 @@ const ChunkList& Payload::add(const TensorValue& tensor) {
   });
   if (is_large && use_ == Use::kForget)
     presumptions_.forget(elements);
-  else if (is_large && !is_presumed)
+  else if (is_large && !is_presumed && use_ != Use::kIgnore)
     presumptions_.learn(tensor, elements, part.hashes);
   return part.hashes;
 }

@@ -10,7 +10,7 @@ namespace optape {
 class Payload {
  public:
   // What becomes of large tensors in the presumptions.
-  enum class Use : uint8_t { kForget, kLearn, kPresume };
+  enum class Use : uint8_t { kIgnore, kForget, kLearn, kPresume };
 
   Payload(Presumptions& presumptions, Use use)
       : presumptions_(presumptions), use_(use) {}
@@ -24,6 +24,10 @@ class Payload {
   const std::vector<Chunk>& chunks() const { return chunks_; }
   // Those of the chunks whose hash has not been checked.
   const std::vector<Chunk>& presumed() const { return presumed_; }
+  // A hash of each tensor that was stored.
+  std::vector<uint64_t> digests() const;
+  // Whether the hook had already left out a tensor for its size.
+  bool lacks_oversized_tensor() const { return lacks_oversized_tensor_; }
 
  private:
   struct Part {
@@ -40,6 +44,7 @@ class Payload {
   Use use_;
   int64_t largest_ = 0;
   int64_t total_ = 0;
+  bool lacks_oversized_tensor_ = false;
   std::vector<Part> parts_;
   size_t added_ = 0;
   std::vector<Chunk> chunks_;

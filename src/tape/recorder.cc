@@ -8,10 +8,18 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "tape/folder.h"
+#include "tape/open_call.h"
 #include "tape/payload.h"
 
 namespace optape {
 namespace {
+
+enum Limit : uint8_t { kMaxSize, kMaxTensorSize, kKeepLast };
+
+constexpr int64_t kDefaultMaxTensorSize = int64_t{2} << 30;
+constexpr std::string_view kChangedWhileStored =
+    "another thread or process changed one of its tensors while that was being "
+    "stored";
 
 int64_t default_max_size(const Path& tape) {
   constexpr int64_t kCeiling = int64_t{20} << 30;
@@ -34,24 +42,59 @@ struct Recorder::Presumed {
 Recorder::Recorder(Path tape, const RecorderLimits& limits)
     : tape_(std::move(tape)),
       limits_(limits),
+      max_size_(limits.max_size != 0 ? limits.max_size
+                                     : default_max_size(tape_)),
       presumptions_(std::make_unique<Presumptions>()) {
   require_tape(tape_);
-  if (limits_.max_size == 0) limits_.max_size = default_max_size(tape_);
 }
 
 Recorder::~Recorder() { close(); }
 
-std::string Recorder::omission_for(int64_t largest, int64_t total) const {
-  if (largest > limits_.max_tensor_size) {
+void Recorder::note_loss_to_default(size_t limit,
+                                    const std::string& what_happened) {
+  if (has_noted_loss_.at(limit).exchange(true)) return;
+  const std::array<std::string, 3> limits = {
+      "--max-size of " + format_byte_size(max_size_),
+      "--max-tensor-size of " + format_byte_size(kDefaultMaxTensorSize),
+      fmt::format("OPTAPE_DUMP_MAX_COUNT of {}", limits_.keep_last)};
+  note({Event::kLoss, -1, 0,
+        fmt::format("process {} {} at the default {}. Set that limit yourself, "
+                    "to raise it or to accept the loss",
+                    getpid(), what_happened, limits.at(limit))});
+}
+
+void Recorder::note_dropped_calls() {
+  if (!writer_->has_dropped_calls()) return;
+  const bool is_full = writer_->has_reached_max_size();
+  if (is_full ? limits_.max_size == 0 : !limits_.is_keep_last_chosen)
+    note_loss_to_default(is_full ? kMaxSize : kKeepLast,
+                         "dropped its oldest calls");
+}
+
+std::string Recorder::omission_for(const Payload& payload) {
+  const bool has_default = limits_.max_tensor_size == 0;
+  const bool is_oversized =
+      payload.largest() >
+      (has_default ? kDefaultMaxTensorSize : limits_.max_tensor_size);
+  if (has_default && (is_oversized || payload.lacks_oversized_tensor()))
+    note_loss_to_default(kMaxTensorSize, "left out the data of a call");
+  if (is_oversized) {
     return fmt::format("a tensor of {} exceeds --max-tensor-size",
-                       format_byte_size(largest));
+                       format_byte_size(payload.largest()));
   }
   // The inputs and the outputs of one call have to fit together.
-  if (total > limits_.max_size / 16 * 7) {
+  if (payload.total() > max_size_ / 16 * 7) {
+    if (limits_.max_size == 0)
+      note_loss_to_default(kMaxSize, "left out the data of a call");
     return fmt::format("{} of tensors do not fit within --max-size",
-                       format_byte_size(total));
+                       format_byte_size(payload.total()));
   }
   return {};
+}
+
+OpenCall* Recorder::find_open(int64_t number) {
+  const auto found = std::ranges::find(open_calls_, number, &OpenCall::number);
+  return found == open_calls_.end() ? nullptr : &*found;
 }
 
 template <typename Write>
@@ -74,27 +117,32 @@ void Recorder::write_or_stop(Write write) {
 StreamWriter& Recorder::writer() {
   if (!writer_) {
     writer_ = std::make_unique<StreamWriter>(
-        tape_, StreamInfo{getpid(), rank_, 0, limits_.keep_last},
-        limits_.max_size);
+        tape_, StreamInfo{getpid(), rank_, 0, limits_.keep_last}, max_size_);
   }
   return *writer_;
 }
 
 int64_t Recorder::begin(const Call& call, bool is_lent) {
-  if (const std::lock_guard lock(mutex_); stopped_) return kNotRecorded;
+  // It is open from before its inputs are read, so that no write is missed.
+  std::unique_lock lock(mutex_);
+  if (stopped_) return kNotRecorded;
+  OpenCall& open = open_calls_.emplace_back(call);
+  for (OpenCall& other : open_calls_) open.meet(other);
+  lock.unlock();
   int64_t token = kNotRecorded;
   write_or_stop([&] {
-    const std::optional<int64_t> first = try_begin(call, is_lent);
-    token = first ? *first : try_begin(call, false).value();
+    const std::optional<int64_t> first = try_begin(call, is_lent, open);
+    token = first ? *first : try_begin(call, false, open).value();
   });
   return token;
 }
 
-std::optional<int64_t> Recorder::try_begin(const Call& call, bool presumes) {
+std::optional<int64_t> Recorder::try_begin(const Call& call, bool presumes,
+                                           OpenCall& open) {
   Payload payload(*presumptions_,
                   presumes ? Payload::Use::kPresume : Payload::Use::kLearn);
   for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
-  const std::string omission = omission_for(payload.largest(), payload.total());
+  const std::string omission = omission_for(payload);
   std::string body = encode_begin(call, payload.store(), omission);
   std::unique_ptr<Presumed> presumed;
   if (!payload.presumed().empty())
@@ -103,12 +151,39 @@ std::optional<int64_t> Recorder::try_begin(const Call& call, bool presumes) {
   const std::lock_guard lock(mutex_);
   if (stopped_) return kNotRecorded;
   if (!writer().has(payload.presumed())) return std::nullopt;
-  const int64_t number = open_calls_.emplace_back(writer_->append_begin(
+  open.number = writer_->append_begin(
       presumed ? RecordKind::kPresumedBegin : RecordKind::kBegin,
-      std::move(body), payload.chunks()));
-  if (presumed) presumed_[number] = std::move(presumed);
+      std::move(body), payload.chunks());
+  open.set_digests(payload.digests());
+  if (!writer_->has(payload.chunks())) open.observed.race = kChangedWhileStored;
+  if (open.computes) writer_->set_work(open.number, open.work.operations());
+  if (presumed) presumed_[open.number] = std::move(presumed);
+  note_dropped_calls();
   // The lowest bit remembers that outputs without inputs are of no use.
-  return 2 * number + (omission.empty() ? 0 : 1);
+  return 2 * open.number + (omission.empty() ? 0 : 1);
+}
+
+void Recorder::check_inputs(int64_t token, const Call& call) {
+  if (token < 0 || token % 2 == 1) return;
+  Payload payload(*presumptions_, Payload::Use::kIgnore);
+  for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
+  const StoreElements hash = payload.store();
+  for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
+    if (tensor.absent.empty()) hash(tensor);
+  });
+  const std::lock_guard lock(mutex_);
+  if (OpenCall* open = find_open(token / 2))
+    open->compare_inputs(call, payload.digests());
+}
+
+void Recorder::annotate(int64_t token, const Annotation& annotation) {
+  const std::lock_guard lock(mutex_);
+  OpenCall* open = token < 0 ? nullptr : find_open(token / 2);
+  if (open == nullptr) return;
+  append(open->stray_writes, annotation.stray_writes);
+  if (!annotation.race.empty()) open->observed.race = annotation.race;
+  open->observed.numerics = open->observed.numerics.with(annotation.numerics);
+  open->observed.is_concurrent |= annotation.is_concurrent;
 }
 
 bool Recorder::confirm(int64_t call) {
@@ -132,9 +207,12 @@ bool Recorder::confirm(int64_t call) {
   for_each_tensor(given.arguments, [&](auto& one) { payload.measure(one); });
   std::string body = encode_begin(given, payload.store(), "");
   lock.lock();
-  if (!stopped_)
-    writer_->append_to(call, RecordKind::kBegin, std::move(body),
-                       payload.chunks());
+  OpenCall* open = find_open(call);
+  if (stopped_ || open == nullptr) return false;
+  writer_->append_to(call, RecordKind::kBegin, std::move(body),
+                     payload.chunks());
+  if (!writer_->has(payload.chunks()))
+    open->observed.race = kChangedWhileStored;
   return false;
 }
 
@@ -147,14 +225,29 @@ void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
     Payload payload(*presumptions_, Payload::Use::kForget);
     for_each_outcome_tensor(outcome, [&](auto& one) { payload.measure(one); });
     const std::string omission =
-        token % 2 == 1 ? "the inputs were not stored"
-                       : omission_for(payload.largest(), payload.total());
+        token % 2 == 1 ? "the inputs were not stored" : omission_for(payload);
     std::string body =
         encode_end(outcome, duration_ns, exception, payload.store(), omission);
     const std::lock_guard lock(mutex_);
+    const auto open =
+        std::ranges::find(open_calls_, token / 2, &OpenCall::number);
     // A forked child may end a call that its parent began.
-    if (stopped_ || std::erase(open_calls_, token / 2) == 0) return;
-    writer_->append_to(token / 2, kind, std::move(body), payload.chunks());
+    if (stopped_ || open == open_calls_.end()) return;
+    open->work.add_results(outcome);
+    if (open->computes)
+      writer_->set_work(open->number, open->work.operations());
+    writer_->append_to(open->number, kind,
+                       body + encode_observations(open->conclude(outcome)),
+                       payload.chunks());
+    if (!writer_->has(payload.chunks())) {
+      // Readers take the last end record of a call.
+      open->observed.race = kChangedWhileStored;
+      writer_->append_to(open->number, kind,
+                         body + encode_observations(open->conclude(outcome)),
+                         {});
+    }
+    open_calls_.erase(open);
+    note_dropped_calls();
   });
 }
 
@@ -165,7 +258,11 @@ void Recorder::list(const Call& call, const Outcome& outcome,
     std::string begin = encode_begin(call, {}, kOmission);
     std::string end = encode_end(outcome, duration_ns, {}, {}, kOmission);
     const std::lock_guard lock(mutex_);
-    if (!stopped_) writer().append_finished(std::move(begin), std::move(end));
+    if (stopped_) return;
+    writer().append_finished(std::move(begin), std::move(end));
+    if (call.computes())
+      writer_->set_work(writer_->call_count() - 1, work_of(call));
+    note_dropped_calls();
   });
 }
 
@@ -195,8 +292,12 @@ std::optional<int64_t> Recorder::close() {
   std::optional<int64_t> stream;
   if (writer_ && !stopped_) {
     stream = writer_->stream();
+    Shape running;
+    for (const OpenCall& open : open_calls_) {
+      if (open.number >= 0) running.push_back(open.number);
+    }
     note({Event::kClosed, writer_->stream(), writer_->call_count(),
-          to_string(open_calls_)});
+          to_string(running)});
   }
   stopped_ = true;
   presumed_.clear();

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,13 +16,25 @@
 
 namespace optape {
 
+class OpenCall;
+class Payload;
 class Presumptions;
 class StreamWriter;
 
+// Calls that are lost to a limit which the user did not choose fail the run.
 struct RecorderLimits {
-  int64_t max_size = 0;  // 0: 20 GiB, or less if the disk has less.
-  int64_t max_tensor_size = int64_t{2} << 30;
-  int64_t keep_last = 0;  // 0: all.
+  int64_t max_size = 0;         // 0: 20 GiB, or less if the disk has less.
+  int64_t max_tensor_size = 0;  // 0: 2 GiB.
+  int64_t keep_last = 0;        // 0: all.
+  bool is_keep_last_chosen = true;
+};
+
+// What the caller saw of a call while it ran.
+struct Annotation {
+  std::vector<std::string> stray_writes;  // Such as "the memory after `out`".
+  std::string race;  // Why its tensors may have changed under it.
+  Numerics numerics;
+  bool is_concurrent = false;  // Another thread or process may have written.
 };
 
 // Puts the calls of one process on an existing tape, from any thread. The
@@ -37,6 +50,10 @@ class Recorder {
   // Returns once the inputs are on file, with a token for `end`. With `is_lent`
   // they stay as they are until then, and may be hashed while the kernel runs.
   int64_t begin(const Call& call, bool is_lent = false);
+  // Between `begin` and `end`: hashes the inputs again, to find those that
+  // changed although the call does not declare them as written.
+  void check_inputs(int64_t token, const Call& call);
+  void annotate(int64_t token, const Annotation& annotation);
   void end(int64_t token, const Outcome& outcome, int64_t duration_ns,
            const std::optional<std::string>& exception = std::nullopt);
 
@@ -62,23 +79,32 @@ class Recorder {
   struct Presumed;
 
   // Nothing if it presumed chunks that are no longer on file.
-  std::optional<int64_t> try_begin(const Call& call, bool presumes);
+  std::optional<int64_t> try_begin(const Call& call, bool presumes,
+                                   OpenCall& open);
   // Whether the call's inputs were presumed, and rightly. Else they are now on
   // file as they are.
   bool confirm(int64_t call);
   template <typename Write>
   void write_or_stop(Write write);
   StreamWriter& writer();
-  std::string omission_for(int64_t largest, int64_t total) const;
+  // Why the tensors of a record are not to be stored, or nothing.
+  std::string omission_for(const Payload& payload);
+  // Null if the call is not open. The caller holds the lock.
+  OpenCall* find_open(int64_t number);
+  // Fails the run, once for each limit.
+  void note_loss_to_default(size_t limit, const std::string& what_happened);
+  void note_dropped_calls();
 
   const Path tape_;
-  RecorderLimits limits_;
+  const RecorderLimits limits_;  // As they were given.
+  const int64_t max_size_;
   std::mutex mutex_;
   std::optional<int64_t> rank_;
   std::unique_ptr<StreamWriter> writer_;
-  std::vector<int64_t> open_calls_;
+  std::list<OpenCall> open_calls_;
   bool stopped_ = false;
   std::array<std::atomic<bool>, 2> has_noted_change_ = {};
+  std::array<std::atomic<bool>, 3> has_noted_loss_ = {};
   std::unique_ptr<Presumptions> presumptions_;
   std::map<int64_t, std::unique_ptr<Presumed>> presumed_;
 };

@@ -99,23 +99,32 @@ void StreamReader::index_record(int64_t segment, const SegmentRecord& record,
 void StreamReader::index_calls(const Found& found, int64_t known_calls) {
   int64_t end = std::max(known_calls, info_.first_kept);
   for (const auto& entry : found) end = std::max(end, entry.first + 1);
-  first_call_ = info_.first_kept;
-  if (info_.keep_last > 0) {
-    first_call_ = std::max(first_call_, end - info_.keep_last);
-  }
+  first_on_file_ = info_.first_kept;
   // Each missing call gets a verdict, but a forged count gets no memory.
   constexpr int64_t kMostMissing = 1 << 20;
-  if (end - first_call_ > std::ssize(found) + kMostMissing) {
+  if (end - first_on_file_ > std::ssize(found) + kMostMissing) {
     damage_.push_back(fmt::format("{}: most of its {} calls are missing",
-                                  folder_.string(), end - first_call_));
-    end = first_call_ + std::ssize(found) + kMostMissing;
+                                  folder_.string(), end - first_on_file_));
+    end = first_on_file_ + std::ssize(found) + kMostMissing;
   }
-  calls_.resize(end - first_call_);
+  first_call_ = info_.keep_last > 0
+                    ? std::max(first_on_file_, end - info_.keep_last)
+                    : first_on_file_;
+  calls_.resize(end - first_on_file_);
   for (const auto& [number, places] : found) {
-    if (number >= first_call_ && number < end) {
-      calls_[number - first_call_] = places;
+    if (number >= first_on_file_ && number < end) {
+      calls_[number - first_on_file_] = places;
     }
   }
+}
+
+Dropped StreamReader::dropped() const {
+  Dropped dropped = info_.dropped;
+  for (int64_t number = first_on_file_; number < first_call_; ++number) {
+    if (const Call hidden = call(number); hidden.computes())
+      dropped += {1, work_of(hidden)};
+  }
+  return dropped;
 }
 
 const File& StreamReader::open(int64_t segment) const {
@@ -167,7 +176,7 @@ void StreamReader::drop_unchanged_writes(Call& call) {
 }
 
 Call StreamReader::call(int64_t number) const {
-  const CallPlaces& places = calls_.at(number - first_call_);
+  const CallPlaces& places = calls_.at(number - first_on_file_);
   const AttachElements attach = [this](TensorValue& tensor, ChunkList chunks) {
     if (repeats_too_often(tensor)) {
       tensor.absent = "it repeats a few elements more than 2^31 times";

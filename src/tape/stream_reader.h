@@ -25,7 +25,9 @@ class StreamReader {
   const StreamInfo& info() const { return info_; }
   // The kept calls are numbered from `first_call` up to `end_call`.
   int64_t first_call() const { return first_call_; }
-  int64_t end_call() const { return first_call_ + std::ssize(calls_); }
+  int64_t end_call() const { return first_on_file_ + std::ssize(calls_); }
+  // The computing calls before `first_call`.
+  Dropped dropped() const;
   const std::vector<std::string>& damage() const { return damage_; }
 
   // A call with no end is kUnfinished, and its remark holds any doubt about its
@@ -63,6 +65,7 @@ class StreamReader {
   ElementCache& cache_;
   StreamInfo info_;
   int64_t first_call_ = 0;
+  int64_t first_on_file_ = 0;  // Under --keep-last a few more are on file.
   int64_t last_begun_ = -1;
   int64_t damaged_up_to_call_ = -1;
   std::vector<CallPlaces> calls_;

@@ -43,6 +43,11 @@ bool StreamWriter::has(const std::vector<Chunk>& chunks) const {
   });
 }
 
+void StreamWriter::set_work(int64_t call, double work) {
+  if (call >= info_.first_kept)
+    work_.at(call - info_.first_kept) = static_cast<float>(work);
+}
+
 int64_t StreamWriter::append_begin(RecordKind kind, std::string body,
                                    const std::vector<Chunk>& chunks) {
   set_call_number(body, next_call_);
@@ -66,6 +71,7 @@ int64_t StreamWriter::append_new_call(Bodies bodies,
   if (has_enough_calls || last.size >= max_size_ / kSegmentsPerStream) {
     start_segment(call);
   }
+  work_.push_back(-1);
   append_call(call, bodies, chunks);
   ++next_call_;
   if (has_enough_calls) drop_calls_before(next_call_ - info_.keep_last);
@@ -93,6 +99,13 @@ void StreamWriter::append_call(int64_t call, Bodies bodies,
   }
   make_room(incoming, call);
   write(fresh, bodies);
+  // Another thread may have written to a tensor since it was hashed. The bytes
+  // on file are then not those that the hash names, and no call may share them.
+  for (const Chunk& chunk : fresh) {
+    if (content_hash(chunk.bytes) == chunk.hash) continue;
+    chunks_.erase(chunk.hash);
+    std::erase(segments_.back().chunks, chunk.hash);
+  }
   segments_.back().end_call = std::max(segments_.back().end_call, call + 1);
 }
 
@@ -152,14 +165,17 @@ void StreamWriter::make_room(int64_t incoming, int64_t newest_call) {
     }
     const int64_t first_kept = oldest->end_call;
     if (oldest + 1 == segments_.end()) start_segment(newest_call);
+    has_reached_max_size_ = true;
     drop_calls_before(first_kept);
   }
 }
 
 void StreamWriter::drop_calls_before(int64_t call) {
   if (call <= info_.first_kept) return;
+  for (; info_.first_kept < call; ++info_.first_kept, work_.pop_front()) {
+    if (work_.front() >= 0) info_.dropped += {1, work_.front()};
+  }
   // On file before anything is deleted, so that a gap is never unexplained.
-  info_.first_kept = call;
   write_info();
   reclaim(0.5);
 }

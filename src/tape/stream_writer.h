@@ -28,7 +28,13 @@ class StreamWriter {
   int64_t call_count() const { return next_call_; }
 
   void set_rank(int64_t rank);
+  // Whether these are all on file. A chunk that changed while it was being
+  // written is not.
   bool has(const std::vector<Chunk>& chunks) const;
+  // Marks a call as one that computes, so that it is counted if it is dropped.
+  void set_work(int64_t call, double work);
+  bool has_dropped_calls() const { return info_.first_kept > 0; }
+  bool has_reached_max_size() const { return has_reached_max_size_; }
   // Returns the call's number.
   int64_t append_begin(RecordKind kind, std::string body,
                        const std::vector<Chunk>& chunks);
@@ -72,6 +78,9 @@ class StreamWriter {
   int64_t max_size_;
   int64_t total_size_ = 0;
   int64_t next_call_ = 0;
+  bool has_reached_max_size_ = false;
+  std::deque<float>
+      work_;  // Of each kept call; negative if it computes nothing.
   File file_;
   std::string records_;  // Reused from write to write.
   std::deque<Segment> segments_;

@@ -3,8 +3,6 @@
 namespace optape {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
 bool strip(std::string_view& text, std::string_view prefix) {
   const bool is_there = text.starts_with(prefix);
   if (is_there) text.remove_prefix(prefix.size());
@@ -15,14 +13,15 @@ bool strip(std::string_view& text, std::string_view prefix) {
 std::string take_until(std::string_view& text, std::string_view end) {
   const size_t at = text.find(end);
   const std::string_view taken = text.substr(0, at);
-  text.remove_prefix(at == kNone ? text.size() : at + end.size());
+  text.remove_prefix(at == std::string_view::npos ? text.size()
+                                                  : at + end.size());
   return std::string(taken);
 }
 
 // "FILE:LINE"
 Frame place_in(std::string_view text) {
   const size_t colon = text.rfind(':');
-  if (colon == kNone) return {};
+  if (colon == std::string_view::npos) return {};
   return {std::string(text.substr(0, colon)),
           parse_integer(trim(text.substr(colon + 1))).value_or(0)};
 }
@@ -73,7 +72,8 @@ Explanation explain_break(std::string_view text) {
   }
   // The title stands just above the explanation, under any preamble.
   std::string_view title = explanation.detail;
-  if (const size_t end = title.find("\n  Explanation:"); end != kNone) {
+  if (const size_t end = title.find("\n  Explanation:");
+      end != std::string_view::npos) {
     title = trim(title.substr(0, end));
     title.remove_prefix(title.rfind('\n') + 1);
   }
@@ -87,7 +87,8 @@ Explanation explain_recompile(const Words& reasons, const Frame& function) {
   // "0/1: GUARD  # CODE  # FILE:LINE in FUNCTION (...)"
   std::string_view text = trim(reasons[0]);
   if (const size_t id = text.find_first_not_of("!0123456789/_");
-      id != kNone && id > 0 && text.substr(id).starts_with(": "))
+      id != std::string_view::npos && id > 0 &&
+      text.substr(id).starts_with(": "))
     text.remove_prefix(id + 2);
   explanation.reason = first_line(take_until(text, "  # "));
   const std::string code = take_until(text, "  # ");

@@ -5,4 +5,5 @@ file(GLOB parsers CONFIGURE_DEPENDS ${src}/core/*.cc ${src}/formats/*.cc ${src}/
 list(FILTER parsers EXCLUDE REGEX "/installation\\.cc$")
 add_executable(optape_fuzz entry.cc parsers.cc ${parsers})
 target_link_libraries(optape_fuzz PRIVATE optape_settings optape_dependencies)
+set_target_properties(optape_fuzz PROPERTIES UNITY_BUILD OFF)
 target_link_options(optape_fuzz PRIVATE -fsanitize=fuzzer)

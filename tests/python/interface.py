@@ -1,6 +1,7 @@
-"""What users' programs may rely on, a line for each thing."""
+"""The commands, flags, keys and names that optape offers, a line for each."""
 
 import ctypes
+import functools
 import inspect
 import json
 import re
@@ -73,6 +74,27 @@ def _python_lines(thing, name):
         for member in getattr(thing, "__all__", {**vars(thing), **fields}):
             if not member.startswith("_"):
                 yield from _python_lines(getattr(thing, member, None), f"{name}.{member}")
+
+
+@functools.cache
+def _words_of_the_docs():
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *root.glob("docs/**/*.md")]
+    text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
+    code = re.findall(r"```.*?```|`[^`]+`|^    [^\n]*", text, flags=re.DOTALL | re.MULTILINE)
+    return set(re.findall(r"[\w-]+", " ".join(code)))
+
+
+def is_documented(line):
+    """Whether the user docs name it as code. They refer to the C header as a whole."""
+    kind, rest = line.split(" ", 1)
+    if kind == "python":
+        names = re.findall(r"\w+", re.split(r"=|\) at ", rest)[0])
+    elif kind == "json":
+        names = re.findall(r"\w+", rest.split(" ", 1)[1])
+    else:
+        names = rest.split()
+    return kind == "c" or _words_of_the_docs().issuperset(names)
 
 
 def describe(workspace):

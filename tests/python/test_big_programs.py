@@ -109,8 +109,8 @@ def test_max_size_drops_the_oldest_calls_and_keeps_their_shared_weights(workspac
     calls = recorded(workspace.tape, "mm")
     assert 10 < len(calls) < 30
     np.testing.assert_array_equal(calls[-1].results[0], last)
-    verified = workspace.verify("--min-coverage=1")
-    assert verified.status == 0
+    verified = workspace.verify()
+    assert (verified.status, len(verified.calls("pass"))) == (0, len(calls))
     assert "dropped the oldest" in verified.notices
 
 

@@ -111,8 +111,6 @@ def test_random_calls_are_told_from_attention(runs):
 @pytest.mark.parametrize(
     ("case", "op", "reason"),
     [
-        ("fake_and_meta", "exp", "FakeTensor"),
-        ("fake_and_meta", "mv", "meta"),
         ("sparse", "addmm", "sparse_coo"),
         ("higher_order_operators", "higher_order.cond", "not seen"),
         ("higher_order_operators", "higher_order.while_loop", "not seen"),
@@ -124,6 +122,12 @@ def test_what_cannot_be_judged_says_why(runs, case, op, reason):
     verdict = verdicts_of(runs, case, op)[-1]
     assert verdict["verdict"] == "unchecked"
     assert reason in verdict["reason"]
+
+
+def test_fake_and_meta_tensors_are_skipped(runs):
+    calls = calls_of(runs, "fake_and_meta", "exp") + calls_of(runs, "fake_and_meta", "mv")
+    assert len(calls) >= 2
+    assert not any(call.id in runs.verdicts for call in calls)
 
 
 def test_lazy_views_are_stored_by_value(runs):

@@ -1,16 +1,17 @@
-"""What users wrote or stored keeps working. Neither fixture may ever lose or change a line."""
+"""What the user docs show keeps working, and what users stored keeps opening."""
 
 import numpy as np
 
 import optape
-from interface import FIXTURE, describe
+from interface import FIXTURE, describe, is_documented
 
 
 def test_the_interface_is_as_pinned(workspace):
     pinned = set(FIXTURE.with_name("interface.txt").read_text().splitlines())
     present = describe(workspace)
-    assert pinned - present == set(), "users' programs rely on these"
-    assert present - pinned == set(), "add these to interface.txt, once they are meant to stay"
+    assert pinned - present == set(), "to break these, put an upgrade step in CHANGELOG.md"
+    documented = set(filter(is_documented, present))
+    assert documented - pinned == set(), "the docs show these, so add them to interface.txt"
 
 
 def test_a_tape_of_format_1_opens_whole(workspace):

@@ -17,6 +17,8 @@ from optape._functions import destinations, objects, references, values
 from optape._functions.declarations import Declaration
 from optape._hook import state
 from optape._hook.session import Session
+from optape._hook.surroundings import Surroundings
+from optape._hook.watching import Watch
 from optape._library import check_end, checked, library
 
 _MOST_KEPT = 4096
@@ -132,6 +134,7 @@ class _Call:
         self.history: objects.History | None = None
         self.regions: dict[int, Any] = {}
         self.token = -1
+        self.watch: Watch | None = None
 
     @functools.cached_property
     def arguments(self) -> dict[str, Any]:
@@ -193,14 +196,32 @@ class _Call:
     def _unobserved(self) -> Any:
         return self.pytorch.unobserved() if self.pytorch else contextlib.nullcontext()
 
+    def _readable_tensors(self) -> list[tuple[str, Any]]:
+        return [*self.pytorch.named_tensors(self.arguments)] if self.pytorch else []
+
+    def _guard_memory(self, watch: Watch, tensors: list[tuple[str, Any]]) -> None:
+        arrays = [(name, x) for name, x in self.arguments.items() if values.is_array(x)]
+        # A workspace is scratch memory, which a function may use to the end of its buffer.
+        watched = [pair for pair in tensors + arrays if not values.is_workspace(pair[0])]
+        with self._unobserved():
+            watch.guards.append(Surroundings(watched, are_outputs=False).stray_writes)
+            for name, tensor in tensors:
+                if id(tensor) in self.regions:
+                    watch.guards.append(self.regions[id(tensor)].guard_other_rows(name))
+
     def _begin(self, session: Session | None, level: int) -> None:
         text = f"{_stamp(int(time.time()))} optape: {self.function.op}\n" if level else ""
         if session is not None:
+            with self._unobserved():
+                tensors = self._readable_tensors()
+                watch = Watch([tensor for _, tensor in tensors])
             describer = values.Describer(True, session.max_tensor_size)
             call, pointers = self._describe(describer, for_tape=True)
             site = self.pytorch.locate().text if self.pytorch else _site()
             begin = library.optape_begin_call
             self.token = checked(begin(session.recorder, call, site, session.step, pointers))
+            self.watch = watch
+            self._guard_memory(watch, tensors)
         if level >= 3:
             if session is None or level < 5:
                 describer = values.Describer(level >= 5)
@@ -230,6 +251,9 @@ class _Call:
         if session is not None:
             describer = values.Describer(True, session.max_tensor_size)
             outcome, pointers = describe(describer, for_tape=True)
+            if self.watch is not None:
+                with self._unobserved():
+                    self.watch.report(session.recorder, self.token)
             end = library.optape_end_call
             check_end(end(session.recorder, self.token, outcome, pointers, duration))
         if level >= 3:

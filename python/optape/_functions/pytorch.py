@@ -12,8 +12,9 @@ from optape._hook.calls import wait_for_device
 from optape._hook.descriptions import fingerprint, unobserved
 from optape._hook.mode import left_off
 from optape._hook.sites import locate
+from optape._hook.tensors import named_tensors
 
-__all__ = ["fingerprint", "left_off", "locate", "unobserved", "wait_for_device"]
+__all__ = ["fingerprint", "left_off", "locate", "named_tensors", "unobserved", "wait_for_device"]
 
 
 def settings_for(op: str, tensor: torch.Tensor) -> dict[str, Any]:

@@ -5,6 +5,7 @@ This is the hot path.
 
 from __future__ import annotations
 
+import contextlib
 import traceback
 from collections.abc import Callable, Iterable
 from time import perf_counter_ns
@@ -13,11 +14,13 @@ from typing import Any
 import torch
 
 from optape import _switches, _wire
-from optape._hook import descriptions, regions
+from optape._hook import concurrency, descriptions, regions
 from optape._hook.descriptions import Description, fingerprint, kept, unobserved
 from optape._hook.operators import Operator
 from optape._hook.session import Session
-from optape._hook.tensors import Encoder, why_unreadable
+from optape._hook.surroundings import Surroundings
+from optape._hook.tensors import Encoder, named_tensors, why_unreadable
+from optape._hook.watching import Watch
 from optape._library import ERROR, check_end, last_error, library
 
 _SMALLEST_SUBNORMAL = 5e-324
@@ -110,7 +113,8 @@ def _describe_call(
         return known, known.pack(*pointers)
     encoder = Encoder(session.max_tensor_size, region)
     description = descriptions.of_call(operator, operator.named(args, kwargs), numerics, encoder)
-    description.lends = operator.is_built_in and not operator.written and encoder.has_large_tensor
+    is_trusted = operator.is_built_in and not operator.is_foreign
+    description.lends = is_trusted and not operator.written and encoder.has_large_tensor
     return _first_use(description, key, pointers)
 
 
@@ -146,6 +150,42 @@ def _wait_for_launch(operator: Operator, values: Iterable[Any]) -> None:
         torch.cuda.current_stream().synchronize()
 
 
+def _watch(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch | None:
+    # Inductor reuses the inputs of a graph for its own buffers, and is not watched for that.
+    if operator.role not in ("compute", "random") or not (
+        operator.is_built_in or operator.is_foreign
+    ):
+        return None
+    if not (operator.is_foreign or concurrency.has_other_processes()):
+        return Watch(())
+    with unobserved():
+        tensors = [*named_tensors(operator.named(args, kwargs))]
+        written = [*named_tensors(operator.writes(args, kwargs))]
+        updated = [tensor for name, tensor in written if name not in operator.unneeded]
+        watch = Watch([tensor for _, tensor in tensors], updated)
+        if operator.is_foreign and written:
+            watch.guards.append(Surroundings(written, are_outputs=True).stray_writes)
+    return watch
+
+
+def _end_watch(
+    session: Session,
+    token: int,
+    watch: Watch,
+    operator: Operator,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> None:
+    # The buffer behind `out=` is listed without its address, so an input that is a view of it
+    # would seem to have changed by itself.
+    has_buffer = bool(operator.unneeded and operator.written)
+    if not has_buffer and (operator.is_foreign or watch.was_concurrent()):
+        call, pointers = _describe_call(session, operator, args, kwargs)
+        library.optape_check_inputs(session.recorder, token, call.text, pointers)
+    with unobserved() if watch.guards else contextlib.nullcontext():
+        watch.report(session.recorder, token)
+
+
 def record(
     session: Session,
     operator: Operator,
@@ -156,7 +196,10 @@ def record(
 ) -> Any:
     """Returns `run(*args, **kwargs)`. No fault of the recording reaches the program."""
     recorder = session.recorder
+    watch = None
     try:
+        if operator.is_foreign or concurrency.has_company():
+            watch = _watch(operator, args, kwargs)
         call, pointers = _describe_call(session, operator, args, kwargs)
         is_familiar_view = bool(call.outcome)
         if not is_familiar_view:
@@ -188,6 +231,8 @@ def record(
         raise
     duration = perf_counter_ns() - start
     try:
+        if watch is not None:
+            _end_watch(session, token, watch, operator, args, kwargs)
         writes = operator.writes(args, kwargs) if operator.written and not call.absent else {}
         results = (result or ()) if operator.returns_tuple else (result,)
         outcome, outputs = _describe_outcome(session, call, results, writes)

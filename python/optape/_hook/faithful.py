@@ -12,14 +12,13 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
-from optape._hook.operators import Operator
+from optape._hook.operators import BACKENDS, Operator
 
 _callers_state = vars(torch._C)["_RestorePythonTLSSnapshot"]
 _LAZY_VIEW_KEYS = (DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor)
-_BACKENDS = ("CPU", "CUDA", "XPU", "MPS", "PrivateUse1")
-_AUTOCAST_KEYS = [getattr(DispatchKey, f"Autocast{backend}") for backend in _BACKENDS]
+_AUTOCAST_KEYS = [getattr(DispatchKey, f"Autocast{backend}") for backend in BACKENDS]
 _OWN_KERNEL_KEYS = (
-    *_BACKENDS,
+    *BACKENDS,
     "CompositeExplicitAutograd",
     "CompositeExplicitAutogradNonFunctional",
 )
@@ -37,9 +36,6 @@ _KEPT_WHOLE = frozenset(
         "linalg_eigvals",
     ]
 )
-# Their CPU kernels call operators that autocast lowers. It cannot be turned on within every
-# kernel, because nothing shows whether the rule of an enclosing operator has turned it off.
-_AUTOCAST_WITHIN = frozenset(("_transformer_encoder_layer_fwd", "_trilinear"))
 
 
 def _has_kernel(function: Any, key: str) -> bool:
@@ -50,7 +46,7 @@ def _has_kernel(function: Any, key: str) -> bool:
     )
 
 
-def _autocast_keys(function: Any, has_rule: bool) -> list[DispatchKey]:
+def autocast_keys_of(function: Any, has_rule: bool) -> list[DispatchKey]:
     """An operator's own autocast rule turns autocast off within it; else it stays on."""
     return [key for key in _AUTOCAST_KEYS if _has_kernel(function, key.name) == has_rule]
 
@@ -74,16 +70,6 @@ def _on_for_caller(keys: Sequence[DispatchKey]) -> list[DispatchKey]:
     return [key for key in keys if not excluded.has(key)]
 
 
-def may_autocast_within(operator: Operator) -> bool:
-    return operator.base_name in _AUTOCAST_WITHIN
-
-
-def within_autocast(run: Callable[..., Any]) -> Callable[..., Any] | None:
-    """`run` with the caller's autocast on, or None if the caller has none."""
-    keys = [DispatchKey.AutocastCPU]
-    return with_callers_keys(run, keys) if _on_for_caller(keys) else None
-
-
 def is_split(function: Any, operator: Operator) -> bool:
     """Whether to record the operators inside a composite, as happens outside inference_mode."""
     return (
@@ -96,7 +82,7 @@ def is_split(function: Any, operator: Operator) -> bool:
 
 def splitter_for(function: Any) -> Callable[..., Any]:
     """Runs a composite's body, with the mode back on the stack."""
-    ruled_keys = _autocast_keys(function, has_rule=True)
+    ruled_keys = autocast_keys_of(function, has_rule=True)
     # A view such as narrow has been marked as one already, and must not be marked twice.
     if _has_kernel(function, "ADInplaceOrView"):
         ruled_keys.append(DispatchKey.ADInplaceOrView)
@@ -117,7 +103,7 @@ def runner_for(function: Any, operator: Operator) -> Callable[..., Any]:
     run: Callable[..., Any] = function._op
     name = operator.base_name
     if not operator.is_built_in and operator.is_listed:
-        return with_callers_keys(run, _autocast_keys(function, has_rule=False))
+        return with_callers_keys(run, autocast_keys_of(function, has_rule=False))
     if name.startswith("_foreach_") and name.endswith("_"):
         return run if _has_kernel(function, "ADInplaceOrView") else _with_version_counts(run)
     if "linalg" in name or "fft" in name:
@@ -125,15 +111,20 @@ def runner_for(function: Any, operator: Operator) -> Callable[..., Any]:
     return run
 
 
-def with_callers_keys(
-    run: Callable[..., Any], autocast_keys: Sequence[DispatchKey] = ()
-) -> Callable[..., Any]:
+def with_keys(run: Callable[..., Any], keys: Sequence[DispatchKey]) -> Callable[..., Any]:
     def run_with_keys(*args: Any, **kwargs: Any) -> Any:
-        restored = _on_for_caller(autocast_keys) if autocast_keys else []
-        with _switching([*_LAZY_VIEW_KEYS, *restored], on=True):
+        with _switching([*_LAZY_VIEW_KEYS, *keys], on=True):
             return run(*args, **kwargs)
 
     return run_with_keys
+
+
+def with_callers_keys(
+    run: Callable[..., Any], autocast_keys: Sequence[DispatchKey] = ()
+) -> Callable[..., Any]:
+    if not autocast_keys:
+        return with_keys(run, ())
+    return lambda *args, **kwargs: with_keys(run, _on_for_caller(autocast_keys))(*args, **kwargs)
 
 
 def _with_version_counts(run: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,26 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from optape._hook import compiled, composites, imports, mode, state
-from optape._hook.operators import Operator
-
-# Launches that bypass the dispatcher: module, class, method, name on the tape, and the remedy.
-_UNSEEN_LAUNCHES = (
-    (
-        "torch.cuda.graphs",
-        "CUDAGraph",
-        "replay",
-        "cuda_graph.replay",
-        "the kernels of a CUDA graph replay are not seen; run without CUDA graphs to check them",
-    ),
-    (
-        "triton.runtime.jit",
-        "JITFunction",
-        "run",
-        "triton.launch",
-        "Triton kernels are not seen; name one in --hook, and use --bind",
-    ),
-)
+from optape._hook import autocast, compiled, composites, imports, launches, mode, state
 
 
 def install() -> None:
@@ -44,8 +25,9 @@ def install() -> None:
     _hide_from_dynamo(mode.RecordingMode.__torch_dispatch__)
     composites.install(_hide_from_dynamo)
     compiled.install(_hide_from_dynamo)
-    for module, *launch in _UNSEEN_LAUNCHES:
-        imports.when_imported(module, functools.partial(_list_launches, *launch))
+    autocast.install(_hide_from_dynamo)
+    launches.install(_hide_from_dynamo)
+    _follow_replaced_kernels()
     imports.when_imported("torch.distributed.distributed_c10d", _follow_rank)
     _count_optimizer_steps()
     _follow_worker_processes()
@@ -69,25 +51,16 @@ def _adapt_to_torch_2_8() -> None:
         function.py_impl(mode.RecordingMode)(rule)
 
 
-def _list_launches(owner: str, method: str, name: str, remedy: str, module: object) -> None:
-    """Lists each launch as an unchecked call, so that coverage counts it."""
-    launcher = getattr(module, owner, None)
-    launch = getattr(launcher, method, None)
-    if launch is None:
-        return
-    operator = Operator(name, "opaque", remedy)
+def _follow_replaced_kernels() -> None:
+    """A kernel that is registered for one of PyTorch's operators is not PyTorch's own."""
+    register = torch.library.Library.impl
 
-    @functools.wraps(launch)
-    def listed(*args: Any, **kwargs: Any) -> Any:
-        if state.session is None or not mode.is_on_stack():
-            return launch(*args, **kwargs)
-        state.session.note(remedy)
-        results: list[Any] = []
-        mode.run_and_record(operator, lambda: results.append(launch(*args, **kwargs)), (), {})
-        return results[0]
+    @functools.wraps(register)
+    def register_and_note(*args: Any, **kwargs: Any) -> None:
+        register(*args, **kwargs)
+        mode.recheck_kernels()
 
-    _hide_from_dynamo(listed)
-    setattr(launcher, method, listed)
+    torch.library.Library.impl = register_and_note  # type: ignore[method-assign]
 
 
 def _adopt_rank() -> None:

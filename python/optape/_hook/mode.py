@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from optape._hook import calls, faithful, operators, sites, state
+from optape._hook import autocast, calls, faithful, operators, sites, state
 from optape._hook.operators import Operator
 from optape._hook.session import Session
 from optape._hook.tensors import has_own_dispatch, why_unreadable
@@ -39,10 +39,17 @@ def _make_entry(function: Any) -> _Entry:
     else:
         operator = operators.from_schema(function)
         split = faithful.splitter_for(function) if faithful.is_split(function, operator) else None
-        operator.may_autocast_within = faithful.may_autocast_within(operator)
+        operator.may_autocast_within = operator.base_name in autocast.OPERATORS
         entry = _Entry(operator, faithful.runner_for(function, operator), split, function)
     _entries[id(function)] = entry
     return entry
+
+
+def recheck_kernels() -> None:
+    """Call it when the program has registered a kernel."""
+    for operator, _, _, function in [*_entries.values()]:
+        if operator.is_built_in and not operator.is_foreign:
+            operator.is_foreign = operators.has_foreign_kernel(function)
 
 
 @functools.cache
@@ -123,8 +130,8 @@ class RecordingMode(TorchDispatchMode):
             isinstance(value, _Tensor) and why_unreadable(value) for value in args
         ):
             return split(self, args, kwargs or {})
-        if operator.may_autocast_within and (lowered := faithful.within_autocast(run)):
-            operator, run = _under_autocast(operator.name), lowered
+        if operator.may_autocast_within and (keys := autocast.keys_on_for(func)):
+            operator, run = _under_autocast(operator.name), faithful.with_keys(run, keys)
         for value in args:
             if isinstance(value, _Tensor) and value.dtype in _COMPLEX:
                 run = faithful.with_callers_keys(run)

@@ -52,8 +52,11 @@ _COLLECTIVE_NAMESPACES = frozenset(
         "symm_mem",
     ]
 )
+_PYTORCH_NAMESPACES = frozenset(
+    ["aten", "prims", "quantized", "_quantized", "mkl", "mkldnn", "onednn", "sparse", "inductor"]
+)
+BACKENDS = ("CPU", "CUDA", "XPU", "MPS", "PrivateUse1")
 _SHAPE_ONLY_SELF = re.compile(r"(copy|fill|zero)_|(zeros|ones|full)_like|new_(zeros|ones|full)")
-_FILL = re.compile(r"(fill|zero)_|(new_)?(zeros|ones|full)(_like)?|arange")
 # They update running statistics without saying so.
 _HIDDEN_WRITERS = re.compile(
     r"(native_|cudnn_|miopen_)?(batch|instance)_norm|_batch_norm_impl_index|"
@@ -79,13 +82,13 @@ class Operator:
         self.inner_families: list[str] = []  # Those of the operators in a compiled graph.
         self.is_listed = True
         self.is_built_in = False
+        self.is_foreign = False  # Its kernel is not PyTorch's own.
         self.names: list[str] = []
         self.defaults: dict[str, Any] = {}
         self.written: list[str] = []
         self.unneeded: frozenset[str] = frozenset()
         self.returns_tuple = False
         self.has_dropout = False
-        self.is_fill = False
         self.is_view = False
         self.may_autocast_within = False
         self.is_indexing = False
@@ -105,11 +108,6 @@ class Operator:
             rate = arguments.get("dropout_p", arguments.get("dropout", 0))
             if isinstance(rate, float) and rate > 0 and arguments.get("train", True):
                 return "random"
-        if self.is_fill:
-            # Models are built on the meta device, where filling a tensor does nothing.
-            device = arguments.get("device") or getattr(arguments.get("self"), "device", None)
-            if getattr(device, "type", "") == "meta":
-                return "allocation"
         return self.role
 
 
@@ -117,11 +115,20 @@ def family_of(name: str) -> str:
     return next((family for family, names in _FAMILIES if names.fullmatch(name)), "")
 
 
+def has_foreign_kernel(function: Any) -> bool:
+    namespace, name = function.name().split("::")
+    # These are the kernels that were registered from Python.
+    return namespace not in _PYTORCH_NAMESPACES or any(
+        f"{namespace}/{name}/{backend}" in torch.library._impls for backend in BACKENDS
+    )
+
+
 def from_schema(function: Any) -> Operator:
     schema = function._schema
     namespace, base_name = schema.name.split("::")
     operator = Operator(str(function))
     operator.is_built_in = namespace == "aten"
+    operator.is_foreign = has_foreign_kernel(function)
     operator.base_name = base_name if operator.is_built_in else ""
     operator.is_listed = namespace not in ("profiler", "prim")
     operator.names = [argument.name for argument in schema.arguments]
@@ -144,7 +151,6 @@ def from_schema(function: Any) -> Operator:
         "Tensor" in str(result.type) for result in schema.returns
     )
     operator.is_indexing = base_name in regions.INDEXING_OPERATORS
-    operator.is_fill = bool(_FILL.fullmatch(base_name))
     if _HIDDEN_WRITERS.fullmatch(base_name):
         operator.written = ["running_mean", "running_var", *operator.written]
     unneeded = {argument.name for argument in schema.arguments if argument.is_out}

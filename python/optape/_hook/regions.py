@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +62,27 @@ class Region:
         axes, front = [one.axis for one in self.selections], list(range(len(positions)))
         grid = torch.meshgrid(*positions, indexing="ij")
         return part.movedim(axes, front)[grid].movedim(front, axes).contiguous().view(dtype)
+
+    def guard_other_rows(self, name: str) -> Callable[[], list[str]]:
+        """For a selection of rows, such as the pages of a cache. The others are not stored, so a
+        checksum of each stands in: the function names the first that has changed since."""
+        rows = self.tensor.view(_SAME_SIZE_INTEGERS[self.tensor.itemsize])
+        with contextlib.suppress(RuntimeError):  # Where the layout allows, wider words are safer.
+            rows = self.tensor.view(torch.int32)
+
+        def checksums() -> torch.Tensor:
+            return rows.sum(tuple(range(1, rows.dim())), dtype=rows.dtype).cpu()
+
+        before = checksums()
+
+        def stray_writes() -> list[str]:
+            changed = before != checksums()
+            changed[self.selections[0].positions] = False
+            return [
+                f"the unused page {page} of `{name}`" for [page] in changed.nonzero()[:1].tolist()
+            ]
+
+        return stray_writes
 
 
 def _positions(index: torch.Tensor, size: int) -> torch.Tensor:

@@ -44,7 +44,7 @@ class Session:
         # Never freed: another thread may be inside a call when the recording ends.
         self.recorder: int = recorder or checked(
             library.optape_recorder_open(
-                os.fsencode(tape), settings.max_size, self.max_tensor_size, settings.keep_last
+                os.fsencode(tape), settings.max_size, settings.max_tensor_size, settings.keep_last
             )
         )
         if settings.stop_on:

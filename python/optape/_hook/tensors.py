@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -46,6 +47,15 @@ def why_unreadable(tensor: torch.Tensor) -> str:
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
         return "a CUDA graph was being captured"
     return ""
+
+
+def named_tensors(values: dict[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
+    """The readable tensors, with those in a list named as "tensors[0]"."""
+    for name, value in values.items():
+        if isinstance(value, (list, tuple)):
+            yield from named_tensors({f"{name}[{i}]": item for i, item in enumerate(value)})
+        elif isinstance(value, torch.Tensor) and not why_unreadable(value):
+            yield name, value
 
 
 def _layout_of(tensor: torch.Tensor) -> Json:

@@ -11,6 +11,9 @@ from typing import Any
 
 from optape._hook import state
 
+# The kernel's ids of the threads that were started under the hook, and have not ended.
+running: set[int] = set()
+
 _entered: set[int] = set()
 _is_following = False
 _pending_calls: list[object] = []
@@ -45,10 +48,12 @@ def _recorded(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         # After a fork, the id of a vanished thread may be given out again.
         _entered.discard(_thread.get_ident())
+        running.add(_thread.get_native_id())
         enter()
         try:
             return function(*args, **kwargs)
         finally:
+            running.discard(_thread.get_native_id())
             leave()
 
     return run

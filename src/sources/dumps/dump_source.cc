@@ -86,6 +86,10 @@ class DumpSource : public Source {
     return notices;
   }
 
+  Dropped dropped() const override {
+    return tape_ ? tape_->dropped() : Dropped();
+  }
+
  private:
   void follow_objects() {
     std::map<std::pair<Json, Json>, History> objects;

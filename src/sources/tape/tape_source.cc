@@ -118,6 +118,12 @@ class TapeSource : public Source {
     return notices;
   }
 
+  Dropped dropped() const override {
+    Dropped dropped;
+    for (const Stream& stream : streams_) dropped += stream.reader.dropped();
+    return dropped;
+  }
+
  private:
   struct Stream {
     int64_t number;

@@ -169,6 +169,14 @@ def autocast_within_kernels():
 
 
 @case
+def autocast_within_linear_algebra():
+    x = torch.randn(4, 4)
+    with torch.autocast("cpu"):
+        # The rule of pinverse turns autocast off around the same kernel.
+        return torch.linalg.pinv(x), torch.pinverse(x), torch.linalg.matrix_exp(x / 100)
+
+
+@case
 def autocast_in_inference_mode():
     a, b = torch.randn(2, 8, 8)
     with torch.inference_mode(), torch.autocast("cpu"):
