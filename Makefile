@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv/bin
 CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
-.PHONY: setup test lint format demo bench check-models check-operators check-install \
+.PHONY: setup test lint format demo bench check-models check-operators check-budgets check-install \
   wheel bundle gpu-check sanitize fuzz clean
 
 # Installs missing system packages, builds, and fills .venv.
@@ -67,6 +67,10 @@ check-models: setup
 # Every sample of PyTorch's own operator tests, for false alarms and changed results.
 check-operators: setup
 	$(VENV)/python benchmarks/check_operators.py
+
+# The budgets of a GPU's coarse arithmetic, on emulated kernels and 1,000 seeds.
+check-budgets: setup
+	$(VENV)/python tests/python/budget_sweep.py
 
 bundle: setup
 	scripts/bundle.sh

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import unittest.mock
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,13 @@ def optape(*words: str) -> Any:
     finished = subprocess.run([OPTAPE, *words], capture_output=True, text=True, check=False)
     if '{"' not in finished.stdout:
         sys.exit(f"optape {' '.join(words)}\n{finished.stderr}")
+    if "Traceback" in finished.stderr:
+        print(finished.stderr, file=sys.stderr)
     return json.loads(finished.stdout[finished.stdout.index('{"') :])
 
 
-def record(*words: str) -> Any:
-    program = [sys.executable, str(HERE / "programs.py"), *words]
+def record(*words: str, script: str = "programs.py") -> Any:
+    program = [sys.executable, str(HERE / script), *words]
     return optape("run", "--json", "--overwrite", "--no-report", "--", *program)
 
 
@@ -48,9 +51,22 @@ def judged(name: str, results: Any, least_coverage: float = 1) -> Finding:
         if call["verdict"] not in quiet
     ]
     problems += [notice["text"] for notice in results["notices"] if notice["failure"]]
+    problems += [
+        notice["text"]
+        for notice in results["notices"]
+        if "exited" in notice["text"] and not notice["failure"]
+    ]
     if results["coverage"] < least_coverage:
         problems.append(f"only {results['coverage']:.0%} was checked")
     return f"{name}, {len(results['calls'])} calls", problems
+
+
+def with_coverage(finding: Finding, results: Any) -> Finding:
+    """Adds the shares that were checked, and the operators that were not."""
+    name, problems = finding
+    name += f"; checked {results['coverage']:.1%} of calls, {results['work_coverage']:.1%} of work"
+    unchecked = {call["op"] for call in results["calls"] if call["verdict"] == "unchecked"}
+    return name + "".join(f"\n       unchecked: {op}" for op in sorted(unchecked)), problems
 
 
 def call(function: str, inputs: list[str], *flags: str) -> Any:
@@ -84,18 +100,43 @@ def conformance(device: str) -> Iterator[Finding]:
     yield judged("ring MLA", optape("perfdb", "replay", *flags))
 
 
+def planted(device: str) -> Iterator[Finding]:
+    listing = Path("launches.json")
+    with unittest.mock.patch.dict(os.environ, TRITON_INTERPRET=str(int(device == "cpu"))):
+        results = record(device, str(listing), script="planted.py")
+    if not listing.exists():
+        yield "planted bugs", [notice["text"] for notice in results["notices"]] or ["none ran"]
+        return
+    launches = json.loads(listing.read_text())
+    for kernel in dict.fromkeys(launch["kernel"] for launch in launches):
+        own = [launch for launch in launches if launch["kernel"] == kernel]
+        calls = [call for call in results["calls"] if call["op"].endswith(f".{kernel}")]
+        problems = [
+            f"{launch['case']}: {call['verdict']}, not {launch['verdict']}. {call['reason']}"
+            for launch, call in zip(own, calls)
+            if call["verdict"] != launch["verdict"]
+        ]
+        if len(calls) != len(own):
+            problems = [f"{len(calls)} of its {len(own)} launches were recorded"]
+        bugs = sum(launch["verdict"] == "fail" for launch in own)
+        yield f"{kernel}, {bugs} planted bugs and {len(own) - bugs} right twins", problems
+    others = {**results, "calls": [c for c in results["calls"] if c["op"].startswith("aten.")]}
+    yield with_coverage(judged("PyTorch's products beside them", others, 0.9), results)
+
+
 def models(device: str) -> Iterator[Finding]:
-    for dtype in ("f32", "tf32", "bf16", "f16"):
-        yield judged(f"a model in {dtype}", record("model", device, dtype), 0.9)
+    for name, program, dtypes in [
+        ("a transformer", "model", ("f32", "tf32", "bf16", "f16")),
+        ("a CNN", "cnn", ("bf16", "f32")),
+        ("a Llama", "llama", ("bf16",)),
+    ]:
+        for dtype in dtypes:
+            results = record(program, device, dtype)
+            yield with_coverage(judged(f"{name} in {dtype}", results, 0.9), results)
 
 
 def recording(device: str) -> Iterator[Finding]:
-    results = record("streams", device)
-    name, problems = judged("streams and graph capture", results, 0.3)
-    yield (
-        name,
-        problems + [notice["text"] for notice in results["notices"] if "exited" in str(notice)],
-    )
+    yield judged("streams and graph capture", record("streams", device), 0.3)
     blamed = [c["op"] for c in record("fault", device)["calls"] if c["verdict"] == "incomplete"]
     yield "an asynchronous fault", [] if blamed == ["aten.gather.default"] else [f"blamed {blamed}"]
 
@@ -144,10 +185,10 @@ def speed(device: str) -> Iterator[Finding]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (conformance, models, recording, modules, speed)}
+    parts = {part.__name__: part for part in (conformance, planted, models, recording, modules, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=list(parts))
-    parser.add_argument("--device", default="cuda", help="on which the models are recorded")
+    parser.add_argument("--device", default="cuda", help="cpu serves `planted` and `models`")
     arguments = parser.parse_args()
     os.environ.setdefault("OPTAPE_PYTHON", sys.executable)
     start, failures = time.monotonic(), 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+import networks
 import torch
 from torch.nn import functional
 
@@ -57,6 +58,34 @@ def model(device: str, name: str) -> None:
     functional.cross_entropy(layers(tokens).flatten(0, 1).float(), tokens.flatten()).backward()
     q = torch.randn(1, 4, 300, 64, device=device, dtype=TYPES.get(name, torch.float32))
     functional.scaled_dot_product_attention(q, q.flip(2), q.flip(3), is_causal=True)
+
+
+def cnn(device: str, name: str) -> None:
+    """A training step and an inference, in both memory layouts. The CPU gets a small network."""
+    channels, size = (8, 32) if device == "cpu" else (128, 96)
+    network = networks.convolutional(channels, 10).to(device, TYPES[name])
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9)
+    images = torch.randn(8, 3, size, size, device=device, dtype=TYPES[name])
+    labels = torch.randint(10, (8,), device=device)
+    functional.cross_entropy(network(images), labels).backward()
+    optimizer.step()
+    with torch.no_grad():
+        network.eval()(images)
+        network(images.contiguous(memory_format=torch.channels_last))
+
+
+def llama(device: str, name: str) -> None:
+    """A training step, and then the top-p cut of one token. The CPU gets a small model."""
+    width, hidden, length = (64, 128, 32) if device == "cpu" else (512, 4096, 256)
+    network = networks.llama(width, hidden, 1024).to(device, TYPES[name])
+    optimizer = torch.optim.AdamW(network.parameters())
+    tokens = torch.randint(1024, (2, length + 1), device=device)
+    logits = network(tokens[:, :-1]).flatten(0, 1).float()
+    functional.cross_entropy(logits, tokens[:, 1:].flatten()).backward()
+    torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+    optimizer.step()
+    with torch.no_grad():
+        network(tokens[:, :1]).softmax(-1).sort(descending=True).values.cumsum(-1)
 
 
 def streams(device: str) -> None:

@@ -149,6 +149,14 @@ bool Lowering::ran_on_cpu() const {
   return on_cpu;
 }
 
+bool Lowering::ran_on_cuda() const {
+  bool on_cuda = false;
+  for_each_tensor(judged_, [&](const TensorValue& tensor) {
+    on_cuda |= tensor.device.starts_with("cuda");
+  });
+  return on_cuda;
+}
+
 std::optional<DType> Lowering::recorded_dtype() const {
   for (const Argument& output : call_.outcome.outputs()) {
     if (const auto* tensor = output.value.get_if<TensorValue>()) {

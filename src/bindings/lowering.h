@@ -55,6 +55,8 @@ class Lowering {
   // Whether the outputs under judgement come from a CPU. Some of PyTorch's
   // kernels there keep intermediates in 16 bits, and others get no such leave.
   bool ran_on_cpu() const;
+  // Whether they come from PyTorch's CUDA kernels, which ROCm shares.
+  bool ran_on_cuda() const;
   // The type that the program gave its first result, where it is on record.
   std::optional<DType> recorded_dtype() const;
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "bindings/aten/aten.h"
+#include "bindings/aten/cuda_rules.h"
 #include "bindings/aten/fallback_rules.h"
 #include "bindings/functions/outputs.h"
 #include "core/error.h"
@@ -131,11 +132,19 @@ Arguments stored_run(const Call& call, const std::string& run) {
   return outputs;
 }
 
+// `from_cuda` are the outputs under judgement, if a CUDA kernel made them.
 Runs run_all(TorchWorker& worker, const Call& call, TorchRequest request,
-             bool is_independent, const RoundingUnits& units) {
+             bool is_independent, const RoundingUnits& units,
+             const Arguments* from_cuda) {
+  const auto run = [&](const Call& variant) {
+    Arguments outputs = worker.run(variant, request).outputs();
+    return from_cuda != nullptr
+               ? as_on_cuda(variant, std::move(outputs), *from_cuda)
+               : outputs;
+  };
   const auto try_run = [&](const Call& variant) -> Arguments {
     try {
-      return worker.run(variant, request).outputs();
+      return run(variant);
     } catch (const InvalidCall&) {
       return {};  // A nudge may leave the operator's domain.
     } catch (const Unsupported&) {
@@ -147,7 +156,7 @@ Runs run_all(TorchWorker& worker, const Call& call, TorchRequest request,
   request.default_dtype = DType::kF64;
   const Call wide = in_float64(call);
   try {
-    runs.exact = worker.run(wide, request).outputs();
+    runs.exact = run(wide);
   } catch (const InvalidCall& error) {
     throw Unsupported("its reference does not run in float64: {}",
                       error.what());
@@ -249,12 +258,17 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
   } else if (const std::string why = fallback_obstacle(call); !why.empty()) {
     throw Unsupported("a run in float64 is no reference: {}", why);
   }
+  const bool is_on_cuda = binding == nullptr && device.starts_with("cuda");
+  if (const std::string why = is_on_cuda ? obstacle_on_cuda(call) : "";
+      !why.empty())
+    throw Unsupported("a run on the CPU is no reference: {}", why);
   RoundingUnits units(call, numerics);
   for_each_tensor(
       outputs, [&](const TensorValue& output) { units.include(output.dtype); });
   const bool is_on_cpu = device.starts_with("cpu");
   const Runs runs =
-      run_all(worker, call, request, binding != nullptr || !is_on_cpu, units);
+      run_all(worker, call, request, binding != nullptr || !is_on_cpu, units,
+              is_on_cuda ? &outputs : nullptr);
 
   Reference reference{Method::kFallback, {}};
   for (size_t i = 0; i < runs.exact.size(); ++i) {
@@ -274,6 +288,9 @@ Reference fallback_reference(TorchWorker& worker, const Call& call,
     if (is_on_cpu) evidence.instability = instability_on_cpu(call, runs.exact);
     if (is_on_cpu && is_narrow_float(estimate.dtype))
       evidence.stored_additions = stored_additions_on_cpu(call, i);
+    if (is_on_cuda && is_narrow_float(estimate.dtype))
+      evidence.stored_additions =
+          stored_additions_on_cuda(call, estimate.value.numel());
     estimate.budget = fallback_budget(evidence, units);
   }
   if (std::ranges::none_of(reference.outputs, [](const Estimate& estimate) {

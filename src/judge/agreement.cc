@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "bindings/aten/unwritten.h"
 #include "bindings/functions/outputs.h"
 #include "core/statistics.h"
 #include "judge/judge.h"
@@ -197,7 +198,8 @@ Judgement judge_agreement(const Call& recorded, const Outcome& replayed,
                           const AgreementRule& rule, bool omits_unspecified) {
   std::vector<Pair> pairs;
   if (!recorded.invocation) {
-    pair_in_order(recorded.outcome.outputs(), replayed.outputs(),
+    pair_in_order(without_unwritten(recorded, recorded.outcome).outputs(),
+                  without_unwritten(recorded, replayed).outputs(),
                   omits_unspecified, pairs);
   } else if (omits_unspecified) {
     pair_in_order(returned_by(recorded.outcome), returned_by(replayed), true,

@@ -133,7 +133,9 @@ class Outliers {
  public:
   explicit Outliers(const Shape& shape) { mismatch_.shape = shape; }
 
-  void add(int64_t position, double excess, double budget) {
+  // `expected` is given where it is not the true value.
+  void add(int64_t position, double excess, double budget,
+           std::optional<double> expected) {
     const Shape index = unravel(position, mismatch_.shape);
     if (mismatch_.outside++ == 0) start(index);
     for (size_t axis = 0; axis < index.size(); ++axis) {
@@ -151,6 +153,7 @@ class Outliers {
       mismatch_.index = index;
       mismatch_.ratio = ratio;
       mismatch_.budget = budget;
+      expected_ = expected;
     }
   }
 
@@ -158,9 +161,11 @@ class Outliers {
     if (mismatch_.outside == 0) return std::nullopt;
     const int64_t position = -std::get<2>(worst_);
     mismatch_.actual = actual.at(position);
-    mismatch_.expected = expected.at(position);
+    mismatch_.expected = expected_.value_or(expected.at(position));
     mismatch_.actual_text = element_text(actual, position, actual.dtype());
-    mismatch_.expected_text = element_text(expected, position, actual.dtype());
+    mismatch_.expected_text =
+        expected_ ? element_text(Tensor::scalar(*expected_), 0, actual.dtype())
+                  : element_text(expected, position, actual.dtype());
     return mismatch_;
   }
 
@@ -177,6 +182,7 @@ class Outliers {
   }
 
   Mismatch mismatch_;
+  std::optional<double> expected_;
   int64_t rows_ = 1;
   int64_t columns_ = 1;
   std::tuple<double, double, int64_t> worst_ = {-1, 0, 0};
@@ -188,6 +194,79 @@ bool has_same_bytes(const Tensor& a, const Tensor& b) {
           std::memcmp(a.data(), b.data(), a.byte_count()) == 0);
 }
 
+// What becomes of an element that the floors did not clear.
+struct Ruling {
+  enum class Kind : uint8_t { kRight, kUnspecified, kUndecided, kWrong };
+
+  Kind kind;
+  // Of one that is wrong.
+  double excess = 0;
+  double budget = 0;
+  std::optional<double> expected = std::nullopt;  // If not the true value.
+};
+
+// Rules on the doubts of one range of elements, on one thread.
+class Arbiter {
+ public:
+  Arbiter(const Estimate& expected, const Tensor& actual,
+          std::function<bool(double)> is_gross)
+      : expected_(expected),
+        actual_(actual),
+        alternatives_(expected.budget.alternatives),
+        is_gross_(std::move(is_gross)) {}
+
+  Ruling rule(int64_t position, double excess, double budget) const {
+    using enum Ruling::Kind;
+    if (budget == Budget::kUnspecified) return {kUnspecified};
+    if (budget == Budget::kUndecided) return by_alternatives(position);
+    if (budget == Budget::kZeroOrNan && std::isnan(actual_.at(position)))
+      return {kRight};
+    // Where the true value is NaN or infinite, so is any budget made from it.
+    if (!std::isfinite(budget) && std::isfinite(expected_.value.at(position)))
+      return {kUndecided};
+    if (!std::isfinite(budget) || budget < 0) budget = 0;
+    if (!(excess <= budget)) return {kWrong, excess, budget};
+    if (!is_gross_(excess)) return {kRight};
+    // A budget that admits a gross error decides nothing.
+    return {by_alternatives(position).kind == kUnspecified ? kUnspecified
+                                                           : kUndecided};
+  }
+
+ private:
+  Ruling by_alternatives(int64_t position) const {
+    using enum Ruling::Kind;
+    using Standing = Alternative::Standing;
+    const Alternatives all = alternatives_ && is_float(actual_.dtype())
+                                 ? alternatives_(position)
+                                 : Alternatives();
+    if (all.empty()) return {kUndecided};
+    const OutputRounding rounding(actual_.dtype());
+    const double actual = actual_.at(position);
+    std::optional<Ruling> best;
+    for (const Alternative& one : all) {
+      const double excess = rounding.excess(actual, one.value);
+      const double budget = std::isfinite(one.value) ? one.budget : 0;
+      Ruling ruling{kWrong, excess, budget, one.value};
+      if (!std::isfinite(budget)) {
+        ruling.kind = kUndecided;
+      } else if (excess <= budget && one.standing == Standing::kUnspecified) {
+        ruling.kind = kUnspecified;
+      } else if (excess <= budget) {
+        const bool tells_nothing =
+            one.standing == Standing::kOverflow || is_gross_(excess);
+        ruling.kind = tells_nothing ? kUndecided : kRight;
+      }
+      if (!best || ruling.kind < best->kind) best = ruling;
+    }
+    return *best;
+  }
+
+  const Estimate& expected_;
+  const Tensor& actual_;
+  std::function<Alternatives(int64_t)> alternatives_;
+  std::function<bool(double)> is_gross_;
+};
+
 }  // namespace
 
 Comparison compare(const Estimate& expected, const Tensor& actual,
@@ -197,6 +276,8 @@ Comparison compare(const Estimate& expected, const Tensor& actual,
   Outliers outliers(actual.shape());
   std::mutex mutex;
   std::atomic<bool> is_settled = false;
+  std::once_flag is_measured;
+  double largest = 0;
   parallel_for(actual.numel(), grain_for(1), [&](int64_t begin, int64_t end) {
     if (is_settled) return;
     Doubts doubts;
@@ -208,30 +289,31 @@ Comparison compare(const Estimate& expected, const Tensor& actual,
       budgets = doubts.excesses;
       expected.budget.compute(doubts.positions, budgets);
     }
-    const double gross = largest_finite(expected.value, begin, end) / 10;
+    // An error is gross beyond a tenth of the largest output. The largest of
+    // this range usually shows that it is not.
+    const double nearby = largest_finite(expected.value, begin, end);
+    const Arbiter arbiter(expected, actual, [&](double excess) {
+      if (!is_float(actual.dtype()) || expected.is_statistic ||
+          excess <= std::max(nearby / 10, 0x1p-125))
+        return false;
+      std::call_once(is_measured, [&] {
+        largest = largest_finite(expected.value, 0, actual.numel());
+      });
+      return excess > largest / 10;
+    });
+    std::vector<Ruling> rulings;
+    rulings.reserve(budgets.size());
+    for (size_t i = 0; i < budgets.size(); ++i)
+      rulings.push_back(
+          arbiter.rule(doubts.positions[i], doubts.excesses[i], budgets[i]));
     const std::lock_guard lock(mutex);
-    for (size_t i = 0; i < budgets.size(); ++i) {
-      const int64_t position = doubts.positions[i];
-      double budget = budgets[i];
-      if (budget == Budget::kZeroOrNan && std::isnan(actual.at(position))) {
-        continue;
-      }
-      // Where the true value is NaN or infinite, so is any budget made from it.
-      const bool is_unbounded =
-          !std::isfinite(budget) && std::isfinite(expected.value.at(position));
-      if (budget == Budget::kUndecided || is_unbounded) {
-        ++result.undecided;
-        continue;
-      }
-      if (!std::isfinite(budget) || budget < 0) budget = 0;
-      if (doubts.excesses[i] <= budget) {
-        // A budget that admits a gross error decides nothing.
-        const bool is_gross = doubts.excesses[i] > std::max(gross, 0x1p-125);
-        if (is_gross && is_float(actual.dtype()) && !expected.is_statistic)
-          ++result.undecided;
-        continue;
-      }
-      outliers.add(position, doubts.excesses[i], budget);
+    for (size_t i = 0; i < rulings.size(); ++i) {
+      const Ruling& ruling = rulings[i];
+      if (ruling.kind == Ruling::Kind::kUndecided) ++result.undecided;
+      if (ruling.kind == Ruling::Kind::kUnspecified) ++result.unspecified;
+      if (ruling.kind != Ruling::Kind::kWrong) continue;
+      outliers.add(doubts.positions[i], ruling.excess, ruling.budget,
+                   ruling.expected);
       is_settled = detail == Detail::kVerdictOnly;
     }
   });

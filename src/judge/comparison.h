@@ -8,7 +8,10 @@
 namespace optape {
 
 struct Comparison {
+  // Elements that are not the true value, and can be neither passed nor failed.
   int64_t undecided = 0;
+  // Those for which the operator promises no value.
+  int64_t unspecified = 0;
   std::optional<Mismatch> mismatch;
 };
 

@@ -41,7 +41,11 @@ bool is_too_wide(const Estimate& expected) {
   const int64_t total = expected.value.numel();
   const int64_t step = std::max(kStretch, total / kMostStretches);
   const auto is_tight = [&](int64_t position, double size) {
-    const double budget = expected.budget.at(position, size / 10);
+    double budget = expected.budget.at(position, size / 10);
+    if (budget == Budget::kUndecided) {
+      const Alternatives all = expected.budget.alternatives_at(position);
+      if (!all.empty()) budget = all[0].budget;
+    }
     return budget >= 0 && budget < size / 10;
   };
   bool has_wide_element = false;

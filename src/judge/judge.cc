@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text.h"
 #include "judge/heuristics.h"
 
 namespace optape {
@@ -35,8 +36,8 @@ std::string describe(const Mismatch& worst) {
 
 // What the outputs of one call add up to.
 struct Tally {
-  int64_t elements = 0;
   int64_t undecided = 0;
+  std::string not_decided;  // Why some output cannot be said to be right.
   std::string too_wide;
   bool has_unjudged_output = false;
   std::string wrong_form;
@@ -54,7 +55,6 @@ struct Tally {
     expected.value = expected.value.as_real();
     expected.dtype = actual.dtype();
     Comparison comparison = compare(expected, actual, detail);
-    elements += actual.numel();
     if (comparison.mismatch) {
       comparison.mismatch->output = name;
       if (!worst || comparison.mismatch->ratio > worst->ratio) {
@@ -68,7 +68,22 @@ struct Tally {
           "rather than rounded",
           name, -*ulps);
     }
-    undecided += comparison.undecided;
+    note_undecided(name, comparison, actual.numel(), expected.is_statistic);
+  }
+
+  // However many other elements are right, they say nothing of these.
+  void note_undecided(const std::string& name, const Comparison& comparison,
+                      int64_t elements, bool is_statistic) {
+    undecided += comparison.undecided + comparison.unspecified;
+    if (!not_decided.empty()) return;
+    if (comparison.undecided > 0) {
+      not_decided = fmt::format(
+          "overflow, cancellation or ties leave {} of the {} of {} undecided",
+          comparison.undecided, counted(elements, "element"), name);
+    } else if (!is_statistic && 2 * comparison.unspecified > elements) {
+      not_decided =
+          fmt::format("the operator promises no value for most of {}", name);
+    }
   }
 
   std::pair<Verdict, std::string> conclude(Method method) const {
@@ -85,11 +100,7 @@ struct Tally {
           fmt::format("the budget is so wide that {} scaled by 1.1 would pass",
                       too_wide)};
     }
-    if (2 * undecided > elements) {
-      return {
-          Verdict::kUnchecked,
-          "overflow, NaN, cancellation or ties leave most elements undecided"};
-    }
+    if (!not_decided.empty()) return {Verdict::kUnchecked, not_decided};
     if (has_unjudged_output) {
       return {Verdict::kUnchecked,
               "the call has more outputs than its reference"};

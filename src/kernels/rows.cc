@@ -51,6 +51,12 @@ HWY_INLINE V sigmoid(V x) {
                  hn::Add(splat(1.0), exponential<double>(hn::Neg(x))));
 }
 
+// x * gate. An activation's gate closes faster than x grows, so -inf gives 0.
+HWY_INLINE V gated(V x, V gate) {
+  const V lowest = splat(std::numeric_limits<double>::lowest());
+  return hn::Mul(hn::IfThenElse(hn::Lt(x, lowest), lowest, x), gate);
+}
+
 // erfc(z) = t * exp(-z^2) * g(t) with t = 2 / (2 + z), where g is smooth. These
 // are its Chebyshev coefficients, from the C library's erfc.
 struct ErfcSeries {
@@ -149,20 +155,20 @@ void activate_on_target(Activation activation, std::span<const double> row,
       return map(row, 0, result, [](V x) HWY_ATTR { return sigmoid(x); });
     case Activation::kSilu:
       return map(row, 0, result,
-                 [](V x) HWY_ATTR { return hn::Mul(x, sigmoid(x)); });
+                 [](V x) HWY_ATTR { return gated(x, sigmoid(x)); });
     case Activation::kGeluTanh:
       return map(row, 0, result, [](V x) HWY_ATTR {
         const V cubic =
             hn::MulAdd(hn::Mul(hn::Mul(splat(0.044715), x), x), x, x);
-        return hn::Mul(
+        return gated(
             x, sigmoid(hn::Mul(splat(2 * std::sqrt(2 * std::numbers::inv_pi)),
                                cubic)));
       });
     case Activation::kGelu:
       static const ErfcSeries erfc;
       return map(row, 0, result, [](V x) HWY_ATTR {
-        return hn::Mul(hn::Mul(x, splat(0.5)),
-                       erfc(hn::Mul(x, splat(-std::numbers::sqrt2 / 2))));
+        return gated(hn::Mul(x, splat(0.5)),
+                     erfc(hn::Mul(x, splat(-std::numbers::sqrt2 / 2))));
       });
   }
 }

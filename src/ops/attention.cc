@@ -126,6 +126,24 @@ Buffers attend(const Evaluator& evaluator, const AttentionProblem& problem) {
   return buffers;
 }
 
+// The alternatives of output elements, which share the work of their row.
+struct RowAlternatives {
+  Evaluator evaluator;
+  std::shared_ptr<AttentionProblem> problem;
+  Tensor output;
+  int64_t row = -1;
+  std::shared_ptr<AttentionRowBudget> of_row = nullptr;
+
+  Alternatives operator()(int64_t position) {
+    const int64_t width = problem->value_width();
+    if (position / width != row) {
+      row = position / width;
+      of_row = std::make_shared<AttentionRowBudget>(evaluator, *problem, row);
+    }
+    return of_row->output_alternatives(position % width, output.at(position));
+  }
+};
+
 }  // namespace
 
 Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
@@ -138,6 +156,16 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
   const Shape rows =
       concatenate(problem->head_shape(), {problem->query_count()});
   const int64_t width = problem->value_width();
+  const DType lse_type = dtype == DType::kF64 ? dtype : DType::kF32;
+  // Empty operands may have axes that are far too long to walk.
+  const Shape output_shape = concatenate(rows, {width});
+  if (element_count(rows) == 0 || (width == 0 && q.dim(-1) == 0)) {
+    Estimate lse{
+        element_count(rows) == 0 ? Tensor::empty(lse_type, rows) : Tensor(),
+        lse_type};
+    lse.is_statistic = true;
+    return {Estimate::exact(Tensor::empty(dtype, output_shape)), lse};
+  }
   evaluator.count(operations_of(*problem, q.dim(-1)));
   if (evaluator.offload != nullptr) {
     const Tensor result =
@@ -145,15 +173,16 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
     const Tensor sums = evaluator.offload->log_sum_exp();
     if (result.defined())
       return {
-          {result.reshape(concatenate(rows, {width})), dtype},
+          {result.reshape(output_shape), dtype},
           sums.defined() ? Estimate::exact(sums.reshape(rows)) : Estimate()};
   }
   const Buffers buffers = attend(evaluator, *problem);
   const int64_t keys = problem->key_count();
   const Precision precision(evaluator, dtype);
-  const Accumulation matrix(evaluator, dtype, Accumulation::Unit::kMatrix);
+  const Accumulation matrix(evaluator, dtype, {.uses_matrix_unit = true});
   // The part of each probability's relative error that needs no scores.
-  const double of_probability = 16 * precision.unit + precision.storage_unit;
+  const double of_probability =
+      16 * precision.unit + precision.storage_unit + matrix.factor_unit();
   const double of_sum = of_probability + precision.growth(keys);
 
   Estimate output{buffers.output, dtype};
@@ -164,6 +193,8 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
       return full.of_output(column, buffers.output.at(row * width + column));
     };
   });
+  output.budget.alternatives =
+      RowAlternatives{evaluator, problem, buffers.output};
   if (buffers.magnitudes.defined()) {
     const double factor = of_probability + matrix.absolute_floor(keys);
     const Tensor& floor = output.budget.floor = buffers.magnitudes;
@@ -174,7 +205,7 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
     output.bias_drift = static_cast<double>(keys) * precision.unit;
   }
 
-  Estimate lse{buffers.log_sum_exp, dtype == DType::kF64 ? dtype : DType::kF32};
+  Estimate lse{buffers.log_sum_exp, lse_type};
   lse.is_statistic = true;
   lse.budget =
       Budget::by_element(2 * precision.unit, [=](int64_t row, double enough) {
@@ -182,8 +213,12 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
         return AttentionRowBudget(evaluator, *problem, row)
             .of_log_sum_exp(buffers.log_sum_exp.at(row));
       });
+  lse.budget.alternatives = [=](int64_t row) {
+    return AttentionRowBudget(evaluator, *problem, row)
+        .log_sum_exp_alternatives();
+  };
 
-  return {output.reshape(concatenate(rows, {width})), lse.reshape(rows)};
+  return {output.reshape(output_shape), lse.reshape(rows)};
 }
 
 }  // namespace optape

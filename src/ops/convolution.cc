@@ -1,6 +1,8 @@
 #include "ops/convolution.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <memory>
 
 #include "core/error.h"
@@ -8,6 +10,7 @@
 #include "kernels/parallel.h"
 #include "ops/matmul.h"
 #include "ops/rounding.h"
+#include "ops/transform_budget.h"
 
 namespace optape {
 namespace {
@@ -76,6 +79,28 @@ class Patches {
     }
   }
 
+  // Null unless it is a convolution that cuDNN can compute by a transform.
+  std::shared_ptr<TransformBudget> transform_budget(double factor_unit) const {
+    const Shape ones = {1, 1};
+    if (options_.stride != ones || options_.dilation != ones || taps_ == 1 ||
+        filters_.dtype() == DType::kBF16)
+      return nullptr;
+    const Shape shape = {filters_.dim(0) * filters_.dim(1), channels_};
+    return std::make_shared<TransformBudget>(
+        input_, filters_.reshape(concatenate(shape, kernel_)), factor_unit);
+  }
+
+  // The first row and column of the input that a pixel of it reads.
+  std::array<int64_t, 2> corner_of(int64_t pixel) const {
+    const Shape at = unravel(pixel, output_size_);
+    const auto first = [&](size_t axis) {
+      const int64_t padding = options_.padding[axis];
+      return at[axis] +
+             (options_.transposed ? padding - kernel_[axis] + 1 : -padding);
+    };
+    return {first(0), first(1)};
+  }
+
  private:
   void size_output() {
     for (Shape* list : {&options_.stride, &options_.padding, &options_.dilation,
@@ -121,24 +146,29 @@ class Patches {
   Tensor filters_;
 };
 
-// What rounding each tap's part, and the running total, to `dtype` can cost.
-double stored_taps_error(DType dtype, const Tensor& filter,
-                         const std::vector<double>& patch, int64_t taps) {
+// What a kernel rounds to the result's type before the result itself.
+struct Stored {
+  double error = 0;
+  double largest = 0;
+};
+
+// Each tap's part, and the running total.
+Stored stored_taps(DType dtype, const Tensor& filter,
+                   const std::vector<double>& patch, int64_t taps) {
   std::vector<double> parts(taps);
   for (int64_t i = 0; i < std::ssize(patch); ++i) {
     parts[i % taps] += filter.at(i) * patch[i];
   }
   double running = 0;
   double error = 0;
+  double reach = 0;
   for (const double part : parts) {
     if (part == 0) continue;
     running += part;
-    const double step =
-        stored_product_error(dtype, std::abs(part) + std::abs(running));
-    if (step < 0) return step;
-    error += step;
+    error += stored_product_error(dtype, std::abs(part) + std::abs(running));
+    reach = std::max({reach, std::abs(part), std::abs(running)});
   }
-  return error;
+  return {error, reach};
 }
 
 // [images * groups, outputs of a group, pixels]
@@ -172,6 +202,76 @@ Tensor convolve(const Patches& patches, int64_t images, DType sum_type) {
   return result;
 }
 
+// The budget of each element of a convolution.
+struct ConvolutionBudget {
+  Accumulation accumulation;
+  std::shared_ptr<Patches> patches;
+  Tensor biases;
+  Tensor value;
+  DType dtype;
+  bool stores_taps;
+  std::shared_ptr<TransformBudget> transform;
+
+  // One element's sum, which points into its patch.
+  struct Element {
+    std::vector<double> patch;
+    Sum sum;
+    Stored stored;
+  };
+
+  void describe(int64_t position, Element& element) const {
+    const int64_t pixels = element_count(patches->output_size());
+    const int64_t plane = position / pixels;
+    const int64_t output = plane % biases.numel();
+    const Tensor& filters = patches->filters();
+    Shape offsets;
+    patches->locate(position % pixels, offsets);
+    element.patch.resize(patches->length());
+    patches->fill(plane / filters.dim(1), 0, offsets, element.patch.data());
+    const double bias = biases.data<double>()[output];
+    element.sum = {patches->length(), Run::of(element.patch.data()),
+                   Run::in(filters, output * patches->length(), 1), 1, bias};
+    if (!is_narrow_float(dtype)) return;
+    const double product = value.at(position) - bias;
+    if (stores_taps) {
+      element.stored = stored_taps(dtype, filters.block(output, 1),
+                                   element.patch, std::ssize(offsets));
+    } else if (bias != 0 && std::isfinite(product)) {
+      // cuDNN's result is stored first, and the bias added by a second kernel.
+      element.stored = {stored_product_error(dtype, product),
+                        std::abs(product)};
+    }
+  }
+
+  double transform_error(int64_t position) const {
+    if (transform == nullptr) return 0;
+    const int64_t pixels = element_count(patches->output_size());
+    const int64_t plane = position / pixels;
+    return transform->at(plane / patches->filters().dim(1),
+                         plane % biases.numel(),
+                         patches->corner_of(position % pixels));
+  }
+
+  double operator()(int64_t position, double enough) const {
+    Element element;
+    describe(position, element);
+    const double summed = accumulation.budget(element.sum, enough);
+    if (summed < 0 || element.stored.largest > info(dtype).max)
+      return Budget::kUndecided;
+    const double direct = summed + element.stored.error;
+    return direct >= enough ? direct : direct + transform_error(position);
+  }
+
+  Alternatives operator()(int64_t position) const {
+    Element element;
+    describe(position, element);
+    return accumulation.alternatives(
+        element.sum, value.at(position),
+        element.stored.largest > 0 ? dtype : DType::kF64,
+        element.stored.error + transform_error(position));
+  }
+};
+
 }  // namespace
 
 Estimate convolution(const Evaluator& evaluator, const Tensor& input,
@@ -183,11 +283,15 @@ Estimate convolution(const Evaluator& evaluator, const Tensor& input,
   const int64_t per_group = patches->filters().dim(1);
   const int64_t outputs = per_group * options.groups;
   const int64_t pixels = element_count(patches->output_size());
+  const Shape shape =
+      concatenate({input.dim(0), outputs}, patches->output_size());
+  // An empty result may have axes that are far too long to walk.
+  if (element_count(shape) == 0)
+    return Estimate::exact(Tensor::empty(dtype, shape));
   const Tensor value =
       convolve(*patches, input.dim(0), evaluator.sum_type(dtype))
           .to(DType::kF64)
-          .reshape(
-              concatenate({input.dim(0), outputs}, patches->output_size()));
+          .reshape(shape);
   evaluator.count(2.0 *
                   static_cast<double>(
                       (options.transposed
@@ -204,35 +308,21 @@ Estimate convolution(const Evaluator& evaluator, const Tensor& input,
     }
   }
 
-  const Accumulation accumulation(evaluator, dtype,
-                                  Accumulation::Unit::kMatrix);
-  const auto budget = [=](int64_t position, double enough) {
-    const int64_t plane = position / pixels;
-    const int64_t output = plane % outputs;
-    Shape offsets;
-    patches->locate(position % pixels, offsets);
-    std::vector<double> patch(patches->length());
-    patches->fill(plane / per_group, 0, offsets, patch.data());
-    const Sum sum{patches->length(), Run::of(patch.data()),
-                  Run::in(patches->filters(), output * patches->length(), 1), 1,
-                  biases.data<double>()[output]};
-    const double summed = accumulation.budget(sum, enough);
-    if (options.stores_taps && is_narrow_float(dtype) && summed >= 0) {
-      const double taps =
-          stored_taps_error(dtype, patches->filters().block(output, 1), patch,
-                            std::ssize(offsets));
-      return taps < 0 ? taps : summed + taps;
-    }
-    // cuDNN's result is stored first, and the bias added by a second kernel.
-    const double stored =
-        sum.addend == 0
-            ? 0
-            : stored_product_error(dtype, value.at(position) - sum.addend);
-    return summed < 0 || stored < 0 ? Budget::kUndecided : summed + stored;
-  };
-  return {value, dtype,
-          Budget::by_element(accumulation.relative_floor(patches->length()),
-                             budget)};
+  const Accumulation accumulation(evaluator, dtype, {.uses_matrix_unit = true});
+  const ConvolutionBudget of{
+      accumulation,
+      patches,
+      biases,
+      value,
+      dtype,
+      options.stores_taps,
+      options.may_transform
+          ? patches->transform_budget(accumulation.factor_unit())
+          : nullptr};
+  Budget budget =
+      Budget::by_element(accumulation.relative_floor(patches->length()), of);
+  budget.alternatives = of;
+  return {value, dtype, budget};
 }
 
 }  // namespace optape

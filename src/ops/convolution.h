@@ -14,6 +14,8 @@ struct ConvolutionOptions {
   int64_t groups = 1;
   // Each tap's sum over channels may be stored, and added to the stored result.
   bool stores_taps = false;
+  // A kernel may use Winograd's or Fourier's transform, as cuDNN does.
+  bool may_transform = false;
 };
 
 // PyTorch's convolution: input [N, C, ...] and weight [O, C / groups, ...], or

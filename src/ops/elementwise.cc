@@ -72,11 +72,9 @@ struct StepBudget {
     if (function->roundings == 0 && function->extra == nullptr) {
       return flushes ? precision.tiny : 0;
     }
-    // An activation that errs with its input has no agreed value at infinity.
-    if (function->roundings == 0 && std::isinf(point[0]) &&
-        !std::isfinite(value(point))) {
-      return Budget::kUndecided;
-    }
+    // An activation tends to 0 at -inf, where its formula is -inf * 0.
+    if (function->roundings == 0 && point[0] == -INFINITY && value(point) == 0)
+      return Budget::kZeroOrNan;
     const double result = value(point);
     const double extra = function->extra == nullptr
                              ? 0
@@ -87,13 +85,14 @@ struct StepBudget {
                                         : precision.tiny);
   }
 
+  bool overflows(size_t input, double number) const {
+    return !inputs[input].budget.is_exact() && std::isfinite(number) &&
+           std::abs(number) > precision.max;
+  }
+
   double stretched(Point point, size_t input, double budget) const {
     const double center = point[input];
-    const bool is_computed = !inputs[input].budget.is_exact();
-    if (budget < 0 || (is_computed && std::isfinite(center) &&
-                       std::abs(center) > precision.max)) {
-      return Budget::kUndecided;
-    }
+    if (budget < 0) return Budget::kUndecided;
     if (flushes && std::abs(center) < precision.min_normal) {
       budget = std::max(budget, std::abs(center));
     }
@@ -128,11 +127,53 @@ struct StepBudget {
           inputs[input], expanded[0].shape(), short_of_enough);
       for (size_t i = 0; i < slots.size(); ++i) {
         double& budget = budgets[slots[i]];
-        const double more =
-            stretched(point_at(short_of_enough[i]), input, carried[i]);
-        budget = budget < 0 || more < 0 ? Budget::kUndecided : budget + more;
+        const Point point = point_at(short_of_enough[i]);
+        const double more = overflows(input, point[input])
+                                ? Budget::kUndecided
+                                : stretched(point, input, carried[i]);
+        if (more != 0)
+          budget = budget < 0 || more < 0 ? Budget::kUndecided : budget + more;
       }
     }
+  }
+
+  // What the step gives for each choice among the results of its inputs.
+  Alternatives operator()(int64_t position) const {
+    using Choice = std::array<Alternative, 3>;
+    std::vector<Choice> choices(1);
+    for (size_t input = 0; input < inputs.size(); ++input) {
+      Alternatives results =
+          inputs[input].results_at(position_map(inputs[input].shape())
+                                       .expand(expanded[0].shape())
+                                       .offset_of(position));
+      if (!results.empty() && overflows(input, results[0].value))
+        results.push_back(
+            Alternative::by_overflow(results[0].value * INFINITY));
+      std::vector<Choice> longer;
+      for (Choice choice : choices) {
+        for (const Alternative& result : results) {
+          choice[input] = result;
+          longer.push_back(choice);
+        }
+      }
+      choices = std::move(longer);
+    }
+    Alternatives all;
+    for (const Choice& choice : choices) {
+      const Point point = {choice[0].value, choice[1].value, choice[2].value};
+      Alternative result{value(point), own(point)};
+      const bool may_be_nan = result.budget == Budget::kZeroOrNan;
+      if (may_be_nan) result.budget = 0;
+      for (size_t input = 0; input < inputs.size(); ++input) {
+        const double more = stretched(point, input, choice[input].budget);
+        if (more < 0) return {};
+        result.budget += more;
+        result.standing = std::max(result.standing, choice[input].standing);
+      }
+      all.push_back(result);
+      if (may_be_nan) all.push_back({NAN, 0, result.standing});
+    }
+    return all;
   }
 };
 
@@ -171,13 +212,27 @@ Estimate truncate(const Estimate& input, DType dtype) {
     const double value = input.value.at(position);
     const double whole = std::trunc(value);
     const double slack = input.budget.at(position);
-    if (!(whole >= lowest && whole < end) || slack < 0) {
-      return Budget::kUndecided;
-    }
+    if (slack < 0) return Budget::kUndecided;
+    if (!(whole >= lowest && whole < end)) return Budget::kUnspecified;
     return std::max(std::trunc(value + slack) - whole,
                     whole - std::trunc(value - slack));
   };
   return {input.value.to(dtype), dtype, Budget::by_element(0, budget)};
+}
+
+// Puts a mark in the place of the budget wherever the condition holds.
+Estimate marked_where(const Tensor& condition, Estimate estimate, double mark) {
+  if (!estimate.value.defined() || estimate.budget.is_exact()) return estimate;
+  estimate.budget.compute = [inner = estimate.budget.compute, mark,
+                             where = condition.expand(estimate.shape())](
+                                Positions positions,
+                                std::span<double> budgets) {
+    inner(positions, budgets);
+    for (size_t i = 0; i < positions.size(); ++i) {
+      if (where.at(positions[i]) != 0) budgets[i] = mark;
+    }
+  };
+  return estimate;
 }
 
 }  // namespace
@@ -224,8 +279,10 @@ Estimate elementwise(const Evaluator& evaluator, std::string_view name,
   }
   const Precision precision(evaluator, dtype);
   result.budget.relative_floor = function->roundings * precision.unit;
-  result.budget.compute =
-      StepBudget{function, precision, flushes, inputs, std::move(expanded)};
+  const StepBudget step{function, precision, flushes, inputs,
+                        std::move(expanded)};
+  result.budget.compute = step;
+  result.budget.alternatives = step;
   return result;
 }
 
@@ -257,6 +314,18 @@ Estimate may_round(const Estimate& input, DType dtype) {
       }
     }
   };
+  result.budget.alternatives = [input, dtype](int64_t position) {
+    Alternatives all;
+    for (Alternative one : input.results_at(position)) {
+      const double reach = std::abs(one.value) + one.budget;
+      if (std::isfinite(reach)) one.budget += spacing(dtype, reach) / 2;
+      all.push_back(one);
+      if (std::isfinite(reach) && !std::isfinite(round_to(dtype, reach)))
+        all.push_back(Alternative::by_overflow(
+            round_to(dtype, std::copysign(reach, one.value))));
+    }
+    return all;
+  };
   return result;
 }
 
@@ -280,17 +349,21 @@ Estimate cast(const Estimate& input, DType dtype) {
 }
 
 Estimate unspecified_where(const Tensor& condition, Estimate estimate) {
-  if (!estimate.value.defined() || estimate.budget.is_exact()) return estimate;
-  estimate.budget.compute = [inner = estimate.budget.compute,
-                             where = condition.expand(estimate.shape())](
-                                Positions positions,
-                                std::span<double> budgets) {
-    inner(positions, budgets);
-    for (size_t i = 0; i < positions.size(); ++i) {
-      if (where.at(positions[i]) != 0) budgets[i] = Budget::kUndecided;
-    }
-  };
-  return estimate;
+  return marked_where(condition, std::move(estimate), Budget::kUnspecified);
+}
+
+Estimate or_else_where(const Tensor& condition, const Estimate& estimate,
+                       const Tensor& other) {
+  Estimate result = marked_where(condition, estimate, Budget::kUndecided);
+  result.budget.alternatives =
+      [estimate, other,
+       where = condition.expand(estimate.shape())](int64_t position) {
+        Alternatives all = estimate.results_at(position);
+        if (!all.empty() && where.at(position) != 0)
+          all.push_back({other.at(position)});
+        return all;
+      };
+  return result;
 }
 
 }  // namespace optape

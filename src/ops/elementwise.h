@@ -20,10 +20,14 @@ Estimate elementwise(const Evaluator& evaluator, std::string_view function,
 Estimate may_round(const Estimate& input, DType dtype);
 
 // A conversion whose result is stored. Floats truncate to integers, and are
-// undecided outside their range.
+// unspecified outside their range.
 Estimate cast(const Estimate& input, DType dtype);
 
 // Any value passes where the condition, which broadcasts, holds.
 Estimate unspecified_where(const Tensor& condition, Estimate estimate);
+
+// Where the condition holds, the element of `other` is right too.
+Estimate or_else_where(const Tensor& condition, const Estimate& estimate,
+                       const Tensor& other);
 
 }  // namespace optape

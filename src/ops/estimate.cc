@@ -1,15 +1,11 @@
 #include "ops/estimate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace optape {
 namespace {
-
-// A view whose offsets are the row-major positions of a tensor of this shape.
-Tensor position_map(const Shape& shape) {
-  return Tensor::borrow(DType::kU8, shape, row_major_strides(shape), nullptr);
-}
 
 // Asks for the budgets at mapped positions, ascending and each once.
 void compute_mapped(const Budget& budget, const Tensor& map,
@@ -39,6 +35,10 @@ void compute_mapped(const Budget& budget, const Tensor& map,
 
 }  // namespace
 
+Tensor position_map(const Shape& shape) {
+  return Tensor::borrow(DType::kU8, shape, row_major_strides(shape), nullptr);
+}
+
 double Budget::at(int64_t position, double enough) const {
   if (is_exact()) return 0;
   compute({&position, 1}, {&enough, 1});
@@ -64,12 +64,23 @@ Estimate Estimate::move_axis(int64_t from, int64_t to) const {
     result.budget.floor = budget.floor.move_axis(from, to).contiguous();
   }
   if (budget.is_exact()) return result;
-  result.budget.compute = [inner = budget,
-                           map = position_map(shape()).move_axis(from, to)](
-                              Positions positions, std::span<double> budgets) {
+  const Tensor map = position_map(shape()).move_axis(from, to);
+  result.budget.compute = [inner = budget, map](Positions positions,
+                                                std::span<double> budgets) {
     compute_mapped(inner, map, positions, budgets);
   };
+  result.budget.alternatives = [inner = budget, map](int64_t position) {
+    return inner.alternatives_at(map.offset_of(position));
+  };
   return result;
+}
+
+Alternatives Estimate::results_at(int64_t position) const {
+  const double own = budget.at(position);
+  if (own == Budget::kUndecided) return budget.alternatives_at(position);
+  if (own == Budget::kZeroOrNan) return {{0}, {NAN}};
+  if (own == Budget::kUnspecified) return {};
+  return {{value.at(position), own}};
 }
 
 std::vector<double> broadcast_budgets(const Estimate& estimate,

@@ -4,6 +4,7 @@
 #include <limits>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "core/numerics.h"
 #include "core/tensor.h"
@@ -44,14 +45,37 @@ struct Evaluator {
 
 using Positions = std::span<const int64_t>;
 
+// One of the results that correct kernels give, where they disagree by more
+// than rounding.
+struct Alternative {
+  // What it means for an output to be this one.
+  enum class Standing : uint8_t {
+    kRight,
+    kUnspecified,  // Nobody can rely on the element, as on a padding row.
+    kOverflow,     // Legal, but it says nothing of the kernel's arithmetic.
+  };
+
+  double value = 0;
+  double budget = 0;
+  Standing standing = Standing::kRight;
+
+  static Alternative by_overflow(double value, double budget = 0) {
+    return {value, budget, Standing::kOverflow};
+  }
+};
+using Alternatives = std::vector<Alternative>;
+
 // How far rounding may move each element before it is stored. A budget can
 // cost many times its value, so it comes in steps: floors that clear most
 // elements of a correct output, and `compute` for the rest.
 struct Budget {
-  // In place of a budget: no value can be ruled out.
+  // In place of a budget: correct kernels disagree here. The element must be
+  // one of its `alternatives`, and if it has none it cannot be checked.
   static constexpr double kUndecided = -1;
   // In place of a budget: the element may be 0 or NaN, and nothing else.
   static constexpr double kZeroOrNan = -2;
+  // In place of a budget: the operator promises no value, so any is right.
+  static constexpr double kUnspecified = -3;
   static constexpr double kInFull = std::numeric_limits<double>::infinity();
 
   double relative_floor = 0;  // Each budget is at least this times |value|.
@@ -61,6 +85,11 @@ struct Budget {
   // return, the budget, or a lower bound on it that reaches that amount. Quick
   // when positions ascend. Thread-safe. Empty for a value that is exact.
   std::function<void(Positions, std::span<double>)> compute = nullptr;
+
+  // Lists every legal result of an element that has no useful budget, or
+  // nothing if they are not known. It may keep what a row's elements share, so
+  // each thread calls a copy of its own.
+  std::function<Alternatives(int64_t position)> alternatives = nullptr;
 
   // Builds `compute` from a function of (position, enough).
   template <typename Function>
@@ -95,6 +124,9 @@ struct Budget {
 
   bool is_exact() const { return !compute; }
   double at(int64_t position, double enough = kInFull) const;
+  Alternatives alternatives_at(int64_t position) const {
+    return alternatives ? alternatives(position) : Alternatives();
+  }
 };
 
 // A tensor on its way through core ops: the true value, and the budget of a
@@ -124,7 +156,13 @@ struct Estimate {
   const Shape& shape() const { return value.shape(); }
   Estimate reshape(Shape shape) const;
   Estimate move_axis(int64_t from, int64_t to) const;
+  // Every legal result of an element: its value alone if it has a budget, and
+  // nothing if they are not known.
+  Alternatives results_at(int64_t position) const;
 };
+
+// A view whose offsets are the row-major positions of a tensor of this shape.
+Tensor position_map(const Shape& shape);
 
 // The budgets of `estimate` at positions of a shape that it broadcasts to.
 std::vector<double> broadcast_budgets(const Estimate& estimate,

@@ -75,10 +75,13 @@ int64_t floored_quotient(int64_t x, int64_t y) {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
+// x * gate, for a gate that closes faster than x grows.
+double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
+
 double gelu_tanh(double x) {
   const double inner =
       std::sqrt(2 * std::numbers::inv_pi) * (x + 0.044715 * x * x * x);
-  return x * sigmoid(2 * inner);
+  return gated(x, sigmoid(2 * inner));
 }
 
 // exp(x) is computed as 2^(x * log2(e)), and the product rounds.
@@ -209,12 +212,13 @@ Table transcendentals() {
                        [](double x, double y, double result) {
                          return x < 0 ? scaled_argument(x, y, result) : 0;
                        })},
-      {"silu",
-       real([](double x) { return x * sigmoid(x); }, 0, activation_error)},
-      {"gelu",
-       real(
-           [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); },
-           0, activation_error)},
+      {"silu", real([](double x) { return gated(x, sigmoid(x)); }, 0,
+                    activation_error)},
+      {"gelu", real(
+                   [](double x) {
+                     return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2);
+                   },
+                   0, activation_error)},
       {"gelu_tanh",
        real([](double x) { return gelu_tanh(x); }, 0, activation_error)},
   };

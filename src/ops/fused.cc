@@ -87,7 +87,7 @@ class Merger {
       if (own < 0) return own;
       total += own + 2 * precision_.unit * std::abs(value);
     }
-    return std::isinf(shares(row).peak) ? Budget::kUndecided : total;
+    return std::isinf(shares(row).peak) ? Budget::kUnspecified : total;
   }
 
   // A whole row at once, since attention's budgets share their work.

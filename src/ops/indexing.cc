@@ -14,7 +14,8 @@ namespace {
 
 // Gives a tensor `after` trailing axes of size 1.
 Tensor followed_by(const Tensor& tensor, int64_t after) {
-  return tensor.reshape(concatenate(tensor.shape(), Shape(after, 1)));
+  return tensor.strided(concatenate(tensor.shape(), Shape(after, 1)),
+                        concatenate(tensor.strides(), Shape(after, 0)));
 }
 
 // One coordinate tensor for each axis of `shape`; they broadcast together.
@@ -123,7 +124,11 @@ Tensor positions_of(const Shape& shape, const std::vector<Tensor>& indices) {
     } else {
       const int64_t between = seen < slices_before ? index_rank : 0;
       ++seen;
-      coordinate = followed_by(counting(shape[axis]), slices - seen + between);
+      // An empty tensor may have an axis that is far too long to count along.
+      const Tensor all = element_count(shape) == 0
+                             ? Tensor::integer_scalar(0).expand({shape[axis]})
+                             : counting(shape[axis]);
+      coordinate = followed_by(all, slices - seen + between);
     }
   }
   return combine(shape, coordinates);
@@ -217,17 +222,32 @@ Estimate add_at(const Evaluator& evaluator, const Tensor& target,
   const Precision precision(evaluator, dtype);
   const double unit = precision.unit + precision.storage_unit;
   const double tiny = precision.tiny + precision.storage_tiny;
-  const auto budget = [=](int64_t position, double) {
+  const auto size_at = [=](int64_t position) {
+    const double own = std::abs(target.at(position));
+    return absolute.data<double>()[position] + (std::isfinite(own) ? own : 0);
+  };
+  const auto rounding = [=](int64_t position) {
     const double n = counts.data<double>()[position];
     if (n == 0) return 0.0;
-    const double added = absolute.data<double>()[position];
-    const double size = added + std::abs(target.at(position));
-    if (std::isfinite(size) && size > info(dtype).max)
-      return Budget::kUndecided;
-    return ((n - 1) * unit + precision.unit) * size +
-           (scale == 1 ? 0 : 2 * unit * added) + n * tiny;
+    return ((n - 1) * unit + precision.unit) * size_at(position) +
+           (scale == 1 ? 0 : 2 * unit * absolute.data<double>()[position]) +
+           n * tiny;
   };
-  return {sums, dtype, Budget::by_element(0, budget)};
+  Budget budget = Budget::by_element(0, [=](int64_t position, double) {
+    return size_at(position) > info(dtype).max ? Budget::kUndecided
+                                               : rounding(position);
+  });
+  budget.alternatives = [=](int64_t position) {
+    const double sum = sums.at(position);
+    const double size = size_at(position);
+    // An infinite sum does not tell how its finite terms divide by sign.
+    const bool is_finite = std::isfinite(sum);
+    return overflow_alternatives({sum, rounding(position)},
+                                 is_finite ? (size + sum) / 2 : size,
+                                 is_finite ? (size - sum) / 2 : size,
+                                 info(dtype).max - rounding(position));
+  };
+  return {sums, dtype, budget};
 }
 
 Tensor concatenate_tensors(const std::vector<Tensor>& parts, int64_t axis,

@@ -229,23 +229,73 @@ bool holds_integers(const Tensor& tensor) {
   return true;
 }
 
-Accumulation::Terms terms_of(const Evaluator& evaluator,
-                             const Operands& operands,
-                             const MatmulOptions& options) {
-  using Terms = Accumulation::Terms;
-  if (!evaluator.has_shuffled_terms) return Terms::kAny;
+Summation::Order order_of(const Evaluator& evaluator, const Operands& operands,
+                          const MatmulOptions& options) {
+  using Order = Summation::Order;
+  if (!evaluator.has_shuffled_terms) return Order::kAny;
   return options.alpha == 1 && options.beta == std::trunc(options.beta) &&
                  holds_integers(operands.a) && holds_integers(operands.b) &&
                  holds_integers(options.addend)
-             ? Terms::kShuffledIntegers
-             : Terms::kShuffled;
+             ? Order::kShuffledIntegers
+             : Order::kShuffled;
 }
+
+// The budget of each element of a product.
+struct ProductBudget {
+  Accumulation accumulation;
+  Operands operands;
+  Operands unscaled;
+  MatmulOptions options;
+  Tensor value;
+  DType dtype;
+
+  Sum sum_at(int64_t position) const {
+    Sum sum = operands.sum_at(position);
+    sum.scale = options.alpha;
+    if (options.addend.defined())
+      sum.addend = options.beta * options.addend.at(position);
+    if (options.a_scale.defined() || options.b_scale.defined()) {
+      const Sum stored = unscaled.sum_at(position);
+      sum.stored_a = stored.a;
+      sum.stored_b = stored.b;
+    }
+    return sum;
+  }
+
+  // How much is rounded to the result's type before the result is.
+  double stored_at(int64_t position, const Sum& sum) const {
+    if (!is_narrow_float(dtype) ||
+        (!options.stores_scalings && !options.stores_product))
+      return 0;
+    const double product = std::abs(value.at(position) - sum.addend);
+    if (!std::isfinite(product)) return 0;
+    return options.stores_scalings ? 2 * (product + std::abs(sum.addend))
+                                   : product;
+  }
+
+  double operator()(int64_t position, double enough) const {
+    const Sum sum = sum_at(position);
+    const double summed = accumulation.budget(sum, enough);
+    const double stored = stored_at(position, sum);
+    if (stored == 0) return summed;
+    return summed < 0 || stored > info(dtype).max
+               ? Budget::kUndecided
+               : summed + stored_product_error(dtype, stored);
+  }
+
+  Alternatives operator()(int64_t position) const {
+    const Sum sum = sum_at(position);
+    const double stored = stored_at(position, sum);
+    return accumulation.alternatives(sum, value.at(position),
+                                     stored > 0 ? dtype : DType::kF64,
+                                     stored_product_error(dtype, stored));
+  }
+};
 
 }  // namespace
 
 double stored_product_error(DType dtype, double product) {
   if (!is_narrow_float(dtype) || !std::isfinite(product)) return 0;
-  if (std::abs(product) > info(dtype).max) return Budget::kUndecided;
   return unit_roundoff(dtype) * std::abs(product) + spacing(dtype, 0) / 2;
 }
 
@@ -274,6 +324,9 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
         multiply_elsewhere(*evaluator.offload, operands, dtype, *plain);
     if (value.defined()) return {value, dtype};
   }
+  // An empty result may have axes that are far too long to walk.
+  if (element_count(operands.result_shape) == 0)
+    return Estimate::exact(Tensor::empty(dtype, operands.result_shape));
   // With mixed operands a kernel works in the wider float.
   const bool b_decides =
       is_integral(a.dtype()) ||
@@ -288,6 +341,7 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
   if (is_integral(data) && !fits_i32) require_exact_in_f64(operands, options);
 
   GemmOptions kernel{.schedule = evaluator.schedule};
+  const Operands unscaled = operands;
   if (is_scaled) apply_scales(evaluator, options, operands, kernel);
   const Tensor value =
       multiply(operands, fits_i32 ? DType::kI32 : evaluator.sum_type(data),
@@ -296,27 +350,18 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
     return Estimate::exact(
         (fits_i32 ? value : value.to(DType::kI64)).to(dtype));
   }
-  const Accumulation accumulation(evaluator, data, Accumulation::Unit::kMatrix,
-                                  is_scaled,
-                                  terms_of(evaluator, operands, options));
-  const auto budget = [=](int64_t position, double enough) {
-    Sum sum = operands.sum_at(position);
-    sum.scale = options.alpha;
-    if (options.addend.defined()) {
-      sum.addend = options.beta * options.addend.at(position);
-    }
-    const double summed = accumulation.budget(sum, enough);
-    if (!options.stores_scalings && !options.stores_product) return summed;
-    const double product = value.at(position) - sum.addend;
-    const double stored = stored_product_error(
-        dtype, options.stores_scalings
-                   ? 2 * (std::abs(product) + std::abs(sum.addend))
-                   : product);
-    return summed < 0 || stored < 0 ? Budget::kUndecided : summed + stored;
-  };
-  return {
-      value, dtype,
-      Budget::by_element(accumulation.relative_floor(operands.k()), budget)};
+  const Accumulation accumulation(
+      evaluator, data,
+      {.uses_matrix_unit = true,
+       .is_scaled = is_scaled,
+       .accumulates_fast = options.accumulates_fast,
+       .order = order_of(evaluator, operands, options)});
+  const ProductBudget of{accumulation, operands, unscaled,
+                         options,      value,    dtype};
+  Budget budget =
+      Budget::by_element(accumulation.relative_floor(operands.k()), of);
+  budget.alternatives = of;
+  return {value, dtype, budget};
 }
 
 }  // namespace optape

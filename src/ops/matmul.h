@@ -16,14 +16,16 @@ struct MatmulOptions {
   // one for each row of `a` or column of `b`, or a matrix of blocks.
   Tensor a_scale = {};
   Tensor b_scale = {};
-  int64_t group_size = 0;  // Of blocks that do not divide their axis.
+  int64_t group_size = 0;         // Of blocks that do not divide their axis.
+  bool accumulates_fast = false;  // An fp8 accumulator never moves to f32.
 };
 
 // alpha * (a @ b) + beta * addend, with NumPy's rules for vectors and batches.
 Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
                 DType dtype, const MatmulOptions& options = {});
 
-// What storing a product costs before a bias is added to it.
+// What storing a product costs before a bias is added to it, unless it
+// overflows.
 double stored_product_error(DType dtype, double product);
 
 }  // namespace optape

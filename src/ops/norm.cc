@@ -11,6 +11,29 @@
 namespace optape {
 namespace {
 
+// Throws InvalidCall where the arguments do not fit together.
+int64_t row_length(std::string_view op, const Tensor& input, int64_t axes,
+                   const Tensor& weight, const Tensor& bias) {
+  if (axes < 1 || axes > input.rank()) {
+    throw InvalidCall("{}: cannot normalise {} axes of shape {}", op, axes,
+                      to_string(input.shape()));
+  }
+  const int64_t length =
+      element_count(slice(input.shape(), -axes, input.rank()));
+  for (const auto& [name, given] :
+       {std::pair{"weight", &weight}, {"bias", &bias}}) {
+    if (given->defined() && given->numel() != length) {
+      throw InvalidCall("{}: {} has {} elements, a row of the input has {}", op,
+                        name, given->numel(), length);
+    }
+  }
+  return length;
+}
+
+Shape statistics_shape_of(const Tensor& input, int64_t axes) {
+  return concatenate(slice(input.shape(), 0, -axes), Shape(axes, 1));
+}
+
 // The values of either norm; RMS norm is layer norm about a mean of 0.
 struct Moments {
   int64_t length;
@@ -25,17 +48,12 @@ struct Moments {
 
   Moments(std::string_view op, const Tensor& input, int64_t axes,
           const Tensor& weight, const Tensor& bias, double eps, bool centers) {
-    if (axes < 1 || axes > input.rank()) {
-      throw InvalidCall("{}: cannot normalise {} axes of shape {}", op, axes,
-                        to_string(input.shape()));
-    }
-    length = element_count(slice(input.shape(), -axes, input.rank()));
-    statistics_shape =
-        concatenate(slice(input.shape(), 0, -axes), Shape(axes, 1));
+    length = row_length(op, input, axes, weight, bias);
+    statistics_shape = statistics_shape_of(input, axes);
     const int64_t count = element_count(statistics_shape);
     rows = input.to(DType::kF64).reshape({count, length});
-    weights = parameter(op, "weight", weight, 1);
-    biases = parameter(op, "bias", bias, 0);
+    weights = parameter(weight, 1);
+    biases = parameter(bias, 0);
     means = Tensor::empty(DType::kF64, statistics_shape);
     inverse_deviations = Tensor::empty(DType::kF64, statistics_shape);
     squares = Tensor::empty(DType::kF64, statistics_shape);
@@ -60,14 +78,9 @@ struct Moments {
   }
 
  private:
-  Tensor parameter(std::string_view op, std::string_view name,
-                   const Tensor& given, double neutral) const {
-    if (!given.defined()) return Tensor::full(DType::kF64, {length}, neutral);
-    if (given.numel() != length) {
-      throw InvalidCall("{}: {} has {} elements, a row of the input has {}", op,
-                        name, given.numel(), length);
-    }
-    return given.to(DType::kF64);
+  Tensor parameter(const Tensor& given, double neutral) const {
+    return given.defined() ? given.to(DType::kF64)
+                           : Tensor::full(DType::kF64, {length}, neutral);
   }
 
   void normalize(int64_t row, double eps, bool centers) const {
@@ -88,6 +101,49 @@ Estimate statistic(const Tensor& value, DType data, Budget budget) {
   Estimate result{value, data == DType::kF64 ? data : DType::kF32,
                   std::move(budget)};
   result.is_statistic = true;
+  return result;
+}
+
+// An empty input may have an axis that is far too long to walk. Rows of no
+// elements have no statistics, and kernels write what they like for them.
+Normalized without_elements(std::string_view op, const Tensor& input,
+                            int64_t axes, const Tensor& weight,
+                            const Tensor& bias) {
+  row_length(op, input, axes, weight, bias);
+  const Estimate any =
+      statistic(Tensor::scalar(NAN).expand(statistics_shape_of(input, axes)),
+                input.dtype(), Budget::by_element(0, [](int64_t, double) {
+                  return Budget::kUnspecified;
+                }));
+  return {Estimate::exact(input), any, any};
+}
+
+// In a row whose sums overflow, a kernel's inverse deviation becomes 0 or NaN.
+// An element is then its true value, NaN, or its column's entry in `collapsed`.
+// Without `collapsed` it is a mean, and may be infinite.
+Estimate unless_row_overflows(const Estimate& estimate, int64_t length,
+                              const std::function<bool(int64_t)>& overflows,
+                              const Tensor& collapsed) {
+  Estimate result = estimate;
+  result.budget.compute = [=, inner = estimate.budget.compute](
+                              Positions positions, std::span<double> budgets) {
+    inner(positions, budgets);
+    for (size_t i = 0; i < positions.size();) {
+      const int64_t row = positions[i] / length;
+      const bool is_undecided = overflows(row);
+      for (; i < positions.size() && positions[i] / length == row; ++i) {
+        if (is_undecided) budgets[i] = Budget::kUndecided;
+      }
+    }
+  };
+  result.budget.alternatives = [=](int64_t position) -> Alternatives {
+    if (!overflows(position / length)) return {};
+    const Alternative exact{estimate.value.at(position),
+                            estimate.budget.at(position)};
+    if (!collapsed.defined()) return overflow_alternatives(exact, 1, 1, 0);
+    return {exact, Alternative::by_overflow(NAN),
+            Alternative::by_overflow(collapsed.at(position % length))};
+  };
   return result;
 }
 
@@ -117,26 +173,31 @@ double scale_error(const Precision& precision, int64_t length) {
 Normalized layer_norm(const Evaluator& evaluator, const Tensor& input,
                       int64_t axes, const Tensor& weight, const Tensor& bias,
                       double eps) {
+  if (input.numel() == 0)
+    return without_elements("layer_norm", input, axes, weight, bias);
   const Moments m("layer_norm", input, axes, weight, bias, eps, true);
   evaluator.count(8.0 * static_cast<double>(input.numel()));
   const Precision precision(evaluator, input.dtype());
-  const Accumulation adder(evaluator, input.dtype(),
-                           Accumulation::Unit::kAdder);
+  const Accumulation adder(evaluator, input.dtype());
   const double relative = scale_error(precision, m.length);
-  const auto mean_error = [=](int64_t row, double) {
-    const double sum = adder.budget({m.length, Run::of(m.x(row))});
-    return sum < 0 || m.overflows(row, precision)
-               ? Budget::kUndecided
-               : sum / static_cast<double>(m.length);
+  const auto sum_of = [=](int64_t row) {
+    return Sum{m.length, Run::of(m.x(row))};
   };
-  const auto deviation_error = [=](int64_t row, double enough) {
-    const double shift = mean_error(row, enough);
-    return shift < 0 ? shift : m.scale(row) * (relative + m.scale(row) * shift);
+  const auto n = static_cast<double>(m.length);
+  // How far the mean may lie off, unless its sum overflows.
+  const auto shift_of = [=](int64_t row) {
+    const double sum = adder.budget(sum_of(row));
+    if (sum != Budget::kUndecided) return sum / n;
+    const Alternatives all = adder.alternatives(sum_of(row), m.mean(row) * n);
+    return all.empty() ? Budget::kInFull : all[0].budget / n;
+  };
+  const auto overflows = [=](int64_t row) {
+    return m.overflows(row, precision) ||
+           adder.budget(sum_of(row)) == Budget::kUndecided;
   };
   const auto for_row = [=](int64_t row) {
-    return [&m, &precision, relative, row,
-            shift = mean_error(row, Budget::kInFull)](int64_t i, double) {
-      if (shift < 0) return shift;
+    return [&m, &precision, relative, row, shift = shift_of(row)](int64_t i,
+                                                                  double) {
       const double x = m.x(row)[i];
       const double r = m.scale(row);
       const double z = r * std::abs(x - m.mean(row));
@@ -148,15 +209,27 @@ Normalized layer_norm(const Evaluator& evaluator, const Tensor& input,
     };
   };
   const DType dtype = input.dtype();
-  return {{output_of(evaluator, "layer_norm", m, input, weight, bias, eps),
-           dtype, Budget::by_row(2 * precision.unit, m.length, for_row)},
-          statistic(m.means, dtype, Budget::by_element(0, mean_error)),
-          statistic(m.inverse_deviations, dtype,
-                    Budget::by_element(relative, deviation_error))};
+  const Estimate output{
+      output_of(evaluator, "layer_norm", m, input, weight, bias, eps), dtype,
+      Budget::by_row(2 * precision.unit, m.length, for_row)};
+  const Budget of_mean =
+      Budget::by_element(0, [=](int64_t row, double) { return shift_of(row); });
+  const Budget of_deviation =
+      Budget::by_element(relative, [=](int64_t row, double) {
+        return m.scale(row) * (relative + m.scale(row) * shift_of(row));
+      });
+  return {
+      unless_row_overflows(output, m.length, overflows, m.biases),
+      unless_row_overflows(statistic(m.means, dtype, of_mean), 1, overflows,
+                           {}),
+      unless_row_overflows(statistic(m.inverse_deviations, dtype, of_deviation),
+                           1, overflows, Tensor::scalar(0))};
 }
 
 Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
                     int64_t axes, const Tensor& weight, double eps) {
+  if (input.numel() == 0)
+    return without_elements("rms_norm", input, axes, weight, {});
   const Moments m("rms_norm", input, axes, weight, {}, eps, false);
   evaluator.count(4.0 * static_cast<double>(input.numel()));
   const DType dtype = input.dtype();
@@ -165,22 +238,24 @@ Normalized rms_norm(const Evaluator& evaluator, const Tensor& input,
   // Many kernels store the normalised value before they apply the weight.
   const double relative = of_scale + precision.storage_unit;
   const auto output_error = [=](int64_t position, double) {
-    if (m.overflows(position / m.length, precision)) return Budget::kUndecided;
     return relative * std::abs(m.output.data<double>()[position]) +
            (precision.storage_tiny + precision.tiny) *
                std::abs(m.weight_at(position % m.length)) +
            precision.tiny;
   };
-  const auto deviation_error = [=](int64_t row, double) {
-    return m.overflows(row, precision) ? Budget::kUndecided
-                                       : of_scale * m.scale(row);
+  const auto overflows = [=](int64_t row) {
+    return m.overflows(row, precision);
   };
+  const Budget of_deviation = Budget::by_element(
+      of_scale, [=](int64_t row, double) { return of_scale * m.scale(row); });
   Estimate output{output_of(evaluator, "rms_norm", m, input, weight, {}, eps),
                   dtype, Budget::by_element(relative, output_error)};
   if (is_narrow_float(dtype)) output.bias_drift = 0;
-  return {output, statistic(m.means, dtype, {}),
-          statistic(m.inverse_deviations, dtype,
-                    Budget::by_element(of_scale, deviation_error))};
+  return {
+      unless_row_overflows(output, m.length, overflows, m.biases),
+      statistic(m.means, dtype, {}),
+      unless_row_overflows(statistic(m.inverse_deviations, dtype, of_deviation),
+                           1, overflows, Tensor::scalar(0))};
 }
 
 Normalized rms_norm_of_sum(const Evaluator& evaluator, const Estimate& sum,
@@ -189,17 +264,26 @@ Normalized rms_norm_of_sum(const Evaluator& evaluator, const Estimate& sum,
   Normalized result =
       rms_norm(evaluator, sum.value.to(is_narrow ? DType::kF32 : sum.dtype), 1,
                weight, eps);
-  if (!is_narrow) return result;
+  if (!is_narrow || sum.value.numel() == 0) {
+    result.output.dtype = sum.dtype;
+    return result;
+  }
   const auto allow = [&](Estimate& estimate, double roundings) {
-    estimate.budget.compute =
-        [unrounded = estimate, more = roundings * unit_roundoff(sum.dtype)](
-            Positions positions, std::span<double> budgets) {
-          unrounded.budget.compute(positions, budgets);
-          for (size_t i = 0; i < positions.size(); ++i) {
-            if (budgets[i] >= 0)
-              budgets[i] += more * std::abs(unrounded.value.at(positions[i]));
-          }
-        };
+    const Estimate unrounded = estimate;
+    const double more = roundings * unit_roundoff(sum.dtype);
+    estimate.budget.compute = [unrounded, more](Positions positions,
+                                                std::span<double> budgets) {
+      unrounded.budget.compute(positions, budgets);
+      for (size_t i = 0; i < positions.size(); ++i) {
+        if (budgets[i] >= 0)
+          budgets[i] += more * std::abs(unrounded.value.at(positions[i]));
+      }
+    };
+    estimate.budget.alternatives = [unrounded, more](int64_t position) {
+      Alternatives all = unrounded.budget.alternatives_at(position);
+      if (!all.empty()) all[0].budget += more * std::abs(all[0].value);
+      return all;
+    };
   };
   // Of the sum, and of the normalised value before the weight.
   allow(result.output, 2);

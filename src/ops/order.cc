@@ -94,6 +94,8 @@ Ranked rank_rows(const Tensor& rows, const Ordering& ordering,
   }
   const Tensor indices =
       Tensor::empty(DType::kI64, {rows.dim(0), ordering.count});
+  if (indices.numel() == 0)
+    return {Tensor::empty(rows.dtype(), indices.shape()), indices};
   const Tensor choice =
       chosen.defined() && chosen.shape() == indices.shape() ? chosen : Tensor();
   if (rows.dtype() == DType::kU64) {

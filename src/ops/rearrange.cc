@@ -32,18 +32,25 @@ Estimate rearranged(const Estimate& estimate,
     std::once_flag made;
     Tensor positions;
   };
-  result.budget.compute = [estimate, move,
-                           origins = std::make_shared<Origins>()](
-                              Positions positions, std::span<double> budgets) {
+  const auto origin_of = [estimate, move,
+                          origins =
+                              std::make_shared<Origins>()](int64_t position) {
     std::call_once(origins->made, [&] {
       origins->positions =
           move(counting(estimate.value.numel()).reshape(estimate.shape()));
     });
+    return origins->positions.integer_at(position);
+  };
+  result.budget.compute = [estimate, origin_of](Positions positions,
+                                                std::span<double> budgets) {
     Shape own;
-    for (const int64_t position : positions)
-      own.push_back(origins->positions.integer_at(position));
+    for (const int64_t position : positions) own.push_back(origin_of(position));
     std::ranges::copy(broadcast_budgets(estimate, estimate.shape(), own),
                       budgets.begin());
+  };
+  result.budget.alternatives = [inner = estimate.budget,
+                                origin_of](int64_t position) {
+    return inner.alternatives_at(origin_of(position));
   };
   return result;
 }
@@ -55,14 +62,22 @@ Estimate concatenate_rows(const std::vector<Estimate>& parts) {
   Shape starts = {0};
   for (const Estimate& part : parts) {
     values.push_back(part.value);
-    if (part.budget.floor.defined()) floors.push_back(part.budget.floor);
+    if (part.budget.floor.defined() && part.value.numel() > 0)
+      floors.push_back(part.budget.floor);
     starts.push_back(starts.back() + part.value.numel());
   }
-  Estimate whole = parts.at(0);
+  // An empty part has no budget, and a value of no particular type.
+  const auto is_filled = [](const Estimate& part) {
+    return part.value.numel() > 0;
+  };
+  const auto filled = std::ranges::find_if(parts, is_filled);
+  Estimate whole = filled != parts.end() ? *filled : parts.at(0);
   whole.value = concatenate_tensors(values, 0, whole.value.dtype());
-  whole.budget.floor = floors.size() == parts.size()
-                           ? concatenate_tensors(floors, 0, DType::kF64)
-                           : Tensor();
+  whole.budget.floor =
+      !floors.empty() &&
+              std::ssize(floors) >= std::ranges::count_if(parts, is_filled)
+          ? concatenate_tensors(floors, 0, DType::kF64)
+          : Tensor();
   for (const Estimate& part : parts) {
     whole.budget.relative_floor =
         std::min(whole.budget.relative_floor, part.budget.relative_floor);
@@ -84,6 +99,11 @@ Estimate concatenate_rows(const std::vector<Estimate>& parts) {
       done += own.size();
     }
   };
+  whole.budget.alternatives = [parts, starts](int64_t position) {
+    const int64_t part =
+        std::ranges::upper_bound(starts, position) - starts.begin() - 1;
+    return parts[part].budget.alternatives_at(position - starts[part]);
+  };
   return whole;
 }
 
@@ -92,6 +112,7 @@ Tensor take_slices(const Tensor& source, int64_t axis, const Tensor& index) {
   const Shape after = slice(source.shape(), axis + 1, source.rank());
   Tensor result = Tensor::empty(
       source.dtype(), concatenate(concatenate(before, index.shape()), after));
+  if (result.numel() == 0) return result;
   const int64_t width = element_count(after);
   const int64_t count = index.numel();
   parallel_for(

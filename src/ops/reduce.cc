@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "kernels/parallel.h"
+#include "ops/coarse_sums.h"
 #include "ops/elementwise.h"
 #include "ops/rounding.h"
 
@@ -54,6 +55,34 @@ double carried_by_row(const Estimate& rows, int64_t row) {
   return total;
 }
 
+// The budget of prefix sums that are stored in a 16-bit type at every step.
+Budget budget_of_stored_sums(const Tensor& rows, const Tensor& sums,
+                             DType dtype) {
+  const int64_t length = rows.dim(1);
+  return Budget::by_row(0, length, [=](int64_t row) {
+    std::vector<double> budgets(length);
+    rows.read(row * length, length, DType::kF64, budgets.data());
+    NarrowAccumulator accumulator(dtype);
+    double lowest = 0;
+    double highest = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      if (std::isfinite(budgets[i])) accumulator.add(budgets[i]);
+      const double sum = sums.data<double>()[row * length + i];
+      if (std::isfinite(sum)) {
+        lowest = std::min(lowest, sum);
+        highest = std::max(highest, sum);
+      }
+      // A parallel scan stores sums of stretches, and none exceeds the swing.
+      budgets[i] = highest - lowest > info(dtype).max ? Budget::kUndecided
+                                                      : accumulator.error();
+    }
+    return [budgets = std::move(budgets)](int64_t i, double) {
+      return budgets[i];
+    };
+  });
+}
+
+
 }  // namespace
 
 Rows::Rows(const Tensor& tensor, Shape axes)
@@ -96,7 +125,8 @@ Estimate sum_rows(const Evaluator& evaluator, const Estimate& rows,
   const int64_t length = rows.value.dim(1);
   const Shape column = {rows.value.dim(0), 1};
   evaluator.count(static_cast<double>(rows.value.numel()));
-  if (length == 0) return Estimate::exact(Tensor::full(dtype, column, 0));
+  if (rows.value.numel() == 0)
+    return Estimate::exact(Tensor::full(dtype, {}, 0).expand(column));
   if (is_integral(dtype)) {
     return Estimate::exact(
         integer_prefix_sums(rows.value).narrow(1, length - 1, 1).to(dtype));
@@ -105,7 +135,7 @@ Estimate sum_rows(const Evaluator& evaluator, const Estimate& rows,
   accumulate_reals(rows.value, [&](int64_t row, int64_t, double sum) {
     sums.data<double>()[row] = sum;
   });
-  const Accumulation adder(evaluator, dtype, Accumulation::Unit::kAdder);
+  const Accumulation adder(evaluator, dtype);
   const auto budget = [rows, adder, length](int64_t row, double enough) {
     const double own =
         adder.budget(row_prefix(rows.value, row, length), enough);
@@ -113,8 +143,19 @@ Estimate sum_rows(const Evaluator& evaluator, const Estimate& rows,
     const double carried = carried_by_row(rows, row);
     return carried < 0 ? carried : own + carried;
   };
-  return {sums, dtype,
-          Budget::by_element(adder.relative_floor(length), budget)};
+  Estimate result{sums, dtype,
+                  Budget::by_element(adder.relative_floor(length), budget)};
+  result.budget.alternatives = [rows, adder, sums, length](int64_t row) {
+    double carried = 0;
+    for (int64_t i = 0; i < length && !rows.budget.is_exact(); ++i) {
+      const Alternatives results = rows.results_at(row * length + i);
+      if (results.size() != 1) return Alternatives();
+      carried += results[0].budget;
+    }
+    return adder.alternatives(row_prefix(rows.value, row, length), sums.at(row),
+                              DType::kF64, carried);
+  };
+  return result;
 }
 
 Estimate mean_rows(const Evaluator& evaluator, const Estimate& rows,
@@ -139,7 +180,8 @@ Estimate variance_rows(const Evaluator& evaluator, const Tensor& rows,
 }
 
 Estimate cumulative_sum_rows(const Evaluator& evaluator, const Tensor& rows,
-                             DType dtype) {
+                             DType dtype, bool stores_sums) {
+  if (rows.numel() == 0) return Estimate::exact(rows.to(dtype));
   if (is_integral(dtype)) {
     return Estimate::exact(integer_prefix_sums(rows).to(dtype));
   }
@@ -148,16 +190,24 @@ Estimate cumulative_sum_rows(const Evaluator& evaluator, const Tensor& rows,
   accumulate_reals(rows, [&](int64_t row, int64_t column, double sum) {
     sums.data<double>()[row * length + column] = sum;
   });
-  const Accumulation adder(evaluator, dtype, Accumulation::Unit::kAdder);
-  const auto budget = [rows, sums, adder, length](int64_t position,
-                                                  double enough) {
-    const int64_t count = position % length + 1;
-    const double floor =
-        adder.relative_floor(count) * std::abs(sums.data<double>()[position]);
-    if (floor >= enough && std::isfinite(enough)) return floor;
-    return adder.budget(row_prefix(rows, position / length, count), enough);
+  if (stores_sums && size_of(dtype) == 2)
+    return {sums, dtype, budget_of_stored_sums(rows, sums, dtype)};
+  const Accumulation adder(evaluator, dtype);
+  const auto prefix = [rows, length](int64_t position) {
+    return row_prefix(rows, position / length, position % length + 1);
   };
-  return {sums, dtype, Budget::by_element(adder.relative_floor(1), budget)};
+  const auto budget = [=](int64_t position, double enough) {
+    const double floor = adder.relative_floor(position % length + 1) *
+                         std::abs(sums.data<double>()[position]);
+    if (floor >= enough && std::isfinite(enough)) return floor;
+    return adder.budget(prefix(position), enough);
+  };
+  Estimate result{sums, dtype,
+                  Budget::by_element(adder.relative_floor(1), budget)};
+  result.budget.alternatives = [=](int64_t position) {
+    return adder.alternatives(prefix(position), sums.at(position));
+  };
+  return result;
 }
 
 }  // namespace optape

@@ -34,7 +34,8 @@ Estimate mean_rows(const Evaluator& evaluator, const Estimate& rows,
 Estimate variance_rows(const Evaluator& evaluator, const Tensor& rows,
                        double correction, DType dtype);
 
+// With `stores_sums`, a kernel keeps each partial sum in `dtype` itself.
 Estimate cumulative_sum_rows(const Evaluator& evaluator, const Tensor& rows,
-                             DType dtype);
+                             DType dtype, bool stores_sums = false);
 
 }  // namespace optape

@@ -114,19 +114,25 @@ class Splitter {
 // One estimate from those of the sequences, each `width` elements to a query.
 Estimate joined(const Splitter& splitter, const std::vector<Estimate>& parts,
                 const Shape& shape, int64_t width) {
-  Estimate whole = parts[0];
-  whole.value = Tensor::full(parts[0].value.dtype(), shape, 0);
+  // A sequence without queries has a value of no particular type.
+  const auto filled = std::ranges::find_if(
+      parts, [](const Estimate& part) { return part.value.numel() > 0; });
+  Estimate whole = filled != parts.end() ? *filled : parts[0];
+  whole.value = Tensor::full(whole.value.dtype(), shape, 0);
   whole.budget = {};
-  if (parts[0].budget.floor.defined())
+  if (std::ranges::any_of(parts, [](const Estimate& part) {
+        return part.budget.floor.defined();
+      }))
     whole.budget.floor = Tensor::full(DType::kF64, shape, 0);
   for (int64_t i = 0; i < splitter.count(); ++i) {
     splitter.queries(whole.value, i).copy_from(parts[i].value);
-    if (whole.budget.floor.defined())
+    if (parts[i].budget.floor.defined())
       splitter.queries(whole.budget.floor, i).copy_from(parts[i].budget.floor);
-    if (whole.bias_drift)
-      whole.bias_drift = std::max(whole.bias_drift, parts[i].bias_drift);
+    whole.bias_drift = std::max(whole.bias_drift, parts[i].bias_drift);
   }
-  if (parts[0].budget.is_exact()) return whole;
+  if (std::ranges::all_of(
+          parts, [](const Estimate& part) { return part.budget.is_exact(); }))
+    return whole;
   // The sequence of a position, or -1, and the position within it.
   const auto locate = [starts = splitter.query_starts(), shape,
                        width](int64_t position) -> std::pair<int64_t, int64_t> {
@@ -152,10 +158,15 @@ Estimate joined(const Splitter& splitter, const std::vector<Estimate>& parts,
            i < positions.size() && locate(positions[i]).first == sequence; ++i)
         own.push_back(locate(positions[i]).second);
       const std::span slots = budgets.subspan(done, own.size());
-      sequence < 0 ? std::fill(slots.begin(), slots.end(), Budget::kUndecided)
+      sequence < 0 ? std::fill(slots.begin(), slots.end(), Budget::kUnspecified)
                    : parts[sequence].budget.compute(own, slots);
       done += own.size();
     }
+  };
+  whole.budget.alternatives = [parts, locate](int64_t position) {
+    const auto [sequence, own] = locate(position);
+    return sequence < 0 ? Alternatives()
+                        : parts[sequence].budget.alternatives_at(own);
   };
   return whole;
 }

@@ -65,6 +65,7 @@ Precision precision_for(const Evaluator& evaluator, DType dtype,
 template <typename Fill>
 Tensor map_rows(const Tensor& rows, Fill fill) {
   Tensor result = Tensor::empty(DType::kF64, rows.shape());
+  if (rows.numel() == 0) return result;
   const int64_t length = rows.dim(1);
   parallel_for(rows.dim(0), grain_for(length), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {

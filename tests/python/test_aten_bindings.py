@@ -93,6 +93,7 @@ CALLS = [
     ("bmm", Q[0], FULL_K[0].mT),
     ("mv", X, V),
     ("addmm", ROW, X, W),
+    ("_addmm_activation", ROW, X, W),
     ("addmv", ROW[:6], X, V),
     ("baddbmm", BIAS[0], Q[0], FULL_K[0].mT),
     ("linear", X, W.T, ROW),

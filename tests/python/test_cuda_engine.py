@@ -59,7 +59,14 @@ def test_conformance_on_the_host(workspace, mock):
 
 def test_the_models_of_the_check_pass_on_the_cpu(workspace):
     checked = workspace.command(*CHECK, "--part=models", "--device=cpu", env=ON_PATH)
-    assert checked.stdout.count("ok   a model") == 4, checked.stdout + checked.stderr
+    assert checked.stdout.count("ok   a ") == 7, checked.stdout + checked.stderr
+    assert checked.stdout.count("% of work") == 7
+
+
+def test_the_check_names_its_planted_bugs_on_the_cpu(workspace):
+    checked = workspace.command(*CHECK, "--part=planted", "--device=cpu", env=ON_PATH)
+    assert checked.status == 0, checked.stdout + checked.stderr
+    assert checked.stdout.count("planted bugs") == 4
 
 
 @pytest.mark.parametrize(("device", "architecture"), [(0, 80), (1, 90)])

@@ -164,13 +164,6 @@ def test_nan_in_the_inputs_excuses_only_the_elements_that_it_reaches():
         assert verdict("matmul", [a, b], wrong) == "fail"
 
 
-def test_a_sum_that_overflows_on_the_way_is_undecided():
-    a, b = f32([[3e38, 3e38, -3e38], [1, 2, 3], [4, 5, 6]]), np.ones((3, 1), f32)
-    judgement = optape.judge("matmul", [a, b], f32([[INF], [6], [15]]))
-    assert (judgement.verdict, judgement.undecided) == ("pass", 1)
-    assert verdict("rms_norm", f32([[1e20] * 4]), np.zeros((1, 4), f32), eps=1e-6) == "unchecked"
-
-
 @pytest.mark.parametrize(("fill", "expected"), [(0, "pass"), (NAN, "pass"), (0.25, "fail")])
 def test_a_fully_masked_row_is_zero_or_nan(fill, expected):
     x = f32([[-INF] * 4, [0, 0, -INF, -INF]])

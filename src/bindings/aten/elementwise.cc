@@ -132,11 +132,14 @@ Estimates lower_pow(const Lowering& call) {
                          DType::kBool)
           .value;
     };
-    const Estimate inverse =
-        elementwise({}, "reciprocal", {value}, DType::kF64);
-    return {
-        unspecified_where(equals(Estimate::exact(inverse.value), -INFINITY),
-                          unspecified_where(equals(value, -INFINITY), root))};
+    const Tensor power =
+        elementwise({}, "pow",
+                    {value, Estimate::exact(Tensor::scalar(exponent))},
+                    DType::kF64)
+            .value;
+    return {or_else_where(equals(value, 0),
+                          or_else_where(equals(value, -INFINITY), root, power),
+                          power)};
   }
   return {step("pow", {base, step.operand("exponent")})};
 }

@@ -11,12 +11,6 @@
 namespace optape {
 namespace {
 
-bool is_one_of(const Call& call,
-               std::initializer_list<std::string_view> names) {
-  return is_aten(call.op) &&
-         std::ranges::find(names, aten_base_name(call.op)) != names.end();
-}
-
 bool has_narrow_input(const Call& call) {
   bool found = false;
   for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
@@ -32,6 +26,25 @@ Shape shape_of(const Call& call, std::string_view name) {
   return tensor != nullptr ? tensor->shape : Shape();
 }
 
+// Whether the call has this flag, or this item of a list of flags, and it is
+// off.
+bool is_off(const Call& call, std::string_view name, size_t item = 0) {
+  const Value* value = find_argument(call.arguments, name);
+  if (value == nullptr) return false;
+  if (const List* flags = value->get_if<List>())
+    value = item < flags->size() ? &(*flags)[item] : nullptr;
+  const Tensor flag = value != nullptr ? elements_of(*value) : Tensor();
+  return flag.defined() && flag.at(0) == 0;
+}
+
+}  // namespace
+
+bool is_one_of(const Call& call,
+               std::initializer_list<std::string_view> names) {
+  return is_aten(call.op) &&
+         std::ranges::find(names, aten_base_name(call.op)) != names.end();
+}
+
 int64_t most_repeats(const Tensor& indices) {
   std::map<int64_t, int64_t> counts;
   int64_t most = 0;
@@ -40,8 +53,6 @@ int64_t most_repeats(const Tensor& indices) {
   }
   return most;
 }
-
-}  // namespace
 
 std::string fallback_obstacle(const Call& call) {
   if (is_one_of(call, {"_linalg_eigh", "_linalg_svd", "geqrf", "linalg_eig",
@@ -84,7 +95,17 @@ bool is_unspecified_output(const Call& call, size_t output) {
     return output > 0;
   }
   if (is_one_of(call, {"_linalg_slogdet"})) return output > 1;
-  return false;
+  if (is_one_of(call, {"_batch_norm_with_update", "_batch_norm_no_update",
+                       "_batch_norm_with_update_functional"}))
+    return output == 3;
+  // Some back ends also return what the caller did not ask for.
+  if (is_one_of(call, {"_unique", "_unique2", "unique_dim",
+                       "unique_consecutive", "unique_dim_consecutive"}))
+    return output > 0 &&
+           is_off(call, output == 1 ? "return_inverse" : "return_counts");
+  if (is_one_of(call, {"nll_loss_forward", "nll_loss2d_forward"}))
+    return output == 1 && is_off(call, "reduction");
+  return is_aten(call.op) && is_off(call, "output_mask", output);
 }
 
 int64_t stored_additions_on_cpu(const Call& call, size_t output) {

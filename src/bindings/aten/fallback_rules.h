@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <string>
 
 #include "core/call.h"
@@ -7,6 +8,10 @@
 // What a run in float64 cannot tell about some of PyTorch's operators.
 
 namespace optape {
+
+bool is_one_of(const Call& call, std::initializer_list<std::string_view> names);
+// How often the commonest index occurs.
+int64_t most_repeats(const Tensor& indices);
 
 // Why running this operator in float64 says nothing about a call, or nothing.
 std::string fallback_obstacle(const Call& call);

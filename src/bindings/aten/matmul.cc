@@ -31,12 +31,37 @@ Binding product_plus_self(std::string_view left, std::string_view right) {
                                 : call.real(name);
     };
     MatmulOptions options{scalar("alpha"), call.tensor("self"), scalar("beta")};
-    // The CPU's GEMM scales in f32, but its GEMV and its empty product do not.
-    options.stores_scalings = call.ran_on_cpu() &&
+    // A GEMM scales in f32, but a GEMV and an empty product do not.
+    options.stores_scalings = (call.ran_on_cpu() || call.ran_on_cuda()) &&
                               (right == "vec" || a.dim(-1) == 0) &&
                               (options.alpha != 1 || options.beta != 1);
     return {matmul(call.evaluator(), a, call.tensor(right), dtype, options)};
   };
+}
+
+Estimates lower_addmm_activation(const Lowering& call) {
+  const Estimate sum = product_plus_self("mat1", "mat2")(call)[0];
+  const DType dtype = sum.dtype;
+  const auto step = [&](std::string_view function, const Estimates& inputs) {
+    return elementwise(call.evaluator(), function, inputs, dtype);
+  };
+  // Unless the library fuses it, the activation is a second kernel.
+  const Estimate x = is_narrow_float(dtype) ? may_round(sum, dtype) : sum;
+  if (!call.flag("use_gelu")) return {step("relu", {x})};
+  if (!call.ran_on_cuda()) return {step("gelu", {x})};
+  // cuBLASLt has only the tanh form, and may take tanh from the GPU's
+  // instruction, which is good to 2^-11. GELU multiplies it by x / 2.
+  Estimate result = step("gelu_tanh", {x});
+  if (dtype == DType::kF64) return {result};
+  result.budget.compute = [inner = result.budget.compute, sums = sum.value](
+                              Positions positions, std::span<double> budgets) {
+    inner(positions, budgets);
+    for (size_t i = 0; i < positions.size(); ++i) {
+      if (budgets[i] >= 0)
+        budgets[i] += 0x1p-12 * std::abs(sums.at(positions[i]));
+    }
+  };
+  return {result};
 }
 
 Estimates lower_linear(const Lowering& call) {
@@ -71,12 +96,9 @@ Estimates lower_scaled_mm(const Lowering& call) {
   const Tensor a = call.tensor("self");
   const Tensor b = call.tensor("mat2");
   const DType dtype = call.dtype("out_dtype").value_or(a.dtype());
-  Evaluator evaluator = call.evaluator();
-  if (call.flag("use_fast_accum") &&
-      evaluator.numerics.has(Setting::kFp8Accumulator) && a.dim(1) > 128) {
-    throw Unsupported("use_fast_accum, which never leaves 14 bits");
-  }
-  Estimate result = matmul(evaluator, a, b, DType::kF32);
+  const Evaluator& evaluator = call.evaluator();
+  Estimate result = matmul(evaluator, a, b, DType::kF32,
+                           {.accumulates_fast = call.flag("use_fast_accum")});
   const auto apply = [&](std::string_view function, const Tensor& operand) {
     result = elementwise(evaluator, function,
                          {result, Estimate::exact(operand)}, DType::kF32);
@@ -100,14 +122,14 @@ Estimates lower_scaled_mm(const Lowering& call) {
 
 Estimates lower_convolution(const Lowering& call) {
   call.ignore({"benchmark", "deterministic", "cudnn_enabled", "allow_tf32"});
-  return {
-      convolution(call.evaluator(), call.tensor("input"), call.tensor("weight"),
-                  call.optional_tensor("bias"),
-                  {call.integers("stride"), call.integers("padding"),
-                   call.integers("dilation"), call.flag("transposed"),
-                   call.integers("output_padding"), call.integer("groups"),
-                   // The CPU scatters a transposed convolution into its output.
-                   call.ran_on_cpu() && call.flag("transposed")})};
+  return {convolution(
+      call.evaluator(), call.tensor("input"), call.tensor("weight"),
+      call.optional_tensor("bias"),
+      {call.integers("stride"), call.integers("padding"),
+       call.integers("dilation"), call.flag("transposed"),
+       call.integers("output_padding"), call.integer("groups"),
+       // The CPU scatters a transposed convolution into its output.
+       call.ran_on_cpu() && call.flag("transposed"), call.ran_on_cuda()})};
 }
 
 }  // namespace
@@ -118,6 +140,7 @@ void add_aten_matmul(BindingTable& table) {
   table["mv"] = product("self", "vec");
   table["dot"] = product("self", "tensor");
   table["addmm"] = product_plus_self("mat1", "mat2");
+  table["_addmm_activation"] = lower_addmm_activation;
   table["addmv"] = product_plus_self("mat", "vec");
   table["baddbmm"] = product_plus_self("batch1", "batch2");
   table["linear"] = lower_linear;

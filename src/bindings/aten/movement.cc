@@ -139,6 +139,12 @@ Binding scatter(bool accumulates) {
 template <typename Source>
 Tensor rearranged(const Tensor& tensor, int64_t axis, int64_t size,
                   Source source) {
+  // An empty tensor may have an axis that is far too long to walk.
+  if (tensor.numel() == 0) {
+    Shape shape = tensor.shape();
+    shape[normalize_axis(axis, tensor.rank())] = size;
+    return Tensor::empty(tensor.dtype(), shape);
+  }
   Shape order(size);
   for (int64_t i = 0; i < size; ++i) order[i] = source(i);
   return take(tensor, positions_of_slices(tensor.shape(), axis,
@@ -187,7 +193,9 @@ Estimates lower_repeat(const Lowering& call) {
 Binding triangle(std::string_view keeps) {
   return [keeps](const Lowering& call) -> Estimates {
     const Tensor self = call.tensor("self");
-    const Tensor edge = counting(self.dim(-2), call.integer("diagonal", 0));
+    const int64_t diagonal = call.integer("diagonal", 0);
+    if (self.numel() == 0) return exact(self);
+    const Tensor edge = counting(self.dim(-2), diagonal);
     const Estimate mask = elementwise(call.evaluator(), keeps,
                                       {Estimate::exact(counting(self.dim(-1))),
                                        Estimate::exact(edge.unsqueeze(1))},

@@ -45,8 +45,8 @@ Estimates lower_mean(const Lowering& call) {
 
 Estimates lower_cumsum(const Lowering& call) {
   const Reduction r(call, true);
-  return {r.rows.along_axis(
-      cumulative_sum_rows(call.evaluator(), r.rows.matrix(), r.dtype))};
+  return {r.rows.along_axis(cumulative_sum_rows(
+      call.evaluator(), r.rows.matrix(), r.dtype, call.ran_on_cuda()))};
 }
 
 Binding spread(bool takes_root, bool with_mean) {

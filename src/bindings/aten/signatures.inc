@@ -1,5 +1,6 @@
 // Written by scripts/aten_signatures.py.
-R"(_convolution.deprecated $input $weight $bias=None stride padding dilation transposed output_padding groups benchmark deterministic cudnn_enabled
+R"(_addmm_activation.default $self $mat1 $mat2 beta=1 alpha=1 use_gelu=False
+_convolution.deprecated $input $weight $bias=None stride padding dilation transposed output_padding groups benchmark deterministic cudnn_enabled
 _convolution.default $input $weight $bias=None stride padding dilation transposed output_padding groups benchmark deterministic cudnn_enabled allow_tf32
 _cudnn_attention_forward.default $query $key $value $attn_bias=None $cum_seq_q=None $cum_seq_k=None max_q max_k compute_log_sumexp dropout_p=0.0 is_causal=False return_debug_mask=False scale=None
 _efficient_attention_forward.default $query $key $value $bias=None $cu_seqlens_q=None $cu_seqlens_k=None max_seqlen_q=None max_seqlen_k=None dropout_p custom_mask_type compute_log_sumexp=False scale=None $seqlen_k=None window_size=None

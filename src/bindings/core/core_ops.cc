@@ -62,6 +62,7 @@ std::string canonical_name(const std::string& name) {
       {"cu_seqlens_q", "query_starts"},
       {"cu_seqlens_k", "key_starts"},
       {"block_table", "page_table"},
+      {"use_fast_accum", "fast_accum"},
       {"scale_a", "a_scale"},
       {"scale_b", "b_scale"}};
   const auto found = aliases.find(name);

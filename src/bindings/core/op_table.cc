@@ -71,7 +71,8 @@ Estimates lower_matmul(const Lowering& call) {
                   .beta = call.real("beta", 1),
                   .a_scale = scale("a"),
                   .b_scale = scale("b"),
-                  .group_size = call.integer("group_size", 0)})};
+                  .group_size = call.integer("group_size", 0),
+                  .accumulates_fast = call.flag("fast_accum")})};
 }
 
 Causal causal_of(const Lowering& call) {
@@ -177,7 +178,7 @@ const std::map<std::string, CoreOp, std::less<>>& named_ops() {
        {{"a", "b", "addend"},
         2,
         {"alpha", "beta", "transpose_a", "transpose_b", "accumulator",
-         "a_scale", "b_scale", "group_size"},
+         "a_scale", "b_scale", "group_size", "fast_accum"},
         lower_matmul}},
       {"attention",
        {{"q", "k", "v", "mask"},

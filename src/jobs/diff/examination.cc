@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bindings/aten/unwritten.h"
 #include "core/error.h"
 #include "jobs/diff/graph_identity.h"
 
@@ -184,12 +185,14 @@ Examination examine(const Link& link,
   }
   try {
     if (link.kind == Link::Kind::kPair) {
-      compare_calls(calls[0], calls[1], ruler, seen);
+      compare_calls(without_unwritten(calls[0]), without_unwritten(calls[1]),
+                    ruler, seen);
       needs_verdicts |=
           !seen.has_identical_inputs() || !seen.has_identical_outputs();
     } else if (link.a >= 0 && link.b >= 0) {
-      seen.outputs = compare_in_order(calls[0].outcome.outputs(),
-                                      calls[1].outcome.outputs(), ruler);
+      seen.outputs = compare_in_order(
+          without_unwritten(calls[0]).outcome.outputs(),
+          without_unwritten(calls[1]).outcome.outputs(), ruler);
     }
   } catch (const DamagedData&) {
     needs_verdicts = true;  // They say which side it is, and where.

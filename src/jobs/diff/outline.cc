@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "bindings/aten/unwritten.h"
 #include "core/text.h"
 #include "jobs/selection.h"
 #include "kernels/parallel.h"
@@ -135,7 +136,7 @@ std::vector<Outline> outlines_of(const Source& source) {
     std::vector<Scanned> batch(std::min(kBatch, source.size() - first));
     parallel_for(std::ssize(batch), 256, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const Call call = source.call(first + i);
+        const Call call = without_unwritten(source.call(first + i));
         batch[i] = {entry_of(call), call.origin.process, call.origin.rank,
                     is_skipped(call)};
         batch[i].entry.index = first + i;

@@ -16,7 +16,7 @@ struct Range {
 
 Range range_of(double value, double budget, DType dtype) {
   constexpr double kInfinity = Budget::kInFull;
-  if (budget == Budget::kUndecided ||
+  if (budget == Budget::kUndecided || budget == Budget::kUnspecified ||
       (!std::isfinite(budget) && std::isfinite(value)))
     return {-kInfinity, kInfinity, true};
   const bool may_be_nan = budget == Budget::kZeroOrNan || std::isnan(value);
