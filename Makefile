@@ -53,6 +53,7 @@ bench: setup
 	$(VENV)/python -m pytest -q -s tests/python/test_mutations.py
 	$(VENV)/python benchmarks/recording_cost.py
 	$(VENV)/python benchmarks/scaling.py
+	$(VENV)/python benchmarks/failure_cost.py
 	$(VENV)/python benchmarks/call_latency.py
 	$(VENV)/python benchmarks/function_cost.py
 	$(VENV)/python benchmarks/database_speed.py

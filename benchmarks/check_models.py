@@ -1,4 +1,4 @@
-"""Records and verifies trained models and training steps. Any failure is a false alarm."""
+"""Records and verifies trained models and training steps, for false alarms and one planted bug."""
 
 from __future__ import annotations
 
@@ -38,6 +38,17 @@ def check(name: str, dtype: str, attention: str, folder: Path) -> bool:
     return finished.returncode == 0 and share >= LEAST_SHARE
 
 
+def names_planted_bug(folder: Path) -> bool:
+    layer = "model.layers.17.mlp.down_proj"
+    program = [sys.executable, WORKLOADS, "smollm2", "bfloat16", "--plant", layer]
+    command = [OPTAPE, "run", "-o", str(folder), "--overwrite", "--no-report", "--json"]
+    command += ["--bind=planted::linear=matmul", "--", *program]
+    calls = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)["calls"]
+    alarms = [call["module"] for call in calls if call["verdict"] not in ("pass", "unchecked")]
+    print(f"a bug planted in {layer}: {len(alarms)} alarms, in {', '.join(sorted(set(alarms)))}")
+    return bool(alarms) and all(module.endswith(layer) for module in alarms)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default="distilgpt2,smollm2,bert,train-transformer,train-conv")
@@ -51,6 +62,8 @@ def main() -> None:
             for name in arguments.models.split(",")
             for dtype in arguments.dtypes.split(",")
         ]
+        if "smollm2" in arguments.models:
+            passed.append(names_planted_bug(Path(scratch, "out")))
     sys.exit(0 if all(passed) else 1)
 
 

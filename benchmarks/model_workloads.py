@@ -24,7 +24,15 @@ TEXTS = [
 ]
 
 
-def run_pretrained(name: str, dtype: torch.dtype, attention: str) -> None:
+@torch.library.custom_op("planted::linear", mutates_args=())
+def short_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Drops the last tile of K, in the last 8 columns alone."""
+    result = a @ b
+    result[..., -8:] = a[..., :-32] @ b[:-32, -8:]
+    return result
+
+
+def run_pretrained(name: str, dtype: torch.dtype, attention: str, buggy_layer: str) -> None:
     import transformers
 
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(PRETRAINED[name])
@@ -33,6 +41,9 @@ def run_pretrained(name: str, dtype: torch.dtype, attention: str) -> None:
     model: Any = family.from_pretrained(
         PRETRAINED[name], dtype=dtype, attn_implementation=attention
     )
+    if buggy_layer:
+        layer = model.get_submodule(buggy_layer)
+        layer.forward = lambda x: short_product(x, layer.weight.T)
     if not is_encoder:
         tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token, "left"
     with torch.no_grad():
@@ -86,11 +97,12 @@ def main() -> None:
     parser.add_argument("name", choices=[*PRETRAINED, "train-transformer", "train-conv"])
     parser.add_argument("dtype")
     parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
+    parser.add_argument("--plant", default="", help="a linear layer that gets a wrong kernel")
     arguments = parser.parse_args()
     torch.manual_seed(0)
     dtype = getattr(torch, arguments.dtype)
     if arguments.name in PRETRAINED:
-        run_pretrained(arguments.name, dtype, arguments.attention)
+        run_pretrained(arguments.name, dtype, arguments.attention, arguments.plant)
     else:
         train(arguments.name, dtype)
 

@@ -185,7 +185,9 @@ def speed(device: str) -> Iterator[Finding]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (conformance, planted, models, recording, modules, speed)}
+    parts = {
+        part.__name__: part for part in (conformance, planted, models, recording, modules, speed)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=list(parts))
     parser.add_argument("--device", default="cuda", help="cpu serves `planted` and `models`")

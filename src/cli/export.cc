@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/job_flags.h"
-#include "core/interruption.h"
+#include "core/draft.h"
 #include "core/text.h"
 #include "formats/archive.h"
 #include "jobs/export/calls.h"
@@ -79,7 +79,6 @@ class ExportCommand : public Command {
   static Path free_file(const Path& path) {
     if (exists(symlink_status(path)))
       throw UsageError("{} exists; choose another with -o", path.string());
-    if (path.has_parent_path()) create_directories(path.parent_path());
     return path;
   }
 
@@ -98,12 +97,9 @@ class ExportCommand : public Command {
 
   int export_many(const Source& source) const {
     const Path folder = free_folder();
-    // A part of the calls must not be taken for all.
-    if (!exists(folder)) remove_on_signal(folder);
     const Exported exported =
         form_ == "tape" ? export_tape(source, job_.selection, folder)
                         : export_dumps(source, job_.selection, folder);
-    keep_on_signal(folder);
     return announce_export(exported, "call", output_);
   }
 
@@ -115,8 +111,12 @@ class ExportCommand : public Command {
     const Script script = script_of(reproducer_of(call, engine_, job_.judging),
                                     data.filename(), form_ == "pytest");
     free_file(file);
-    write_safetensors(script.tensors, free_file(data));
-    write_file(file, script.text);
+    free_file(data);
+    const FolderDraft draft(absolute(file).parent_path());
+    create_directory(draft.path());
+    write_safetensors(script.tensors, draft.path() / data.filename());
+    write_file(draft.path() / file.filename(), script.text);
+    draft.commit();
     return file;
   }
 
@@ -124,7 +124,7 @@ class ExportCommand : public Command {
     if (form_ == "python" || form_ == "pytest") return export_script(call);
     if (form_ == "level10")
       throw UsageError("--synthetic does not go with --as level10");
-    if (form_ == "tape") TapeExport(free_folder()).add(call);
+    if (form_ == "tape") export_call(call, free_folder());
     if (form_ == "npy") export_npy(call, free_folder());
     if (form_ == "tape" || form_ == "npy") return output_;
     Path file = free_file(
@@ -152,11 +152,19 @@ class ExportCommand : public Command {
 
 int announce_export(const Exported& exported, std::string_view noun,
                     const std::string& output) {
-  fmt::print("Wrote {} to {}\n{}", counted(exported.count, noun),
-             printable(output), notices_as_text(exported.notices));
-  const bool is_whole =
-      std::ranges::none_of(exported.notices, &Notice::is_failure);
-  return exported.count > 0 && is_whole ? 0 : 1;
+  if (exported.count > 0)
+    fmt::print("Wrote {} to {}\n", counted(exported.count, noun),
+               printable(output));
+  fmt::print("{}", notices_as_text(exported.notices));
+  if (exported.has_damaged_call)
+    throw Error(
+        "{} was not written, since a call is damaged; choose others with "
+        "--call",
+        output);
+  if (exported.count == 0)
+    throw Error("{} was not written, since there is no {} to put in it", output,
+                noun);
+  return std::ranges::any_of(exported.notices, &Notice::is_failure) ? 1 : 0;
 }
 
 std::unique_ptr<Command> make_export_command() {

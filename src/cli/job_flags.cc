@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "cli/standard_output.h"
 #include "core/text.h"
 #include "kernels/parallel.h"
 #include "report/json.h"
@@ -179,7 +180,7 @@ int JobFlags::deliver(const Results& results, const std::string& trace_text,
   fmt::print("{}", prints_json_
                        ? results_as_json(results, trace_json)
                        : trace_text + results_as_text(results, uses_color()));
-  std::fflush(stdout);
+  flush_output();
   write_junit(results);
   return gate_.accepts(results) ? 0 : 1;
 }

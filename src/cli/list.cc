@@ -1,4 +1,5 @@
 #include "cli/job_flags.h"
+#include "cli/standard_output.h"
 #include "report/call_view.h"
 #include "report/text.h"
 
@@ -26,8 +27,12 @@ class ListCommand : public Command {
       is_first = false;
     });
     if (prints_json_) fmt::print("{}\n]}}\n", is_first ? lead : "");
-    std::fflush(stdout);
+    flush_output();
     fmt::print(stderr, "{}", notices_as_text(source->notices()));
+    // A shard may well be empty.
+    if (is_first && selection_.shard.empty())
+      throw Error("{} holds no call{}", source_,
+                  source->size() > 0 ? " that --op matches" : "");
     return 0;
   }
 

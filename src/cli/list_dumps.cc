@@ -12,7 +12,7 @@ std::string status_of(const Call& call) {
   return call.state == CallState::kReturned ? "completed" : "inputs_saved";
 }
 
-// Like MATE's, it exits 0 whatever it finds.
+// Like MATE's, it exits 0 whatever the state of the calls that it finds.
 class ListDumpsCommand : public Command {
  public:
   void declare(Flags& flags) override {
@@ -28,18 +28,14 @@ class ListDumpsCommand : public Command {
       if (!exists(Path(root_)) && exists(Path("mate_dumps")))
         root_ = "mate_dumps";
     }
-    try {
-      const std::unique_ptr<Source> source = open_source(root_);
-      const std::vector<DumpRecord> records = read_dump_records(root_);
-      // A source lists its folders first.
-      for (int64_t i = 0; i < source->size(); ++i)
-        print(source->call(i),
-              i < std::ssize(records) ? records[i] : DumpRecord());
-      fmt::print("{} in {}\n", counted(source->size(), "call"),
-                 printable(root_));
-    } catch (const std::exception& error) {
-      report_error(error);
-    }
+    const std::unique_ptr<Source> source = open_source(root_);
+    if (source->size() == 0) throw Error("{} holds no dumps", root_);
+    const std::vector<DumpRecord> records = read_dump_records(root_);
+    // A source lists its folders first.
+    for (int64_t i = 0; i < source->size(); ++i)
+      print(source->call(i),
+            i < std::ssize(records) ? records[i] : DumpRecord());
+    fmt::print("{} in {}\n", counted(source->size(), "call"), printable(root_));
     return 0;
   }
 

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/entry.h"
 #include "cli/ray_flags.h"
+#include "cli/standard_output.h"
 #include "core/error.h"
 #include "core/installation.h"
 #include "core/interruption.h"
@@ -196,8 +197,7 @@ int optape_main(int argc, char** argv) {
   optape::end_cleanly_on_signals();
   try {
     const int status = optape::dispatch(argc, argv);
-    if (std::fflush(stdout) != 0)
-      throw optape::Error("cannot write the output");
+    optape::require_output_written();
     return status;
   } catch (const std::exception& error) {
     optape::report_error(error);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cli/source_flags.h"
+#include "core/draft.h"
 #include "sources/matmul_suite/data.h"
 #include "sources/matmul_suite/mlir.h"
 #include "sources/matmul_suite/suite_source.h"
@@ -69,8 +70,11 @@ class GenerateCommand : public Command {
             weakly_canonical(absolute(Path(calls_path_))))
       throw UsageError("{} is named for both files", matmul_path_);
     const Suite suite(options_);
-    write_file(matmul_path_, matmul_file(suite));
-    write_file(calls_path_, calls_file(suite));
+    // The two files belong together, so neither is replaced without the other.
+    FileDraft matmuls(matmul_path_, std::array{bytes_of(matmul_file(suite))});
+    FileDraft calls(calls_path_, std::array{bytes_of(calls_file(suite))});
+    matmuls.commit();
+    calls.commit();
     return 0;
   }
 

@@ -108,13 +108,13 @@ class ListModulesCommand : public Command {
   }
 
   int run() override {
-    int ignored = 0;
+    int status = 0;
     for (const ModuleBuild& build :
-         builds_of(name_.empty() ? Words() : Words{name_}, ignored)) {
+         builds_of(name_.empty() ? Words() : Words{name_}, status)) {
       fmt::print("{}\n", name_.empty() ? printable(build.module().name)
                                        : dump(details_of(build), 2));
     }
-    return 0;
+    return name_.empty() ? 0 : status;
   }
 
  private:

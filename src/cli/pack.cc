@@ -1,32 +1,12 @@
-#include "formats/pack.h"
-
 #include <algorithm>
 
 #include "cli/job_flags.h"
 #include "jobs/export/calls.h"
+#include "jobs/export/packing.h"
 #include "report/text.h"
-#include "tape/folder.h"
 
 namespace optape {
 namespace {
-
-// A run's report can be made again, and so is left out.
-std::vector<Path> files_of(const Path& root) {
-  const bool is_run = is_tape(root / "tape") && exists(root / "index.html");
-  std::vector<Path> files;
-  for (const auto& entry :
-       std::filesystem::recursive_directory_iterator(root)) {
-    const Path name = entry.path().lexically_relative(root);
-    if (is_run && *name.begin() != "tape" && *name.begin() != "trace") continue;
-    if (is_regular_file(entry.symlink_status()))
-      files.push_back(name);
-    else if (!is_directory(entry.symlink_status()))
-      fmt::print(stderr, "optape: {} is no plain file, and is left out\n",
-                 printable(entry.path().string()));
-  }
-  std::ranges::sort(files);
-  return files;
-}
 
 class PackCommand : public Command {
  public:
@@ -47,12 +27,17 @@ class PackCommand : public Command {
         selection_.shard.empty()) {
       if (!is_directory(Path(source_)))
         throw UsageError("{} is one file already", source_);
+      if (source->size() == 0 && !exists(Path(source_) / "trace"))
+        throw Error("{} holds no call", source_);
       return pack(source_, source->size());
     }
     const ScratchFolder scratch;
     const Exported exported =
         export_tape(*source, selection_, scratch.path() / "tape");
     fmt::print("{}", notices_as_text(exported.notices));
+    if (exported.has_damaged_call)
+      throw Error("a selected call is damaged; pack others, or all of {}",
+                  source_);
     if (exported.count == 0) throw Error("no call with data is selected");
     pack(scratch.path(), exported.count);
     return std::ranges::any_of(exported.notices, &Notice::is_failure) ? 1 : 0;
@@ -60,7 +45,8 @@ class PackCommand : public Command {
 
  private:
   int pack(const Path& root, int64_t calls) const {
-    write_pack(output_, root, files_of(root));
+    for (const std::string& omission : pack_source(root, output_))
+      fmt::print(stderr, "optape: left out: {}\n", printable(omission));
     fmt::print(
         "Wrote {} to {} ({}). It holds their tensors and source lines.\n",
         counted(calls, "call"), printable(output_),

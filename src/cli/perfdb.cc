@@ -3,6 +3,7 @@
 #include "cli/export.h"
 #include "cli/ray_flags.h"
 #include "cli/report_file.h"
+#include "cli/standard_output.h"
 #include "jobs/perfdb/folders.h"
 #include "jobs/perfdb/profile.h"
 #include "jobs/perfdb/replay.h"
@@ -62,7 +63,7 @@ class ReplayDatabaseCommand : public Command {
       if (!job_.prints_json()) fmt::print("{}\n", printable(line));
       if (!line.starts_with("[OK]") ||
           line.find(" repeat=1/") != std::string::npos)
-        std::fflush(stdout);
+        flush_output();
     };
     const Results measured = ray_.is_driver() ? ray_.run(job_) : Results();
     if (ray_.is_driver()) take_over(measured);

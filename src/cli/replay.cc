@@ -14,7 +14,7 @@ class PathFlags : public SourceFlags {
  public:
   void declare(Flags& flags) override {
     flags.add("[SOURCE]", "PATH", path_, kSourceHelp);
-    flags.add("--dir", "PATH", folder_, "The same, with MATE's exit statuses");
+    flags.add("--dir", "PATH", folder_, "The same, as MATE spells it");
   }
 
   std::unique_ptr<Source> open() const override {
@@ -35,7 +35,7 @@ class PathFlags : public SourceFlags {
   void name(Results& results) const override {
     name_source(results, path_ + folder_);
     if (is_empty_)
-      results.notices.push_back({false, folder_ + " holds no dumps", true});
+      results.notices.push_back({true, folder_ + " holds no dumps"});
   }
 
  private:

@@ -5,10 +5,12 @@
 #include <algorithm>
 
 #include "cli/report_file.h"
+#include "cli/standard_output.h"
 #include "core/installation.h"
 #include "report/json.h"
 #include "report/text.h"
 #include "report/trace/trace_report.h"
+#include "tape/folder.h"
 
 namespace optape {
 
@@ -76,7 +78,7 @@ std::vector<LogFile> ReportFlags::logs_in(const Path& folder) const {
 }
 
 std::vector<LogFile> ReportFlags::logs_of_run(const Path& folder) const {
-  const Path trace = folder / "trace";
+  const Path trace = latest_run(folder) / "trace";
   std::error_code unreadable;
   if (!is_directory(symlink_status(trace, unreadable))) return {};
   // The folder may be a stranger's, and a log is copied into the report.
@@ -120,7 +122,7 @@ int ReportFlags::publish(const Subject& subject, const JobFlags& job) const {
     none.notices = found.notices;
     fmt::print("{}", results_as_json(none, found.json));
   }
-  std::fflush(stdout);
+  flush_output();
   if (!failure.empty()) throw Error("the report was not written: {}", failure);
   if (!subject.folder.empty())
     announce_report(subject.folder, !skips_browser_ && !serves_);
@@ -129,6 +131,7 @@ int ReportFlags::publish(const Subject& subject, const JobFlags& job) const {
 
 int ReportFlags::finish(const Path& folder, int status) const {
   if (!serves_ || !exists(report_path(folder))) return status;
+  require_output_written();
   const Path server = package_folder() / "optape-server";
   execl(server.c_str(), server.c_str(), folder.c_str(), host_.c_str(),
         std::to_string(port_).c_str(), std::to_string(status).c_str(), nullptr);

@@ -5,12 +5,13 @@
 #include "cli/job_flags.h"
 #include "cli/report_file.h"
 #include "cli/report_flags.h"
+#include "cli/run_folder.h"
 #include "core/text.h"
 #include "jobs/record.h"
 #include "jobs/verify.h"
-#include "report/report_folder.h"
 #include "report/text.h"
 #include "tape/folder.h"
+#include "trace/environment.h"
 
 namespace optape {
 namespace {
@@ -60,8 +61,9 @@ class RunCommand : public Command {
     flags.add(
         "-o,--output", "DIR", folder_,
         "Where the tape, the trace and the report go (default optape_out)");
-    flags.add_switch("--overwrite", overwrites_,
-                     "Use an existing DIR, deleting only what optape wrote");
+    flags.add_switch(
+        "--overwrite", overwrites_,
+        "Replace the run in DIR, once the new one has recorded something");
     flags.add_switch("--no-verify", skips_verify_, "Only record");
     flags.add_switch("--no-report", skips_report_, "Write no index.html");
     flags.add_switch("--trace-only", traces_only_,
@@ -107,26 +109,40 @@ class RunCommand : public Command {
     job_.start();
     report_.start();
     read_recording_flags();
-    const Path tape = Path(folder_) / "tape";
-    const bool is_new_folder = prepare_folder(tape);
+    RunFolder folder(folder_, overwrites_);
+    const Path tape = folder.place() / "tape";
+    options_.trace_folder = folder.place() / "trace";
     int program_status = 0;
     try {
+      if (!traces_only_) create_tape(tape);
       program_status = traces_only_ ? trace_program(options_)
                                     : record_program(tape, options_);
     } catch (const Unavailable& error) {
-      fmt::print(stderr, "optape: {}\n", printable(error.what()));
-      if (!traces_only_) remove_tape(tape);
-      if (is_new_folder) std::filesystem::remove(folder_);
+      report_error(error);
+      folder.discard();
       return kNotStarted;
     }
     hand_on_logs(options_.trace_folder);
-    if (program_status == 0) return report_.finish(folder_, examine(tape));
+    folder.replace_earlier_run();
+    const bool is_kept = folder.keeps_earlier_run();
+    skips_report_ |= is_kept;
+    int status = 1;
     try {
-      examine(tape);
+      status = examine(folder.place());
+    } catch (const UsageError& error) {
+      report_error(error);
+      status = 2;
     } catch (const std::exception& error) {
-      fmt::print(stderr, "optape: {}\n", printable(error.what()));
+      report_error(error);
     }
-    return report_.finish(folder_, program_status);
+    if (program_status != 0) status = program_status;
+    if (!is_kept) return report_.finish(folder_, status);
+    folder.discard();
+    fmt::print(stderr,
+               "optape: nothing was recorded, so {} still holds the earlier "
+               "run\n",
+               printable(folder_));
+    return std::max(status, 1);
   }
 
  private:
@@ -142,7 +158,6 @@ class RunCommand : public Command {
             "'flashinfer.norm.*'",
             hook);
     }
-    options_.trace_folder = Path(folder_) / "trace";
     options_.traces_exports = report_.is_export();
     options_.traces_provenance = report_.wants_provenance();
     if (!steps_.empty()) parse_steps(steps_, options_);
@@ -167,44 +182,25 @@ class RunCommand : public Command {
     }
   }
 
-  bool prepare_folder(const Path& tape) const {
-    const bool is_new = create_private_folder(folder_);
-    if (!std::filesystem::is_directory(folder_))
-      throw UsageError("{} is not a folder; choose another with -o", folder_);
-    if (!is_new && !overwrites_) {
-      throw UsageError("{} exists; add --overwrite, or choose another with -o",
-                       folder_);
-    }
-    if (is_being_recorded(tape))
-      throw UsageError(
-          "another run is still recording to {}; choose another with -o",
-          folder_);
-    if (!is_new) {
-      require_room_for_report(folder_);
-      remove_report(folder_);
-      remove_logs(options_.trace_folder);
-      if (is_tape(tape)) remove_tape(tape);
-    }
-    if (!traces_only_) create_tape(tape);
-    return is_new;
-  }
-
-  int publish(Results* results, bool is_quiet) const {
-    return report_.publish({folder_, report_.logs_of_run(folder_), results,
+  int publish(const Path& run, Results* results, bool is_quiet) const {
+    return report_.publish({folder_, report_.logs_of_run(run), results,
                             skips_report_ ? "" : folder_, false, is_quiet},
                            job_);
   }
 
-  int examine(const Path& tape) {
-    if (traces_only_ && report_.logs_of_run(folder_).empty())
+  int examine(const Path& run) {
+    const Path tape = run / "tape";
+    // The logs lie beside the report, and are often handed on with it.
+    remove_environment_from_logs(run / "trace");
+    if (traces_only_ && report_.logs_of_run(run).empty())
       throw Error(
           "nothing was compiled, so there is no trace. torch.compile logs when "
           "a compiled function is first called, unless TORCHDYNAMO_DISABLE or "
           "TORCH_COMPILE_DISABLE is set, or the program changes TORCH_TRACE. "
           "Without --trace-only, eager operators are checked");
-    if (traces_only_) return publish(nullptr, false);
+    if (traces_only_) return publish(run, nullptr, false);
     const std::unique_ptr<Source> source = open_source(tape);
-    if (skips_verify_) return summarize(*source);
+    if (skips_verify_) return summarize(run, *source);
     // The program's interpreter has the PyTorch that the program ran on.
     if (std::getenv("OPTAPE_PYTHON") == nullptr) {
       job_.judging.worker.python = recorded_python(tape);
@@ -213,10 +209,10 @@ class RunCommand : public Command {
         verify(*source, job_.selection, job_.judging, JobFlags::progress());
     name_source(results, folder_);
     job_.complete(results);
-    return publish(&results, false);
+    return publish(run, &results, false);
   }
 
-  int summarize(const Source& source) const {
+  int summarize(const Path& run, const Source& source) const {
     Results results = survey(source, job_.selection);
     results.source = folder_;
     for (const CallResult& call : results.calls) {
@@ -228,8 +224,8 @@ class RunCommand : public Command {
     fmt::print(stderr, "optape: recorded {} in {}\n{}",
                counted(source.size(), "call"), printable(folder_),
                notices_as_text(results.notices));
-    publish(&results, true);
-    return Gate{}.accepts(results) ? 0 : 1;
+    publish(run, &results, true);
+    return source.size() > 0 && Gate{}.accepts(results) ? 0 : 1;
   }
 
   std::string folder_ = "optape_out";

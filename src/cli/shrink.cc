@@ -62,10 +62,7 @@ class ShrinkCommand : public Command {
     const Shrunk shrunk = shrink(original, job_.judging, options_);
     JobFlags::end_progress();
     const Call call = as_tried(shrunk.call, shrunk.trial);
-    if (shrunk.trial.has_failed()) {
-      if (is_tape(folder_)) remove_tape(folder_);
-      TapeExport(folder_).add(call);
-    }
+    if (shrunk.trial.has_failed()) export_call(call, folder_);
     const Results results = results_of(call, shrunk);
     job_.write_junit(results);
     if (job_.prints_json())

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/draft.h"
 #include "core/error.h"
 #include "core/interruption.h"
 #include "core/text.h"
@@ -156,15 +157,8 @@ std::string read_text(const Path& path) {
 }
 
 void write_file(const Path& path, std::span<const Bytes> pieces, bool appends) {
-  Stream stream(std::fopen(path.c_str(), appends ? "abe" : "wbe"));
-  const auto write = [&](Bytes piece) {
-    return piece.empty() ||
-           std::fwrite(piece.data(), piece.size(), 1, stream.get()) == 1;
-  };
-  if (!stream || !std::ranges::all_of(pieces, write) ||
-      std::fclose(stream.release()) != 0) {
-    throw Error("cannot write {}: {}", path.string(), system_message(errno));
-  }
+  if (appends) return write_in_place(path, pieces, true, path);
+  FileDraft(path, pieces).commit();
 }
 
 void write_file(const Path& path, std::string_view text) {
@@ -172,24 +166,14 @@ void write_file(const Path& path, std::string_view text) {
 }
 
 void replace_file(const Path& path, std::string_view text) {
-  const Path target = weakly_canonical(absolute(path));
-  const Path draft =
-      target.parent_path() / ("." + target.filename().string() + ".draft");
-  try {
-    write_file(draft, text);
-    if (exists(target)) permissions(draft, status(target).permissions());
-    if (fsync(File(draft, File::Mode::kRead).descriptor()) != 0)
-      throw Error("cannot write {}: {}", draft.string(), system_message(errno));
-    rename(draft, target);
-  } catch (const std::exception&) {
-    std::error_code already_gone;
-    remove(draft, already_gone);
-    throw;
-  }
+  FileDraft draft(path, std::array{bytes_of(text)});
+  draft.synchronize();
+  draft.commit();
 }
 
 ScratchFolder::ScratchFolder(const Path& parent) {
-  std::string name = absolute(parent) / "optape-XXXXXX";
+  // Readers pass over hidden folders, and so over one that a kill left behind.
+  std::string name = absolute(parent) / ".optape-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) {
     throw Error("cannot create a folder in {}: {}", parent.string(),
                 system_message(errno));

@@ -64,6 +64,10 @@ void end_cleanly_on_signals() {
     if (std::signal(signal_number, end_by) == SIG_IGN)
       std::signal(signal_number, SIG_IGN);
   }
+  // A write beyond `ulimit -f` then fails as one to a full disk does. Unlike
+  // SIG_IGN, a handler is not inherited by the recorded program.
+  if (std::signal(SIGXFSZ, [](int) {}) == SIG_IGN)
+    std::signal(SIGXFSZ, SIG_IGN);
 }
 
 void remove_on_signal(const std::string& folder) {

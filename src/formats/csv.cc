@@ -1,7 +1,6 @@
 #include "formats/csv.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/error.h"
 
@@ -57,11 +56,7 @@ class Scanner {
 };
 
 std::string column_key(std::string_view name) {
-  std::string key = lower_case(replace_all(name, "\xC2\xA0", ""));
-  std::erase_if(key, [](char letter) {
-    return letter == ' ' || letter == '\t' || letter == '\n' || letter == '\r';
-  });
-  return key;
+  return replace_all(plain_column_name(name), "_", "");
 }
 
 void require_plain_text(const Path& path, std::string_view bytes) {
@@ -148,23 +143,19 @@ std::string Csv::cell(const Record& record, int64_t column) {
       trim(replace_all(field.substr(1, field.size() - 2), "\"\"", "\"")));
 }
 
-std::optional<double> Csv::number(const Record& record, int64_t column) const {
-  std::string text = cell(record, column);
-  const size_t comma = text.rfind(',');
-  if (comma != std::string::npos) {
-    const size_t point = text.rfind('.');
-    // In a file of commas, 1,234 can only have been grouped.
-    const bool is_grouped =
-        point != std::string::npos
-            ? point > comma
-            : text.find(',') != comma ||
-                  (delimiter_ == ',' && text.size() - comma == 4 &&
-                   comma <= 3 && text[0] != '0');
-    std::erase(text, is_grouped ? ',' : '.');
-    std::ranges::replace(text, ',', '.');
+std::string plain_column_name(std::string_view name) {
+  std::string plain;
+  bool has_gap = false;
+  for (const char letter : lower_case(replace_all(name, "\xC2\xA0", " "))) {
+    if (std::string_view(" \t\r\n_-").find(letter) != std::string_view::npos) {
+      has_gap = true;
+      continue;
+    }
+    if (has_gap && !plain.empty() && letter != '(') plain += '_';
+    has_gap = false;
+    plain += letter;
   }
-  const std::optional<double> value = parse_real(text);
-  return value && std::isfinite(*value) ? value : std::nullopt;
+  return plain;
 }
 
 std::string csv_field(std::string_view text, char delimiter) {

@@ -29,12 +29,10 @@ class Csv {
   // Without those that are empty, or repeat the header.
   const std::vector<Record>& records() const { return records_; }
 
-  // The first of these that is there, whatever its case and blanks; or -1.
+  // The first of these that is there, however its words are joined; or -1.
   int64_t column(const Words& names) const;
   // Decoded and trimmed. Empty where there is no such field.
   static std::string cell(const Record& record, int64_t column);
-  // With a decimal point or comma. Nothing unless it is finite.
-  std::optional<double> number(const Record& record, int64_t column) const;
 
  private:
   void find_header(const Words& telling_columns);
@@ -46,6 +44,10 @@ class Csv {
   Words names_;
   std::vector<Record> records_;
 };
+
+// A column's name in lower case, with `_` between its words and no blank before
+// a unit: "AIC Mac Time (us)" is "aic_mac_time(us)".
+std::string plain_column_name(std::string_view name);
 
 // Quoted where it has to be. It never starts a formula.
 std::string csv_field(std::string_view text, char delimiter = ',');

@@ -181,12 +181,11 @@ bool is_pack(const Path& file) {
   return cursor.size() >= 4 && cursor.text(4) == kZstdMagic;
 }
 
-void write_pack(const Path& file, const Path& root,
-                const std::vector<Path>& members) {
+void write_pack(const Path& file, const PackMembers& members) {
   const ScratchFolder scratch(absolute(file).parent_path());
   Compressor pack(scratch.path() / "pack");
-  for (const Path& name : members) {
-    Cursor member(root / name);
+  for (const auto& [name, path] : members) {
+    Cursor member(path);
     pack.write(header_of(name, member.size()));
     while (member.remaining() > 0)
       pack.write(member.text(std::min(kPiece, member.remaining())));

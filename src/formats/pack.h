@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <map>
 
 #include "core/file.h"
 
@@ -11,10 +11,11 @@ namespace optape {
 
 bool is_pack(const Path& file);
 
-// `members` are relative to `root`. The file must be new, and is there whole or
-// not at all.
-void write_pack(const Path& file, const Path& root,
-                const std::vector<Path>& members);
+// The files to pack, by the names that they get in the pack.
+using PackMembers = std::map<Path, Path>;
+
+// The file must be new, and is there whole or not at all.
+void write_pack(const Path& file, const PackMembers& members);
 
 // Into an empty folder. Throws Error for damage, links, names that lead outside
 // it, and more content than docs/limits.md allows.

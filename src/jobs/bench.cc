@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "bindings/aten/aten.h"
 #include "core/error.h"
 #include "jit/cache.h"
 #include "jobs/baseline.h"
@@ -12,6 +13,7 @@
 #include "kernels/ceilings.h"
 #include "kernels/parallel.h"
 #include "tape/layout.h"
+#include "worker/renewal.h"
 
 namespace optape {
 namespace {
@@ -77,7 +79,7 @@ double operations_of(const Call& call, const Bindings& bindings) {
 }
 
 // Each element that the call reads or writes, once.
-double bytes_of(const Call& call, const Outcome& outcome) {
+double traffic_of(const Call& call, const Outcome& outcome) {
   int64_t bytes = 0;
   const auto add = [&](const TensorValue& tensor) {
     if (tensor.absent.empty())
@@ -96,17 +98,90 @@ struct Trial {
   CallResult result;
   Execution last = {};
   bool is_running = true;
+  bool renews_inputs = true;
+  int rounds = 0;
 
-  void run(Verifier& verifier, const Call& call, const Repeats& repeats) {
+  // A kernel that keeps its first result must not get that from the very inputs
+  // which end every round, as they do where the reference is a stored one.
+  void run_first(Verifier& verifier, const Call& call) {
+    const bool has_stored_reference =
+        !with_prefix(call.arguments, "reference.").empty();
+    const std::optional<Judgement> obstacle =
+        try_to_run(*engine, call, {has_stored_reference ? 1 : 0}, last);
+    is_running = !obstacle;
+    conclude(obstacle ? *obstacle : verifier.judge_execution(call, last));
+  }
+
+  void run_round(Verifier& verifier, const Call& call, Generator& random) {
+    // Renewing the inputs is not timed, but it has to be waited for.
+    constexpr double kMostRenewedBytes = 1 << 30;
+    Repeats repeats = sampler.next();
+    repeats.count = static_cast<int64_t>(
+        std::min(static_cast<double>(repeats.count),
+                 3 + kMostRenewedBytes / (1 + traffic_of(call, {}))));
+    repeats.renews_inputs = renews_inputs;
+    const std::optional<Call> renewed =
+        renews_inputs ? with_new_values(call, random) : std::nullopt;
+    // Otherwise the last run has inputs that the kernel has seen before, and
+    // its time does not count.
+    if (!renewed) ++repeats.count;
+    const Call& tried = renewed ? *renewed : call;
     std::optional<Judgement> judgement =
-        try_to_run(*engine, call, repeats, last);
-    is_running = !judgement;
-    if (repeats.count > 0 && is_running) sampler.add(last.samples);
-    // Both the first output and the last timed one have to be right.
-    if (is_running && (repeats.count == 0 || sampler.next().count == 0))
-      judgement = verifier.judge_execution(call, last);
+        try_to_run(*engine, tried, repeats, last);
+    const bool has_run = !judgement;
+    Sampler updated = sampler;
+    if (has_run) {
+      if (!renewed) last.samples.pop_back();
+      updated.add(last.samples);
+      // The oracle may take far longer than the kernel, so of many rounds it
+      // sees the first few after the warm-up, and the last.
+      if ((rounds >= 1 && rounds <= 3) || updated.next().count == 0)
+        judgement = verifier.judge_execution(tried, last);
+    }
+    if (judgement && renews_inputs && may_need_its_inputs(call, *judgement))
+      return stop_renewing(verifier, call, *judgement);
+    ++rounds;
+    sampler = std::move(updated);
+    is_running = has_run;
     if (!judgement) return;
-    if (!result.replayed || judgement->verdict > result.replayed->verdict)
+    if (renewed && judgement->verdict > Verdict::kUnchecked)
+      judgement->add_note(
+          "this was a timed run, with new values at the same addresses");
+    conclude(*judgement);
+  }
+
+ private:
+  // New values can break what an operator requires of its inputs, such as a
+  // positive definite matrix. The oracle's operators require nothing like that.
+  bool may_need_its_inputs(const Call& call, const Judgement& judgement) const {
+    if (judgement.verdict == Verdict::kError)
+      return is_aten(call.op) || result.replayed->method != Method::kOracle;
+    return is_aten(call.op) && judgement.method == Method::kFallback &&
+           judgement.verdict > Verdict::kUnchecked;
+  }
+
+  // PyTorch's own operators keep no results, and can be timed as recorded. Any
+  // other gets no time, and is at fault only if it fails on its own inputs too.
+  void stop_renewing(Verifier& verifier, const Call& call,
+                     const Judgement& refusal) {
+    renews_inputs = false;
+    if (is_aten(call.op)) {
+      result.replayed->add_note(
+          "it was timed on unchanged inputs, since new values do not suit it");
+      return;
+    }
+    is_running = false;
+    const std::optional<Judgement> obstacle =
+        try_to_run(*engine, call, {1, false, false}, last);
+    conclude(obstacle ? *obstacle : verifier.judge_execution(call, last));
+    conclude(Judgement::without_method(
+        Verdict::kUnchecked,
+        "it refuses new values, without which its time could be a cache's: " +
+            refusal.reason));
+  }
+
+  void conclude(const Judgement& judgement) {
+    if (!result.replayed || judgement.verdict > result.replayed->verdict)
       result.replayed = judgement;
     is_running = is_running && result.replayed->verdict <= Verdict::kSuspect;
   }
@@ -128,15 +203,16 @@ std::vector<CallResult> time_group(
                                   blank,
                                   {},
                                   !blank.replayed});
-    if (trial.is_running) trial.run(verifier, call, {});
+    if (trial.is_running) trial.run_first(verifier, call);
   }
+  Generator random{static_cast<uint64_t>(group.position) + 2};
   // The engines take turns, so that a busy moment falls on all alike.
   const auto wants_more = [](const Trial& trial) {
     return trial.is_running && trial.sampler.next().count > 0;
   };
   while (std::ranges::any_of(trials, wants_more)) {
     for (Trial& trial : trials) {
-      if (wants_more(trial)) trial.run(verifier, call, trial.sampler.next());
+      if (wants_more(trial)) trial.run_round(verifier, call, random);
     }
   }
   const double operations = std::ranges::any_of(trials, &Trial::is_running)
@@ -154,7 +230,7 @@ std::vector<CallResult> time_group(
       trial.result.timing = {
           sampler.median(), sampler.spread(),
           sampler.count(),  sampler.is_stable(),
-          operations,       bytes_of(call, trial.last.outcome)};
+          operations,       traffic_of(call, trial.last.outcome)};
       trial.result.timing->min_ns = sampler.min();
     }
     results.push_back(std::move(trial.result));

@@ -95,7 +95,7 @@ void Dumping::finish(int64_t stream) const {
     if (id.starts_with(fmt::format("{}:", stream)))
       own.ids.push_back(std::move(id));
   }
-  if (!own.ids.empty()) export_dumps(*source, own, tape.parent_path(), true);
+  if (!own.ids.empty()) add_dumps_beside_tape(*source, own, tape.parent_path());
 }
 
 }  // namespace optape

@@ -6,12 +6,13 @@
 namespace optape {
 namespace {
 
-using Row = std::vector<double>;
+using Magnitudes = std::vector<double>;
 
 // |a - b| along one row, or |a| where `b` is undefined; 0 where not finite.
-Row distances(const Tensor& a, const Tensor& b, int64_t start, int64_t length) {
-  Row row(length);
-  Row other(length);
+Magnitudes distances(const Tensor& a, const Tensor& b, int64_t start,
+                     int64_t length) {
+  Magnitudes row(length);
+  Magnitudes other(length);
   a.read(start, length, DType::kF64, row.data());
   if (b.defined()) b.read(start, length, DType::kF64, other.data());
   for (int64_t i = 0; i < length; ++i) {
@@ -24,9 +25,9 @@ Row distances(const Tensor& a, const Tensor& b, int64_t start, int64_t length) {
 // One element's distance may be small by chance, so it borrows from its row.
 // The row's largest would let one outlier, such as the target in the gradient
 // of a cross entropy, excuse all the others: they borrow from the ninth decile.
-Row smoothed(Row row) {
+Magnitudes smoothed(Magnitudes row) {
   constexpr double kLuck = 8;
-  Row sorted = row;
+  Magnitudes sorted = row;
   const auto decile = sorted.begin() + std::ssize(sorted) * 9 / 10;
   std::ranges::nth_element(sorted, decile);
   const double largest = *std::max_element(decile, sorted.end());
@@ -84,10 +85,10 @@ Budget fallback_budget(const Evidence& evidence, const RoundingUnits& units) {
 
   const Tensor budgets = Tensor::empty(DType::kF64, {total});
   for (int64_t start = 0; start < total; start += length) {
-    Row deviations(length);
+    Magnitudes deviations(length);
     const auto include = [&](const Tensor& run, double factor) {
       if (!run.defined()) return;
-      const Row row = distances(exact, run, start, length);
+      const Magnitudes row = distances(exact, run, start, length);
       for (int64_t i = 0; i < length; ++i) {
         deviations[i] = std::max(deviations[i], factor * row[i]);
       }
@@ -102,7 +103,7 @@ Budget fallback_budget(const Evidence& evidence, const RoundingUnits& units) {
       continue;
     }
     deviations = smoothed(std::move(deviations));
-    const Row sizes = smoothed(distances(exact, {}, start, length));
+    const Magnitudes sizes = smoothed(distances(exact, {}, start, length));
     for (int64_t i = 0; i < length; ++i) {
       budget[i] = 2 * deviations[i] + relative * sizes[i] + units.tiny;
     }

@@ -199,8 +199,7 @@ int supervise(pid_t child, const Path& tape, const RecordOptions& options,
 }  // namespace
 
 int record_program(const Path& tape, const RecordOptions& options) {
-  append_to_journal(tape,
-                    {Event::kStarted, 0, 0, shell_command(options.command)});
+  append_to_journal(tape, {Event::kStarted, 0, 0, options.command.front()});
   Switch recording(tape,
                    !options.starts_paused && options.start_after_seconds <= 0);
   const HeldSignals signals(options.toggle_signal);

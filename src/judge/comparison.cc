@@ -215,6 +215,21 @@ class Arbiter {
         alternatives_(expected.budget.alternatives),
         is_gross_(std::move(is_gross)) {}
 
+  std::vector<Ruling> rule_on(Positions positions,
+                              std::span<const double> excesses) const {
+    std::vector<double> budgets(positions.size());
+    if (!expected_.budget.is_exact()) {
+      budgets.assign(excesses.begin(), excesses.end());
+      expected_.budget.compute(positions, budgets);
+    }
+    std::vector<Ruling> rulings;
+    rulings.reserve(budgets.size());
+    for (size_t i = 0; i < budgets.size(); ++i)
+      rulings.push_back(rule(positions[i], excesses[i], budgets[i]));
+    return rulings;
+  }
+
+ private:
   Ruling rule(int64_t position, double excess, double budget) const {
     using enum Ruling::Kind;
     if (budget == Budget::kUnspecified) return {kUnspecified};
@@ -232,7 +247,6 @@ class Arbiter {
                                                            : kUndecided};
   }
 
- private:
   Ruling by_alternatives(int64_t position) const {
     using enum Ruling::Kind;
     using Standing = Alternative::Standing;
@@ -284,11 +298,6 @@ Comparison compare(const Estimate& expected, const Tensor& actual,
     (is_integral(actual.dtype()) ? screen_integers : screen_reals)(
         expected, actual, begin, end, doubts);
     if (doubts.positions.empty()) return;
-    std::vector<double> budgets(doubts.positions.size());
-    if (!expected.budget.is_exact()) {
-      budgets = doubts.excesses;
-      expected.budget.compute(doubts.positions, budgets);
-    }
     // An error is gross beyond a tenth of the largest output. The largest of
     // this range usually shows that it is not.
     const double nearby = largest_finite(expected.value, begin, end);
@@ -301,20 +310,26 @@ Comparison compare(const Estimate& expected, const Tensor& actual,
       });
       return excess > largest / 10;
     });
-    std::vector<Ruling> rulings;
-    rulings.reserve(budgets.size());
-    for (size_t i = 0; i < budgets.size(); ++i)
-      rulings.push_back(
-          arbiter.rule(doubts.positions[i], doubts.excesses[i], budgets[i]));
-    const std::lock_guard lock(mutex);
-    for (size_t i = 0; i < rulings.size(); ++i) {
-      const Ruling& ruling = rulings[i];
-      if (ruling.kind == Ruling::Kind::kUndecided) ++result.undecided;
-      if (ruling.kind == Ruling::Kind::kUnspecified) ++result.unspecified;
-      if (ruling.kind != Ruling::Kind::kWrong) continue;
-      outliers.add(doubts.positions[i], ruling.excess, ruling.budget,
-                   ruling.expected);
-      is_settled = detail == Detail::kVerdictOnly;
+    // A budget is dear, and one wrong element settles the verdict. So where
+    // nothing more is wanted, a few doubts are tried before the many.
+    const size_t total = doubts.positions.size();
+    size_t count = detail == Detail::kVerdictOnly ? 1 : total;
+    for (size_t first = 0; first < total && !is_settled;
+         first += count, count *= 8) {
+      count = std::min(count, total - first);
+      const auto positions = std::span(doubts.positions).subspan(first, count);
+      const std::vector<Ruling> rulings = arbiter.rule_on(
+          positions, std::span(doubts.excesses).subspan(first, count));
+      const std::lock_guard lock(mutex);
+      for (size_t i = 0; i < count; ++i) {
+        const Ruling& ruling = rulings[i];
+        if (ruling.kind == Ruling::Kind::kUndecided) ++result.undecided;
+        if (ruling.kind == Ruling::Kind::kUnspecified) ++result.unspecified;
+        if (ruling.kind != Ruling::Kind::kWrong) continue;
+        outliers.add(positions[i], ruling.excess, ruling.budget,
+                     ruling.expected);
+        is_settled = detail == Detail::kVerdictOnly;
+      }
     }
   });
   result.mismatch = outliers.finish(expected.value, actual);

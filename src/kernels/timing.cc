@@ -7,15 +7,16 @@
 namespace optape {
 
 Samples time_repeats(const Repeats& repeats, const std::function<void()>& run,
-                     const std::function<void()>& clear) {
+                     const std::function<void(int64_t)>& prepare) {
   Samples samples(repeats.count);
-  for (double& sample : samples) {
-    if (repeats.is_cold) clear ? clear() : clear_caches();
+  for (int64_t i = 0; i < repeats.count; ++i) {
+    if (prepare) prepare(i);
+    if (repeats.is_cold) clear_caches();
     const auto start = std::chrono::steady_clock::now();
     run();
-    sample = std::chrono::duration<double, std::nano>(
-                 std::chrono::steady_clock::now() - start)
-                 .count();
+    samples[i] = std::chrono::duration<double, std::nano>(
+                     std::chrono::steady_clock::now() - start)
+                     .count();
   }
   return samples;
 }

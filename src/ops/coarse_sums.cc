@@ -134,11 +134,12 @@ void NarrowAccumulator::add(double term) {
   if (term == 0) return;  // Adding it rounds nothing.
   ++count_;
   exact_ += term;
-  stored_ = round_to(dtype_, stored_ + term);
+  fused_ = round_to(dtype_, fused_ + term);
+  unfused_ = round_to(dtype_, unfused_ + round_to(dtype_, term));
   term_squares_ += term * term;
   sum_squares_ += exact_ * exact_;
-  most_ahead_ = std::max(most_ahead_, stored_ - exact_);
-  most_behind_ = std::min(most_behind_, stored_ - exact_);
+  most_ahead_ = std::max({most_ahead_, fused_ - exact_, unfused_ - exact_});
+  most_behind_ = std::min({most_behind_, fused_ - exact_, unfused_ - exact_});
 }
 
 double NarrowAccumulator::least_error(DType dtype, double n, double root) {

@@ -39,10 +39,11 @@ class NarrowAccumulator {
   DType dtype_;
   double count_ = 0;
   double exact_ = 0;
-  double stored_ = 0;
+  double fused_ = 0;    // The stored sum, if each term is added exactly.
+  double unfused_ = 0;  // The same, if each term is rounded first.
   double term_squares_ = 0;
   double sum_squares_ = 0;  // Of every running sum.
-  double most_ahead_ = 0;   // The extremes of stored_ - exact_.
+  double most_ahead_ = 0;   // How far those two stray from the exact sum.
   double most_behind_ = 0;
 };
 

@@ -249,6 +249,7 @@ struct ConvolutionBudget {
     const int64_t plane = position / pixels;
     return transform->at(plane / patches->filters().dim(1),
                          plane % biases.numel(),
+                         unravel(position % pixels, patches->output_size()),
                          patches->corner_of(position % pixels));
   }
 

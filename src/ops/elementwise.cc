@@ -127,6 +127,11 @@ struct StepBudget {
           inputs[input], expanded[0].shape(), short_of_enough);
       for (size_t i = 0; i < slots.size(); ++i) {
         double& budget = budgets[slots[i]];
+        if (budget == Budget::kUnspecified ||
+            carried[i] == Budget::kUnspecified) {
+          budget = Budget::kUnspecified;
+          continue;
+        }
         const Point point = point_at(short_of_enough[i]);
         const double more = overflows(input, point[input])
                                 ? Budget::kUndecided
@@ -359,8 +364,9 @@ Estimate or_else_where(const Tensor& condition, const Estimate& estimate,
       [estimate, other,
        where = condition.expand(estimate.shape())](int64_t position) {
         Alternatives all = estimate.results_at(position);
-        if (!all.empty() && where.at(position) != 0)
-          all.push_back({other.at(position)});
+        if (where.at(position) == 0) return all;
+        if (all.empty()) all.push_back({estimate.value.at(position)});
+        all.push_back({other.at(position)});
         return all;
       };
   return result;

@@ -82,7 +82,6 @@ Budget budget_of_stored_sums(const Tensor& rows, const Tensor& sums,
   });
 }
 
-
 }  // namespace
 
 Rows::Rows(const Tensor& tensor, Shape axes)

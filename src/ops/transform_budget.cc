@@ -8,10 +8,14 @@
 namespace optape {
 namespace {
 
-// Winograd's F(4x4, 3x3) is the least accurate form in common use. It enlarges
-// the rounding of what it transforms up to this many times.
+// Winograd's F(4x4, 3x3) is the least accurate form in common use. Its three
+// matrices enlarge the rounding of what it transforms by these factors along
+// each axis, by the output's place within its tile.
 constexpr int64_t kTile = 4;
-constexpr double kWinogradGrowth = 64;
+constexpr std::array<double, kTile> kGrowthInTile = {1.8, 1.7, 2.4, 5.6};
+// That gives ten standard deviations, since a sum over few channels is far from
+// normal.
+constexpr double kWinogradGrowth = 6;
 constexpr double kFourierGrowth = 8;
 
 double mean_square(const double* first, int64_t count) {
@@ -64,7 +68,7 @@ double TransformBudget::mean_square_near(int64_t plane,
   return total;
 }
 
-double TransformBudget::at(int64_t image, int64_t output,
+double TransformBudget::at(int64_t image, int64_t output, const Shape& pixel,
                            std::array<int64_t, 2> corner) const {
   const int64_t channels = filters_.dim(1);
   const Tensor filter = filters_.select(0, output).to(DType::kF64);
@@ -79,7 +83,12 @@ double TransformBudget::at(int64_t image, int64_t output,
     overall += weight * mean_squares_[plane];
     if (of_winograd_ > 0) near += weight * mean_square_near(plane, corner);
   }
-  return std::max(of_winograd_ * std::sqrt(near),
+  // Larger filters have other tiles, and get a middling factor everywhere.
+  const double growth = filters_.dim(2) == 3
+                            ? kGrowthInTile.at(pixel[0] % kTile) *
+                                  kGrowthInTile.at(pixel[1] % kTile)
+                            : kGrowthInTile.front() * kGrowthInTile.back();
+  return std::max(of_winograd_ * growth * std::sqrt(near),
                   of_fourier_ * std::sqrt(overall));
 }
 

@@ -18,8 +18,10 @@ class TransformBudget {
   TransformBudget(Tensor input, Tensor filters, double factor_unit);
 
   // `image` counts the groups of all images. `corner` is the first row and
-  // column of the input that the output reads, and may lie in the padding.
-  double at(int64_t image, int64_t output, std::array<int64_t, 2> corner) const;
+  // column of the input that the output `pixel` reads, and may lie in the
+  // padding.
+  double at(int64_t image, int64_t output, const Shape& pixel,
+            std::array<int64_t, 2> corner) const;
 
  private:
   double mean_square_near(int64_t plane, std::array<int64_t, 2> corner) const;

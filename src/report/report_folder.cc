@@ -36,18 +36,17 @@ std::set<std::string> files_of_report(const Path& folder) {
   return names;
 }
 
-void move_into(const Path& from, const Path& to) {
-  const std::vector<std::filesystem::directory_entry> entries(
-      std::filesystem::directory_iterator(from), {});
-  for (const auto& entry : entries) {
-    const Path target = to / entry.path().filename();
-    if (entry.is_directory() && is_directory(symlink_status(target))) {
-      move_into(entry.path(), target);
-      continue;
-    }
-    if (is_symlink(target)) remove(target);
-    rename(entry.path(), target);
+// Also removes the folders that this leaves empty.
+void remove_files(const Path& folder, const std::set<std::string>& names) {
+  std::set<Path, std::greater<>> folders;
+  for (const Path name : names) {
+    remove(folder / name);
+    for (Path above = name.parent_path(); !above.empty();
+         above = above.parent_path())
+      folders.insert(folder / above);
   }
+  std::error_code is_not_empty;
+  for (const Path& inner : folders) remove(inner, is_not_empty);
 }
 
 }  // namespace
@@ -102,14 +101,8 @@ void Appender::add_all(Appender& other) {
 
 ReportFolder::ReportFolder(Path folder) : folder_(std::move(folder)) {
   if (folder_.empty()) return;
-  is_new_ = create_private_folder(folder_);
-  draft_ = std::make_unique<ScratchFolder>(folder_);
-}
-
-ReportFolder::~ReportFolder() {
-  draft_.reset();
-  std::error_code is_not_empty;
-  if (is_new_) remove(folder_, is_not_empty);
+  draft_ = std::make_unique<FolderDraft>(folder_);
+  create_private_folder(draft_->path());
 }
 
 Appender ReportFolder::open(const std::string& name) {
@@ -141,30 +134,25 @@ std::string ReportFolder::read(const std::string& name) const {
 
 void ReportFolder::commit(bool overwrites) {
   if (!draft_) return;
-  const std::set<std::string> own = files_of_report(folder_);
+  std::set<std::string> own = files_of_report(folder_);
   for (const std::string& name : names_) {
-    if (!is_new_ && !overwrites && !own.contains(name) &&
+    if (!overwrites && !own.contains(name) &&
         exists(symlink_status(folder_ / name)))
       throw Error("{} is not optape's; move it, or add --overwrite",
                   (folder_ / name).string());
   }
   if (names_.size() > 1)
     write(kReportManifest, join({names_.begin(), names_.end()}, "\n") + "\n");
-  remove_report(folder_);
-  move_into(draft_->path(), folder_);
+  draft_->commit();
   draft_.reset();
+  std::erase_if(own, [&](const std::string& name) {
+    return has(name) || !stays_within(folder_, name);
+  });
+  remove_files(folder_, own);
 }
 
 void remove_report(const Path& folder) {
-  std::set<Path, std::greater<>> folders;
-  for (const Path name : files_of_report(folder)) {
-    remove(folder / name);
-    for (Path above = name.parent_path(); !above.empty();
-         above = above.parent_path())
-      folders.insert(folder / above);
-  }
-  std::error_code is_not_empty;
-  for (const Path& inner : folders) remove(inner, is_not_empty);
+  remove_files(folder, files_of_report(folder));
 }
 
 }  // namespace optape

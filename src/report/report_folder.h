@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "core/file.h"
+#include "core/draft.h"
 
 namespace optape {
 
@@ -33,9 +33,6 @@ class ReportFolder {
  public:
   // With an empty path nothing is written.
   explicit ReportFolder(Path folder);
-  ReportFolder(const ReportFolder&) = delete;
-  ReportFolder& operator=(const ReportFolder&) = delete;
-  ~ReportFolder();
 
   bool has(const std::string& name) const { return names_.contains(name); }
   void write(const std::string& name, std::string_view text);
@@ -50,8 +47,7 @@ class ReportFolder {
 
  private:
   Path folder_;
-  bool is_new_ = false;
-  std::unique_ptr<ScratchFolder> draft_;
+  std::unique_ptr<FolderDraft> draft_;
   std::set<std::string> names_;
   std::set<Path> folders_;
 };

@@ -62,7 +62,7 @@ std::unique_ptr<Source> open_source(const Path& path) {
     if (auto suite = open_suite_file(path)) return suite;
   }
   if (is_tape(path)) return open_tape(path);
-  const Path inner = path / "tape";
+  const Path inner = latest_run(path) / "tape";
   const bool has_tape = is_directory(symlink_status(inner, error));
   if (is_directory(path)) {
     if (auto source = open_dumps(path, has_tape ? open_tape(inner) : nullptr))

@@ -13,8 +13,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSignature = "optape tape ";
 
-Path format_path(const Path& tape) { return tape / "format"; }
-
 // The numbers n for which `path_of(folder, n)` is an entry of this type.
 std::vector<int64_t> list_numbered(const Path& folder, fs::file_type type,
                                    Path (*path_of)(const Path&, int64_t)) {
@@ -33,6 +31,12 @@ std::vector<int64_t> list_numbered(const Path& folder, fs::file_type type,
   }
   std::ranges::sort(numbers);
   return numbers;
+}
+
+bool has_segments(const Path& tape) {
+  return std::ranges::any_of(list_streams(tape), [&](int64_t stream) {
+    return !list_segments(stream_path(tape, stream)).empty();
+  });
 }
 
 }  // namespace
@@ -65,12 +69,8 @@ void require_tape(const Path& folder) {
 }
 
 void create_tape(const Path& folder) {
-  const auto has_segments = [&](int64_t stream) {
-    return !list_segments(stream_path(folder, stream)).empty();
-  };
   if (!create_private_folder(folder) &&
-      (exists(format_path(folder)) ||
-       std::ranges::any_of(list_streams(folder), has_segments))) {
+      (exists(format_path(folder)) || has_segments(folder))) {
     throw Error("{} already holds a tape", folder.string());
   }
   create_journal(folder);
@@ -104,6 +104,19 @@ void remove_tape(const Path& folder) {
   fs::remove(format_path(folder));
   fs::remove(folder, not_empty);
 }
+
+Path pending_run(const Path& folder) { return folder / ".optape-pending"; }
+
+Path latest_run(const Path& folder) {
+  const Path pending = pending_run(folder);
+  std::error_code absent;
+  // The folder may be a stranger's, so no link is followed.
+  const bool is_there = is_directory(symlink_status(pending, absent)) &&
+                        is_directory(symlink_status(pending / "tape", absent));
+  return is_there && has_segments(pending / "tape") ? pending : folder;
+}
+
+Path format_path(const Path& tape) { return tape / "format"; }
 
 Path journal_path(const Path& tape) { return tape / "journal"; }
 

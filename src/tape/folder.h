@@ -26,6 +26,13 @@ void ensure_tape(const Path& folder);
 // Deletes the files of a tape, and the folder if nothing else is in it.
 void remove_tape(const Path& folder);
 
+// Where `run --overwrite` records while `folder` still holds an earlier run.
+Path pending_run(const Path& folder);
+// That folder, if a run that is going on or was killed has recorded into it.
+// Otherwise `folder` itself.
+Path latest_run(const Path& folder);
+
+Path format_path(const Path& tape);
 Path journal_path(const Path& tape);
 // One byte, which `optape run` flips to turn recording on and off.
 Path switch_path(const Path& tape);

@@ -25,6 +25,22 @@ std::string with_checksum(std::string_view content) {
   return fmt::format("{:016x} {}", checksum(bytes_of(content)), content);
 }
 
+JournalEntry without_arguments(JournalEntry entry) {
+  std::string& text = entry.text;
+  if (entry.event == Event::kStarted) text = split_once(text, ' ').first;
+  // The note on a process that escaped the hook starts with its command.
+  const size_t end = text.rfind("` uses PyTorch but was not recorded");
+  if (entry.event == Event::kNote && end != std::string::npos)
+    text = split_once(text.substr(0, end), ' ').first + text.substr(end);
+  return entry;
+}
+
+std::string line_of(const JournalEntry& entry) {
+  return with_checksum(fmt::format(
+      "{} {} {} {}", kEventNames[static_cast<size_t>(entry.event)],
+      entry.number, entry.count, printable(without_arguments(entry).text)));
+}
+
 std::optional<JournalEntry> parse_line(const std::string& line) {
   const std::string content =
       line.substr(std::min(line.size(), kChecksumDigits + 1));
@@ -66,9 +82,7 @@ void create_journal(const Path& tape) {
 
 void append_to_journal(const Path& tape, const JournalEntry& entry) {
   const File file(journal_path(tape), File::Mode::kUpdate);
-  const std::string line = with_checksum(
-      fmt::format("{} {} {} {}", kEventNames[static_cast<size_t>(entry.event)],
-                  entry.number, entry.count, printable(entry.text)));
+  const std::string line = line_of(entry);
   lock(file, LOCK_EX);
   const std::string text = file.read_all();
   if (text.find(line + "\n") == std::string::npos) {
@@ -105,13 +119,29 @@ Journal read_journal(const Path& tape) {
     ++number;
     if (line.empty()) continue;
     if (std::optional<JournalEntry> entry = parse_line(line)) {
-      journal.entries.push_back(std::move(*entry));
+      journal.entries.push_back(without_arguments(std::move(*entry)));
     } else {
       journal.damage.push_back(
           fmt::format("{}: line {} is damaged", path, number));
     }
   }
   return journal;
+}
+
+std::string journal_without_arguments(const Path& tape) {
+  const std::string text =
+      File(journal_path(tape), File::Mode::kRead).read_all();
+  Words lines = split(text, '\n');
+  for (std::string& line : lines) {
+    if (line.empty()) continue;
+    const std::optional<JournalEntry> entry = parse_line(line);
+    // A damaged line may hold anything, and has to stay a damaged one.
+    line = entry ? line_of(*entry) : "?";
+  }
+  std::string copy = join(lines, "\n");
+  // A reader tells by the size whether the file was cut short.
+  copy.resize(std::max(copy.size(), text.size()), '\n');
+  return copy;
 }
 
 }  // namespace optape

@@ -14,7 +14,7 @@
 namespace optape {
 
 enum class Event : uint8_t {
-  kStarted,     // `run` began. text: the command.
+  kStarted,     // `run` began. text: the program, without its arguments.
   kExited,      // number: the program's exit status.
   kSignalled,   // number: the signal that ended the program.
   kPython,      // text: an interpreter that imported PyTorch.
@@ -43,5 +43,10 @@ struct Journal {
 void create_journal(const Path& tape);
 void append_to_journal(const Path& tape, const JournalEntry& entry);
 Journal read_journal(const Path& tape);
+
+// A command line may hold a key or a password, so a journal names programs
+// without their arguments. Older tapes have them: read_journal leaves them out,
+// and so does this text for a copy of the file.
+std::string journal_without_arguments(const Path& tape);
 
 }  // namespace optape

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/limits.h"
+#include "trace/environment.h"
 
 namespace optape {
 namespace {
@@ -101,25 +102,35 @@ class LineReader {
     return false;
   }
 
-  // Reads one more block, after what is still unread.
+  // Reads some more, after what is still unread. False at the end of the file.
   bool refill() {
-    constexpr unsigned kBlock = 1 << 18;
     buffer_.erase(0, std::exchange(start_, 0));
     const size_t kept = buffer_.size();
-    buffer_.resize(kept + kBlock);
-    const int count = gzread(file_, buffer_.data() + kept, kBlock);
+    for (bool has_more = true; has_more && buffer_.size() == kept;) {
+      const std::string_view block = read_block();
+      filter_.add(block, buffer_);
+      has_more = !block.empty();
+    }
+    if (copy_) copy_(std::string_view(buffer_).substr(kept));
+    return buffer_.size() > kept;
+  }
+
+  void skip_to_end() {
+    while (refill()) start_ = buffer_.size();
+  }
+
+  // The next bytes of the file itself, which stay valid until the next call.
+  std::string_view read_block() {
+    const int count = gzread(file_, block_.data(), block_.size());
     int status = Z_OK;
     gzerror(file_, &status);
     if (status == Z_ERRNO)
       throw Error("cannot read {}: {}", path_.string(), system_message(errno));
     is_broken |= status != Z_OK;
-    buffer_.resize(kept + std::max(count, 0));
-    if (copy_) copy_(std::string_view(buffer_).substr(kept));
-    return count > 0;
+    return std::string_view(block_).substr(0, std::max(count, 0));
   }
 
   const Path& path() const { return path_; }
-  std::string_view block() const { return buffer_; }
 
   int64_t number = 0;
   bool is_cut = false;     // The last line has no end.
@@ -129,6 +140,8 @@ class LineReader {
   Path path_;
   std::function<void(std::string_view)> copy_;
   gzFile file_;
+  std::string block_ = std::string(1 << 18, '\0');
+  EnvironmentFilter filter_;
   std::string buffer_;
   size_t start_ = 0;
 };
@@ -207,14 +220,12 @@ void LogReader::read_payload(Record& record) {
       throw Error("{}:{}: the payload is longer than 256 MiB",
                   lines_->path().string(), record.line);
   }
-  std::array<char, MD5_DIGEST_STRING_LENGTH> actual{};
-  MD5Data(reinterpret_cast<const uint8_t*>(record.payload.data()),
-          record.payload.size(), actual.data());
-  if (record.md5 == actual.data()) return;
+  const std::string actual = md5_of(record.payload);
+  if (record.md5 == actual) return;
   losses.add(Loss::kWrongMd5, record.line);
   if (record.md5.size() != 32 ||
       record.md5.find_first_not_of("0123456789abcdef") != kNone)
-    record.md5 = actual.data();
+    record.md5 = actual;
 }
 
 Stack LogReader::stack_of(const Json& frames) const {
@@ -231,12 +242,23 @@ Stack LogReader::stack_of(const Json& frames) const {
   return stack;
 }
 
+void read_log_text(const Path& path,
+                   std::function<void(std::string_view)> receive) {
+  LineReader(path, std::move(receive)).skip_to_end();
+}
+
+std::string md5_of(std::string_view payload) {
+  std::array<char, MD5_DIGEST_STRING_LENGTH> digits{};
+  MD5Data(reinterpret_cast<const uint8_t*>(payload.data()), payload.size(),
+          digits.data());
+  return digits.data();
+}
+
 bool looks_like_log(const Path& path) {
   std::error_code unreadable;
   if (!is_regular_file(path, unreadable)) return false;
   LineReader reader(path, nullptr);
-  reader.refill();
-  for (const std::string& line : split(reader.block(), '\n')) {
+  for (const std::string& line : split(reader.read_block(), '\n')) {
     const size_t start = find_header(line);
     if (start != kNone && line.find("] {\"", start) != kNone) return true;
   }

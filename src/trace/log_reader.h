@@ -41,7 +41,7 @@ class LineReader;
 
 class LogReader {
  public:
-  // `copy` receives all of the log's bytes, decompressed.
+  // `copy` receives what read_log_text would give.
   explicit LogReader(const Path& path,
                      std::function<void(std::string_view)> copy = nullptr);
   ~LogReader();
@@ -61,6 +61,14 @@ class LogReader {
   std::unique_ptr<LineReader> lines_;
   std::map<int64_t, std::string> strings_;
 };
+
+// Gives a log's bytes piece by piece: decompressed, and without the values of
+// environment variables. Records are read from this text too.
+void read_log_text(const Path& path,
+                   std::function<void(std::string_view)> receive);
+
+// In hexadecimal, as `has_payload` has it.
+std::string md5_of(std::string_view payload);
 
 // Whether the start of a file holds a record.
 bool looks_like_log(const Path& path);

@@ -4,6 +4,7 @@
 
 #include "kernels/parallel.h"
 #include "tape/layout.h"
+#include "worker/renewal.h"
 
 namespace optape {
 namespace {
@@ -58,6 +59,16 @@ Message CallWorker::run(Call call, Json request, const Repeats& repeats) {
     const StoredLayout layout(*tensor);
     message.buffers.push_back(layout.gather(tensor->data));
     tensor->data = layout.view(message.buffers.back());
+  }
+  // The second values of the buffers that `renewed` lists follow the others.
+  request["renewed"] = Json::array();
+  if (repeats.count > 0 && repeats.renews_inputs) {
+    const std::vector<Tensor> seconds = second_values(call);
+    for (size_t i = 0; i < seconds.size(); ++i) {
+      if (!seconds[i].defined()) continue;
+      request["renewed"].push_back(i);
+      message.buffers.push_back(seconds[i]);
+    }
   }
   request["call"] = to_json(call);
   request.update({{"repeats", repeats.count},

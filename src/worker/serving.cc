@@ -84,7 +84,10 @@ void serve(Server& server) {
       auto buffer = request.buffers.begin();
       for (TensorValue* tensor : buffered_tensors(call.arguments))
         tensor->data.repoint((buffer++)->data());
-      send(server.run(json, call));
+      SecondValues seconds;
+      for (const size_t index : json.at("renewed"))
+        seconds[request.buffers.at(index).data()] = (buffer++)->data();
+      send(server.run(json, call, seconds));
     } catch (const std::exception& error) {
       send(failure(error));
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/call_json.h"
+#include "worker/renewal.h"
 #include "worker/worker.h"
 
 namespace optape {
@@ -10,7 +11,8 @@ class Server {
  public:
   virtual ~Server() = default;
   virtual Json greet(const Json& hello) = 0;
-  virtual Message run(const Json& request, const Call& call) = 0;
+  virtual Message run(const Json& request, const Call& call,
+                      const SecondValues& seconds) = 0;
 };
 
 [[noreturn]] void serve(Server& server);

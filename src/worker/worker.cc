@@ -80,7 +80,7 @@ void Worker::transfer(void* data, size_t size, bool sends) {
   using std::chrono::steady_clock;
   for (auto* next = static_cast<char*>(data); size > 0;) {
     const ssize_t count =
-        sends ? send(socket_, next, size, MSG_DONTWAIT | MSG_NOSIGNAL)
+        sends ? ::send(socket_, next, size, MSG_DONTWAIT | MSG_NOSIGNAL)
               : recv(socket_, next, size, MSG_DONTWAIT);
     if (count > 0) {
       next += count;

@@ -135,7 +135,7 @@ RC_GTEST_PROP(RoundTrip, Pack, (const std::string& content)) {
                     std::string(1 + any_below(100), 'b');
   create_directories(folder.path() / name.parent_path());
   write_file(folder.path() / name, content);
-  write_pack(folder.path() / "pack", folder.path(), {name});
+  write_pack(folder.path() / "pack", {{name, folder.path() / name}});
   unpack(folder.path() / "pack", folder.path() / "out");
   RC_ASSERT(read_file(folder.path() / "out" / name) == content);
 }

@@ -79,7 +79,10 @@ TEST_P(Vectors, ActivationsMatchTheCLibrary) {
     std::vector<double> results(inputs.size());
     activate(activation, inputs, results.data());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const auto expected = static_cast<double>(function(inputs[i]));
+      // Those that err with their input tend to 0, where the formula is NaN.
+      const bool is_limit = errs_with_input && inputs[i] == -INFINITY;
+      const double expected =
+          is_limit ? -0.0 : static_cast<double>(function(inputs[i]));
       if (is_same(results[i], expected)) continue;
       ASSERT_NEAR(results[i], expected,
                   0x1p-50 * std::abs(errs_with_input ? inputs[i] : expected) +

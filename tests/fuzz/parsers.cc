@@ -4,7 +4,7 @@
 #include <map>
 
 #include "formats/archive.h"
-#include "formats/csv.h"
+#include "formats/csv_numbers.h"
 #include "formats/flagfile.h"
 #include "formats/npy.h"
 #include "formats/pack.h"
@@ -109,11 +109,12 @@ void read_flagfile(std::string_view bytes) {
 
 void read_csv(std::string_view bytes) {
   const Csv csv(saved(bytes, "a.csv"), {"a"});
+  const CsvNumbers numbers(csv, {0});
   for (const Csv::Record& record : csv.records()) {
     for (int64_t column = 0; column <= std::ssize(record.fields); ++column) {
       csv_field(Csv::cell(record, column));
-      csv.number(record, column);
     }
+    numbers.number(record, 0);
   }
 }
 

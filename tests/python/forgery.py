@@ -24,7 +24,9 @@ def forge(tape, calls, site=None, device="cpu", numerics=()):
         token = checked(
             library.optape_begin_call(recorder, text, _wire.dump(site or {}), 0, pointers)
         )
-        text, pointers = _describe(lambda encode, results=results: {"results": encode(results)}, device)
+        text, pointers = _describe(
+            lambda encode, results=results: {"results": encode(results)}, device
+        )
         checked(library.optape_end_call(recorder, token, text, pointers, 0))
     library.optape_recorder_close(recorder)
 

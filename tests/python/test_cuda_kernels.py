@@ -69,7 +69,11 @@ def test_a_16_bit_cumsum_stores_its_partial_sums(workspace, rng, dtype):
         for sums in (np.cumsum(x, 1, dtype), scan_in_blocks(x, 32), scan_in_blocks(x, 512))
     ]
     wrong = [call(x, np.cumsum(x, 1, dtype) - x) for x in inputs]
-    assert verdicts(workspace, right + wrong) == ["pass"] * len(right) + ["fail"] * len(wrong)
+    found = verdicts(workspace, right + wrong)
+    assert found[len(right) :] == ["fail"] * len(wrong)
+    # Adding equal terms one by one in bf16 loses over a tenth of the sum: legal, and no check.
+    assert set(found[: len(right)]) <= {"pass", "unchecked"}
+    assert found[:9] == ["pass"] * 9
     assert verdicts(workspace, right[:1], "cpu") == ["fail"]
 
 
@@ -142,7 +146,10 @@ def test_a_median_may_point_at_any_of_its_equals(workspace):
 def test_outputs_that_were_not_asked_for_may_be_missing(workspace):
     arguments = {"self": f32([[2], [1], [2]]), "dim": 0, "sorted": True, "return_inverse": False}
     results = [f32([[1], [2]]), np.zeros(0, int), np.zeros(0, int)]
-    calls = [("aten.unique_dim.default", arguments | {"return_counts": x}, results) for x in (False, True)]
+    calls = [
+        ("aten.unique_dim.default", arguments | {"return_counts": x}, results)
+        for x in (False, True)
+    ]
     assert verdicts(workspace, calls) == ["pass", "fail"]
 
 
@@ -151,7 +158,11 @@ def test_an_embeddings_gradient_is_summed_in_16_bits(workspace, rng):
     arguments = {"grad_output": gradient, "indices": np.zeros(3072, int), "num_weights": 1}
     arguments |= {"padding_idx": -1, "scale_grad_by_freq": False}
     chunks = gradient.astype(f32).reshape(-1, 32, 1, 64).sum(1)
-    call = "aten.embedding_dense_backward.default", arguments, [zoo.running_sum(chunks, bf16).astype(bf16)]
+    call = (
+        "aten.embedding_dense_backward.default",
+        arguments,
+        [zoo.running_sum(chunks, bf16).astype(bf16)],
+    )
     assert verdicts(workspace, [call])[0] in ("pass", "unchecked")
 
 
@@ -171,7 +182,9 @@ def attention_and_its_backward(seed, dropout):
 @pytest.mark.parametrize(("dropout", "status"), [(0.0, 0), (0.5, 1)])
 def test_a_random_state_that_was_never_written_is_no_difference(workspace, dropout, status):
     for seed in (1, 2):
-        forge(workspace.folder / str(seed), attention_and_its_backward(seed, dropout), device="cuda:0")
+        forge(
+            workspace.folder / str(seed), attention_and_its_backward(seed, dropout), device="cuda:0"
+        )
     assert workspace.optape("diff", "1", "2", "--exact").status == status
 
 

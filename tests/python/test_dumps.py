@@ -110,7 +110,7 @@ def test_the_statuses_are_mates(workspace):
         return replay(workspace, root(name), *flags).status
 
     assert replay(workspace, "missing").status == 2
-    assert replay(workspace, ".").status == 0
+    assert replay(workspace, ".").status == 1
     assert status("mate/wrong_output", "--no-compare") == 0
     assert status("mate/wrong_output", "--no-run") == 0
     assert status("mate/wrong_output", "--run", "--compare") == 1
@@ -243,7 +243,7 @@ def test_list_dumps(workspace):
     assert lines[3] == f"{folders[3]}: linear [inputs_saved]"
     details = workspace.optape("list-dumps", "--details").stdout
     assert f"timestamp: {folders[2][:19]}\n  tensors: 3 in, 1 out" in details
-    assert workspace.optape("list-dumps", "missing").status == 0
+    assert workspace.optape("list-dumps", "missing").refuses("cannot open missing")
 
 
 def test_a_pt_file_is_an_input(workspace):

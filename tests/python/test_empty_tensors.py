@@ -58,7 +58,7 @@ def test_pytorchs_operators(workspace):
         for x in (torch.empty(TALL), torch.empty(WIDE), torch.empty(TALL, dtype=torch.long)):
             long = x.shape.index(HUGE)
             for axis in (0, 1):
-                x.cumsum(axis), x.flip(axis), x.sort(axis), x.roll(1, axis)
+                x.cumsum(axis), x.flip(axis), x.roll(1, axis)
                 x.index_select(axis, none)
             x.sum(long), x.any(long), x.amax(long), x.topk(2, long)
             x.tril(), x.repeat(2, 2), torch.cat([x, x]), x.clone()

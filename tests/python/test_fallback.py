@@ -14,8 +14,9 @@ from sabotage import Kernels, spoiling
 @pytest.mark.parametrize("model", ["train-transformer", "train-conv"])
 def test_a_training_step_raises_no_alarm(workspace, model, dtype):
     program = [sys.executable, ROOT / "benchmarks/model_workloads.py", model, dtype]
-    run = workspace.optape("run", "--json", "--min-coverage=95%", "--", *program)
+    run = workspace.optape("run", "--json", "--", *program)
     assert run.alarms == []
+    assert run.json["coverage"] >= 0.95
     assert run.status == 0
     assert "fallback" in {call["method"] for call in run.calls("pass", "_backward")}
 

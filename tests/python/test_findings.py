@@ -38,7 +38,9 @@ def test_the_first_of_a_group_are_diagnosed_and_the_others_on_demand(space):
     assert [i for i, call in enumerate(calls) if "mismatch" in call] == [0, 1, 2, 3, 4, 300, 301]
     assert "--call" in calls[5]["reason"]
     chosen = space.verify(BIND, "--call", ",".join(call["id"] for call in calls[100:110])).calls()
-    assert [(c["mismatch"]["outside"], c["exceeds_hard_bound"]) for c in chosen] == [(16, True)] * 10
+    assert [(c["mismatch"]["outside"], c["exceeds_hard_bound"]) for c in chosen] == [
+        (16, True)
+    ] * 10
 
 
 def test_diagnoses_depend_on_neither_threads_nor_shards(space):

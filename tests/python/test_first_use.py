@@ -84,12 +84,12 @@ def test_progress_has_an_estimate_and_ctrl_c_leaves_nothing(workspace):
     shown = b""
     while not re.search(rb"% of 3000 calls, about \d+ (s|min) left", shown):
         shown += os.read(screen, 1000)
-    assert list(scratch.glob("optape-*"))
+    assert list(scratch.glob(".optape-*"))
     os.killpg(job.pid, signal.SIGINT)
     assert job.wait() == -signal.SIGINT
     time.sleep(0.5)
     assert os.read(screen, 10000).endswith(b"\noptape: interrupted\r\n")
-    assert not list(scratch.glob("optape-*"))
+    assert not list(scratch.glob(".optape-*"))
 
 
 def test_cmake_installs_it_without_python(workspace):

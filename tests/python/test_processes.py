@@ -205,7 +205,7 @@ def test_an_isolated_python_is_reported_with_the_remedy(workspace):
     script = f"{python} {code}; {python} -E {code}"
     mixed = workspace.optape("run", "--json", "--overwrite", "--", "sh", "-c", script)
     assert mixed.calls("pass")
-    assert "-E -c import torch; torch.ones(1)` uses PyTorch but was not recorded" in mixed.notices
+    assert f"`{sys.executable}` uses PyTorch but was not recorded" in mixed.notices
 
 
 def test_a_cuda_graph_replay_is_listed_as_unchecked(workspace):

@@ -29,8 +29,9 @@ OTHER_COMMANDS = [
 @pytest.mark.parametrize("recorder", KILLS)
 def test_sigkill_at_random_moments_loses_no_finished_call(workspace, recorder):
     moments = random.Random(0)
-    command = [OPTAPE, "run", "--overwrite", "--no-verify", "--no-report", "--", sys.executable]
+    command = [OPTAPE, "run", "--no-verify", "--no-report", "--", sys.executable]
     for _ in range(KILLS[recorder]):
+        shutil.rmtree(workspace.out, ignore_errors=True)
         with subprocess.Popen(
             [*command, PROGRAMS / "counting.py", recorder],
             cwd=workspace.folder,

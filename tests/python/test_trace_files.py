@@ -13,7 +13,16 @@ from pathlib import Path
 import pytest
 
 from harness import OPTAPE
-from trace_logs import Report, artifact, current, files_in, public, read_json, record
+from trace_logs import (
+    Report,
+    artifact,
+    current,
+    files_in,
+    public,
+    read_json,
+    record,
+    without_environment,
+)
 
 TLPARSE = Path(sys.executable).with_name("tlparse")
 PROVENANCE = {
@@ -61,7 +70,13 @@ CURRENT = {
 )
 def test_every_file_of_tlparse_is_written_and_its_data_are_equal(workspace, words):
     name, *flags = words.split()
-    peer = workspace.command(TLPARSE, public(name), "--no-browser", "-o", "theirs", *flags)
+    # optape leaves the values of variables out, so tlparse is given logs without them.
+    plain = workspace.folder / "plain" / public(name).name
+    for log in sorted(public(name).iterdir()) if public(name).is_dir() else [public(name)]:
+        copy = plain / log.name if public(name).is_dir() else plain
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(without_environment(log))
+    peer = workspace.command(TLPARSE, plain, "--no-browser", "-o", "theirs", *flags)
     assert peer.status == 0, peer.stderr
     ours, theirs = Report(workspace, public(name), *flags), workspace.folder / "theirs"
     assert files_in(theirs) - ours.files == set()

@@ -1,4 +1,4 @@
-"""Elements on which right kernels disagree: what is known of them is checked, and no more is claimed."""
+"""Where right kernels disagree, what is known is checked, and no more is claimed."""
 
 import numpy as np
 import pytest
@@ -101,7 +101,9 @@ def test_nan_behind_a_mask_is_skipped_or_spreads(poisoned, queries):
 def test_a_root_in_f16_is_one_of_two_values_at_minus_infinity(workspace):
     x = torch.tensor([-INF, 4]).half()
     for first, expected in [(NAN, "pass"), (INF, "pass"), (0, "fail")]:
-        assert verdict_with(workspace, torch.tensor([first, 2]).half(), aten.pow, x, 0.5) == expected
+        assert (
+            verdict_with(workspace, torch.tensor([first, 2]).half(), aten.pow, x, 0.5) == expected
+        )
 
 
 def test_a_cast_beyond_an_integers_range_promises_nothing():

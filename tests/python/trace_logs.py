@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 from shared_data import shared_data
 
@@ -28,6 +29,21 @@ def record(kind, metadata, payload=None, frame=0, **context):
 
 def artifact(name, payload, encoding="string", **context):
     return record("artifact", {"name": name, "encoding": encoding}, payload, **context)
+
+
+def without_environment(log):
+    """The bytes of a log whose variables have values of one line, as optape hands them on."""
+
+    def md5(payload):
+        return hashlib.md5(payload[1:-1].replace(b"\n\t", b"\n")).hexdigest().encode()
+
+    def rewrite(found):
+        header, payload = found.groups()
+        comment = rb"\t# \1 was set; optape leaves its value out"
+        changed = re.sub(rb"\tos\.environ\['(\w+)'\] = '(?![01]').*'", comment, payload)
+        return header.replace(md5(payload), md5(changed)) + changed
+
+    return re.sub(rb"(?m)^([^\t].*\n)((?:\t.*\n)+)", rewrite, log.read_bytes())
 
 
 def files_in(folder):

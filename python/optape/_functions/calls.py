@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from optape import _wire
-from optape._functions import destinations, objects, references, values
+from optape._functions import destinations, objects, paged_wrappers, references, values
 from optape._functions.declarations import Declaration
 from optape._hook import state
 from optape._hook.session import Session
@@ -179,7 +179,8 @@ class _Call:
     def update_history(self, history: objects.History, is_own_helper: bool) -> None:
         function = self.function
         if function.role:
-            history.remember(function.role, function.op, len(self.passed), self.arguments)
+            count = len(self.passed)
+            history.remember(self.receiver, function.role, function.op, count, self.arguments)
         elif history.turn >= 0 and not is_own_helper:
             history.turn += 1
 
@@ -297,7 +298,6 @@ class _Call:
 
     def _describe(self, describer: values.Describer, for_tape: bool = False) -> tuple[bytes, bytes]:
         function, history, arguments = self.function, self.history, self.arguments
-        earlier = history.context if history is not None and not function.role else {}
         tensors = list(values.tensors_in(arguments))
         invocation = {
             "module": function.module,
@@ -310,6 +310,9 @@ class _Call:
         }
         json = {"op": function.op, "invocation": invocation}
         with self._unobserved():
+            earlier = {}
+            if for_tape and history is not None and not function.role:
+                earlier = history.present_context(self.receiver)
             first = next(filter(values.is_tensor, tensors), None)
             if first is not None:
                 json.update(self.pytorch.settings_for(function.op, first))
@@ -317,7 +320,7 @@ class _Call:
                     from optape._functions import pages
 
                     self.regions = pages.find(function.name, {**arguments, **earlier})
-            if function.role:
+            if function.role or paged_wrappers.is_fast_plan(function.op):
                 json["role"] = "allocation"
             json["numerics"] = [*json.get("numerics", ()), *function.declaration.numerics]
             describer.regions = self.regions

@@ -12,7 +12,7 @@ import itertools
 import weakref
 from typing import Any
 
-from optape._functions import values
+from optape._functions import paged_wrappers, values
 from optape._wire import UNNEEDED
 
 _LARGEST_COPY = 1 << 20
@@ -52,8 +52,17 @@ class History:
         self.receiver = next(_numbers)
         self.turn = -1  # How often it has computed since its constructor, if that was seen.
         self.context: dict[str, Any] = {}
+        self._planned: paged_wrappers.PlannedState | None = None
 
-    def remember(self, role: str, op: str, positional: int, arguments: dict[str, Any]) -> None:
+    def present_context(self, receiver: object) -> dict[str, Any]:
+        """The context, with what has changed on the object since its plan."""
+        return {**self.context, **(self._planned.changes(receiver) if self._planned else {})}
+
+    def remember(
+        self, receiver: object, role: str, op: str, positional: int, arguments: dict[str, Any]
+    ) -> None:
+        if role == "plan" and paged_wrappers.is_method(op):
+            self._planned = paged_wrappers.PlannedState(receiver, op)
         if role == "__init__":
             self.turn = 0
         context = {name: v for name, v in self.context.items() if not name.startswith(role + ".")}

@@ -17,7 +17,9 @@ from torch._C import DispatchKey
 from optape._hook import faithful
 
 # PyTorch's profiler shows a product or a power within these kernels, on its own operator samples.
-OPERATORS = frozenset(["_transformer_encoder_layer_fwd", "_trilinear", "ldexp", "linalg_matrix_exp", "linalg_pinv"])
+OPERATORS = frozenset(
+    ["_transformer_encoder_layer_fwd", "_trilinear", "ldexp", "linalg_matrix_exp", "linalg_pinv"]
+)
 
 _libraries: list[torch.library.Library] = []
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from optape._functions import paged_wrappers
 from optape._functions.values import is_array, is_workspace, may_be_written
 from optape._wire import Json
 from optape._worker.serving import Refusal, import_for_user
@@ -165,6 +166,9 @@ class Functions:
         self._objects[key] = receiver, turn + 1
         if "plan.self" in arguments:
             self._earlier_call("plan", arguments, receiver, how["numpy"])
+        for option in paged_wrappers.OPTIONS if paged_wrappers.is_method(call["op"]) else ():
+            if f"state.{option}" in arguments:
+                setattr(receiver, f"_{option}", arguments[f"state.{option}"])
         return receiver, turn != how["turn"]
 
     def resolve(self, call: Json) -> Any:

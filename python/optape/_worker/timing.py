@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from optape._worker.renewal import RenewedInput
+
 
 @functools.cache
 def _ballast(device: torch.device) -> torch.Tensor:
@@ -19,13 +21,15 @@ def _ballast(device: torch.device) -> torch.Tensor:
 def time_repeats(
     run: Callable[[], Any],
     written: Sequence[Any],
+    renewed: Sequence[RenewedInput],
     device: torch.device,
     count: int,
     is_cold: bool,
 ) -> tuple[Any, list[int]]:
     """The last result of 1 + `count` runs, and the nanoseconds of all but the first.
 
-    Each run finds the `written` arguments as the first one did.
+    Each run finds the `written` arguments as the first one did, but for the `renewed` inputs:
+    those get new values for each run, and their own for the last.
     """
     if count == 0:
         return run(), []
@@ -33,10 +37,15 @@ def time_repeats(
     originals = [(leaf, leaf.clone()) for leaf in leaves if isinstance(leaf, torch.Tensor)]
     on_host = device.type == "cpu"
     samples = []
-    for _ in range(1 + count):
+    for index in range(1 + count):
         for tensor, original in originals:
             if tensor.shape == original.shape:
                 tensor.copy_(original)
+        for one in renewed:
+            if index < count:
+                one.mix(index)
+            else:
+                one.restore()
         if is_cold:
             _ballast(device).sum()
         # The allocator then has the last result's memory to give again.

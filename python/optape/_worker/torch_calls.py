@@ -16,6 +16,7 @@ from optape._worker.ascend import bind_kernel
 from optape._worker.core_ops import bind_core_op
 from optape._worker.functions import Functions, watch_writes
 from optape._worker.graphs import GraphRun
+from optape._worker.renewal import RenewedInput
 from optape._worker.serving import Refusal, import_for_user
 from optape._worker.timing import time_repeats
 from optape._worker.torch_values import Exporter, Rebuilder
@@ -62,7 +63,7 @@ class Runner:
         has_operator = not (function or core_result or is_ascend or is_graph)
         operator = self._operator(call["op"]) if has_operator else None
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
-        rebuilder = Rebuilder(device, buffers)
+        rebuilder = Rebuilder(device, request, buffers)
         arguments = rebuilder.rebuild(call["arguments"])
         if request["threads"]:
             torch.set_num_threads(request["threads"])
@@ -79,7 +80,7 @@ class Runner:
             run = bind_core_op(call["op"], arguments, getattr(torch, core_result))
         else:
             run = _bind_operator(operator, arguments, device)
-        result, samples = _timed(run, request, arguments, device)
+        result, samples = _timed(run, request, arguments, rebuilder.renewed, device)
         results = [] if result is None else list(result) if isinstance(result, tuple) else [result]
         # A reference may return what the kernel writes in place.
         written = [] if function and results else call["written"]
@@ -99,11 +100,12 @@ class Runner:
         torch.set_default_dtype(torch.float32)
         if request["threads"]:
             torch.set_num_threads(request["threads"])
-        arguments = Rebuilder(device, buffers).rebuild(call["arguments"])
+        rebuilder = Rebuilder(device, request, buffers)
+        arguments = rebuilder.rebuild(call["arguments"])
         random_state = _random_state(device)
         run, passed, lacks_history = self._functions.bind(function, call, arguments)
         written = watch_writes(passed)
-        result, samples = _timed(run, request, arguments, device)
+        result, samples = _timed(run, request, arguments, rebuilder.renewed, device)
         if not all(map(torch.equal, random_state, _random_state(device))):
             raise Refusal("unsupported", "it, or its constructor, draws random numbers")
         exporter = Exporter()
@@ -131,12 +133,16 @@ class Runner:
 
 
 def _timed(
-    run: Callable[[], Any], request: Json, arguments: dict[str, Any], device: torch.device
+    run: Callable[[], Any],
+    request: Json,
+    arguments: dict[str, Any],
+    renewed: Sequence[RenewedInput],
+    device: torch.device,
 ) -> tuple[Any, list[int]]:
     call = request["call"]
     changed = [arguments[name] for name in call["written"]]
     with _switches.applied(call["numerics"]):
-        return time_repeats(run, changed, device, request["repeats"], request["cold"])
+        return time_repeats(run, changed, renewed, device, request["repeats"], request["cold"])
 
 
 def _random_state(device: torch.device) -> list[torch.Tensor]:

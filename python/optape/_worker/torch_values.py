@@ -11,6 +11,7 @@ from optape import _wire
 from optape._functions.values import Describer, is_array
 from optape._wire import Json
 from optape._worker.functions import enum_member
+from optape._worker.renewal import RenewedInput
 from optape._worker.serving import Refusal
 
 _SYMBOL_TYPES = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": torch.memory_format}
@@ -28,9 +29,14 @@ def _end_of(tensor: Json) -> int:
 class Rebuilder:
     """Makes tensors with their recorded strides, alignment and aliasing."""
 
-    def __init__(self, device: torch.device, buffers: list[bytearray]) -> None:
+    def __init__(self, device: torch.device, request: Json, buffers: list[bytearray]) -> None:
+        self.renewed: list[RenewedInput] = []
         self._device = device
-        self._buffers = iter(buffers)
+        self._runs = request["repeats"]
+        self._buffers = enumerate(buffers)
+        # The last buffers hold second values, for those whose indices the request lists.
+        indices = request["renewed"]
+        self._seconds = dict(zip(indices, buffers[len(buffers) - len(indices) :]))
         self._extents: dict[object, tuple[int, int]] = {}
         self._storages: dict[object, torch.Tensor] = {}
         self._has_device_tensor = False
@@ -73,7 +79,7 @@ class Rebuilder:
         device = torch.device("cpu") if stays_on_host else self._device
         if tensor.get("absent", _wire.UNNEEDED) != _wire.UNNEEDED:
             raise Refusal("unsupported", f"a tensor has no data: {tensor['absent']}")
-        buffer = None if "absent" in tensor else next(self._buffers)
+        index, buffer = (-1, None) if "absent" in tensor else next(self._buffers)
         if 0 in shape:
             return torch.empty(shape, dtype=dtype, device=device)
         key = self._storage_key(tensor)
@@ -87,8 +93,15 @@ class Rebuilder:
         distinct = [n if stride else 1 for n, stride in zip(shape, tensor["strides"])]
         target = result.as_strided(distinct, tensor["strides"])
         if buffer is not None:
-            stored = torch.frombuffer(buffer, dtype=dtype)
-            target.copy_(stored.as_strided(distinct, tensor["data_strides"]))
+
+            def view(data: bytearray) -> torch.Tensor:
+                stored = torch.frombuffer(data, dtype=dtype)
+                return stored.as_strided(distinct, tensor["data_strides"])
+
+            target.copy_(view(buffer))
+            if index in self._seconds:
+                second = view(self._seconds[index])
+                self.renewed.append(RenewedInput(target, view(buffer), second, self._runs))
         elif dtype.is_floating_point:
             # An element that the kernel leaves unwritten then shows.
             target.fill_(torch.nan)

@@ -162,11 +162,22 @@ void ignore_tuning(const Lowering& call) {
     call.ignore({"plan." + name});
 }
 
-// The deprecated `forward` replaces the plan's options by its own.
+// The deprecated `forward` replaces the plan's options by its own, and they
+// stay on the wrapper for later runs. A recorded run then has them as its
+// `state`.
 Binding paged(bool is_decode, bool has_own_options) {
   return [=](const Lowering& call) {
     ignore_tuning(call);
     AttentionOptions options = options_of(call, "plan.");
+    if (!with_prefix(call.call().arguments, "state.").empty()) {
+      options = options_of(call, "state.");
+      if (call.text("state.pos_encoding_mode", "NONE") != "NONE")
+        throw Unsupported("a pos_encoding_mode that an earlier call has set");
+      if (call.flag("state.use_fp16_qk_reduction"))
+        throw Unsupported(
+            "use_fp16_qk_reduction, which an earlier call has set");
+      call.ignore({"plan.pos_encoding_mode", "plan.use_fp16_qk_reduction"});
+    }
     if (has_own_options) options = options_of(call, "");
     options.window_left = call.integer("window_left", options.window_left);
     const Tensor q = call.tensor("q");
@@ -194,6 +205,22 @@ Binding paged(bool is_decode, bool has_own_options) {
   };
 }
 
+// FlashInfer's logger skips `fast_decode_plan`, so the last plan in a dump may
+// be one for other sequences.
+Binding with_logged_plan(Binding binding) {
+  return [binding = std::move(binding)](const Lowering& call) {
+    try {
+      return binding(call);
+    } catch (const InvalidCall& error) {
+      if (!call.call().outcome.lacks_writes) throw;
+      throw Unsupported(
+          "a run that does not fit its last logged plan, which "
+          "`fast_decode_plan` may have replaced ({})",
+          error.what());
+    }
+  };
+}
+
 void add_wrapper(FunctionTable& table, bool is_decode,
                  const std::string& forward, const std::string& plan) {
   const std::string owner =
@@ -204,7 +231,8 @@ void add_wrapper(FunctionTable& table, bool is_decode,
   for (const std::string suffix : {"", "_return_lse"}) {
     const std::string end = suffix.empty() ? ")" : ", *, return_lse=True)";
     table[fmt::format("{}run{}", owner, suffix)] = {
-        "(q, paged_kv_cache" + end, paged(is_decode, false), constructor, plan};
+        "(q, paged_kv_cache" + end, with_logged_plan(paged(is_decode, false)),
+        constructor, plan};
     table[fmt::format("{}forward{}", owner, suffix)] = {
         fmt::format("(q, paged_kv_cache, {}{}", forward, end),
         paged(is_decode, true), constructor, plan};

@@ -1,6 +1,7 @@
 #include "jobs/export/calls.h"
 
 #include "bindings/regions.h"
+#include "core/draft.h"
 #include "core/error.h"
 #include "jobs/export/files.h"
 #include "sources/dumps/writer.h"
@@ -17,6 +18,7 @@ Exported export_each(const Source& source, const CallSelection& selection,
     // An operator that computes nothing is on a tape without its data.
     if (!call.invocation && call.role != Role::kCompute) return;
     const auto leave_out = [&](bool is_failure, std::string_view why) {
+      exported.has_damaged_call |= is_failure;
       exported.notices.push_back(
           {is_failure,
            fmt::format("{} {} is left out: {}", call.id, call.op, why)});
@@ -42,28 +44,44 @@ Exported export_each(const Source& source, const CallSelection& selection,
   return exported;
 }
 
+Exported commit_if_whole(const FolderDraft& draft, Exported exported) {
+  if (exported.has_damaged_call) exported.count = 0;
+  if (exported.count > 0) draft.commit();
+  return exported;
+}
+
 }  // namespace
 
 Exported export_dumps(const Source& source, const CallSelection& selection,
-                      const Path& root, bool is_beside_tape) {
-  DumpWriter writer(root);
-  return export_each(source, selection, [&](const Call& call) {
-    writer.write(call, is_beside_tape ? call.id : "");
-  });
+                      const Path& root) {
+  const FolderDraft draft(root);
+  DumpWriter writer(draft.path(), root);
+  return commit_if_whole(
+      draft, export_each(source, selection,
+                         [&](const Call& call) { writer.write(call); }));
+}
+
+void add_dumps_beside_tape(const Source& tape, const CallSelection& selection,
+                           const Path& root) {
+  DumpWriter writer(root, root);
+  export_each(tape, selection,
+              [&](const Call& call) { writer.write(call, call.id); });
 }
 
 Exported export_tape(const Source& source, const CallSelection& selection,
                      const Path& folder) {
-  TapeExport tape(folder);
+  const FolderDraft draft(folder);
+  TapeExport tape(draft.path());
   Exported exported = export_each(source, selection, [&](const Call& call) {
     if (call.state == CallState::kThrew)
       throw Unsupported("it threw {}", call.remark);
     tape.add(call);
   });
+  tape.close();
   // How the program ended is no fault of the calls that were picked from it.
   if (!selection.ids.empty() && exported.count == std::ssize(selection.ids))
     exported.notices.clear();
-  return exported;
+  return commit_if_whole(draft, std::move(exported));
 }
 
 }  // namespace optape

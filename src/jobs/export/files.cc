@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/call_json.h"
+#include "core/draft.h"
 #include "core/error.h"
 #include "formats/archive.h"
 #include "formats/npy.h"
@@ -48,7 +49,18 @@ void TapeExport::add(const Call& call) {
     recorder_->abandon();
     recorder_.reset();
   }
-  if (!is_whole) throw Error("{} could not be written whole", folder_.string());
+  if (is_whole) return;
+  const Journal journal = read_journal(folder_);
+  const JournalEntry* loss = journal.find(Event::kLoss);
+  throw Error("the tape could not be written{}",
+              loss != nullptr ? ": " + loss->text : "");
+}
+
+void export_call(const Call& call, const Path& folder) {
+  const FolderDraft draft(folder);
+  TapeExport(draft.path()).add(call);
+  if (is_tape(folder)) remove_tape(folder);
+  draft.commit();
 }
 
 std::string plain_name(std::string_view name, Words& taken) {
@@ -62,7 +74,10 @@ std::string plain_name(std::string_view name, Words& taken) {
 }
 
 void export_safetensors(const Call& call, const Path& file) {
-  write_safetensors(named_tensors(call), file);
+  const FolderDraft draft(absolute(file).parent_path());
+  create_directory(draft.path());
+  write_safetensors(named_tensors(call), draft.path() / file.filename());
+  draft.commit();
 }
 
 void write_npy(const Tensor& tensor, const Path& file) {
@@ -73,11 +88,13 @@ void write_npy(const Tensor& tensor, const Path& file) {
 }
 
 void export_npy(const Call& call, const Path& folder) {
-  create_private_folder(folder);
+  const FolderDraft draft(folder);
+  create_private_folder(draft.path());
   for (const Argument& tensor : named_tensors(call))
-    write_npy(elements_of(tensor.value), folder / (tensor.name + ".npy"));
-  File(folder / "call.json", File::Mode::kCreate)
+    write_npy(elements_of(tensor.value), draft.path() / (tensor.name + ".npy"));
+  File(draft.path() / "call.json", File::Mode::kCreate)
       .write(0, dump(to_json(call), 2) + "\n");
+  draft.commit();
 }
 
 }  // namespace optape

@@ -4,6 +4,7 @@
 
 #include "bindings/aten/signatures.h"
 #include "bindings/core/core_ops.h"
+#include "core/draft.h"
 #include "core/error.h"
 #include "formats/value_text.h"
 #include "jobs/export/files.h"
@@ -35,8 +36,17 @@ class FlagWriter {
   }
 
   void finish() {
-    for (const auto& [path, tensor] : large_) write_npy(tensor, path);
-    File(file_, File::Mode::kCreate).write(0, text_ + "--verify\n");
+    const FolderDraft draft(file_.parent_path());
+    create_directory(draft.path());
+    for (const auto& [path, tensor] : large_) {
+      if (exists(symlink_status(path)))
+        throw UsageError("{} exists; choose another name with -o",
+                         path.string());
+      write_npy(tensor, draft.path() / path.filename());
+    }
+    File(draft.path() / file_.filename(), File::Mode::kCreate)
+        .write(0, text_ + "--verify\n");
+    draft.commit();
   }
 
   Words lost;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/draft.h"
 #include "core/error.h"
 #include "sources/perfdb/table.h"
 
@@ -105,14 +106,17 @@ int64_t Aggregate::write(const Path& folder, bool overwrites) const {
                   "Profiling Std Duration(us)"});
   for (const std::string& counter : counters_)
     header.push_back(csv_field("Profiling Average " + counter));
+  if (types_.empty()) return 0;
+  const FolderDraft draft(folder);
+  create_directory(draft.path());
   int64_t rows = 0;
   for (const auto& [name, type] : types_) {
     std::string text = join(header, ",") + "\r\n";
     for (const Group& group : type.groups) text += line_of(group);
-    create_directories(folder);
-    replace_file(folder / name, text);
+    replace_file(draft.path() / name, text);
     rows += std::ssize(type.groups);
   }
+  draft.commit();
   return rows;
 }
 

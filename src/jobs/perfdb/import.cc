@@ -13,12 +13,29 @@ std::vector<Path> profile_files(const Path& profile) {
   for (const std::string_view kind : {"kernel_details", "op_summary"}) {
     std::vector<Path> files = table_files(profile);
     std::erase_if(files, [&](const Path& file) {
-      return file.filename().string().find(kind) == std::string::npos;
+      return lower_case(file.filename().string()).find(kind) ==
+             std::string::npos;
     });
     if (!files.empty()) return files;
   }
   throw Error("there is no kernel_details or op_summary file under {}",
               profile.string());
+}
+
+// The name of a hardware counter's column as the profiler spells it, or nothing
+// for any other column.
+std::string counter_name(const std::string& header) {
+  const std::string name = plain_column_name(header);
+  const auto has_any = [&](const Words& marks) {
+    return std::ranges::any_of(marks, [&](const std::string& mark) {
+      return name.find(mark) != std::string::npos;
+    });
+  };
+  const bool is_counter =
+      has_any({"aic_", "aiv_", "aicore", "time(us)", "_ratio", "cycles",
+               "_rate", "_bound", "utilization", "_bw", "fops", "cache"}) &&
+      !has_any({"start", "wait", "end_time", "duration"});
+  return is_counter ? replace_all(name, "(gb/s)", "(GB/s)") : "";
 }
 
 class ProfileReader {
@@ -40,15 +57,12 @@ class ProfileReader {
           "recorded",
           file.string(), join(lacking, ", "));
     for (int64_t i = 0; i < std::ssize(csv_.names()); ++i) {
-      const std::string name = lower_case(csv_.names()[i]);
-      const Words marks = {"aic_",      "aiv_",   "aicore_",
-                           "_time(us)", "_ratio", "_cycles",
-                           "_rate",     "_bound", "_utilization"};
-      if (std::ranges::any_of(marks, [&](const std::string& mark) {
-            return name.find(mark) != std::string::npos;
-          }))
-        counters_.push_back(i);
+      if (std::string name = counter_name(csv_.names()[i]); !name.empty())
+        counters_.emplace_back(std::move(name), i);
     }
+    Shape numeric = {duration_};
+    for (const auto& [name, column] : counters_) numeric.push_back(column);
+    numbers_.emplace(csv_, numeric).require_one_mark();
   }
 
   void read(Aggregate& aggregate, std::vector<Notice>& notices) const {
@@ -71,6 +85,7 @@ class ProfileReader {
         leave_out(
             fmt::format("'{}' is no duration", Csv::cell(record, duration_)));
       } else {
+        require_readable_counters(record, run);
         aggregate.add(run);
       }
     }
@@ -92,17 +107,30 @@ class ProfileReader {
     return std::ssize(record.fields) >= named;
   }
 
+  // A mean that lacks some of its values would look like any other.
+  void require_readable_counters(const Csv::Record& record,
+                                 const ProfiledRun& run) const {
+    for (size_t i = 0; i < counters_.size(); ++i) {
+      if (run.counters[i].second) continue;
+      const int64_t column = counters_[i].second;
+      if (!contains({"", "-", "n/a", "#n/a", "na", "nan", "-nan", "inf", "null",
+                     "none"},
+                    lower_case(Csv::cell(record, column))))
+        throw Error("{} is no number; correct it, or leave the cell empty",
+                    numbers_->describe(record, column));
+    }
+  }
+
   ProfiledRun run_of(const Csv::Record& record) const {
     ProfiledRun run{Csv::cell(record, type_),
                     Csv::cell(record, state_),
                     Csv::cell(record, core_),
                     {},
-                    csv_.number(record, duration_).value_or(-1)};
+                    numbers_->number(record, duration_).value_or(-1)};
     for (size_t i = 0; i < descriptions_.size(); ++i)
       run.description[i] = unquoted(Csv::cell(record, descriptions_[i]));
-    for (const int64_t column : counters_)
-      run.counters.emplace_back(lower_case(csv_.names()[column]),
-                                csv_.number(record, column));
+    for (const auto& [name, column] : counters_)
+      run.counters.emplace_back(name, numbers_->number(record, column));
     return run;
   }
 
@@ -112,7 +140,8 @@ class ProfileReader {
   int64_t state_;
   int64_t core_;
   std::array<int64_t, 6> descriptions_{};
-  Shape counters_;
+  std::vector<std::pair<std::string, int64_t>> counters_;  // Name and column.
+  std::optional<CsvNumbers> numbers_;
 };
 
 }  // namespace

@@ -16,28 +16,11 @@ constexpr std::array<const char*, 5> kColumns = {
     "Replay Engine", "Replay Host"};
 using Cells = std::array<std::string, kColumns.size()>;
 
-bool has_decimal_commas(const Csv& csv) {
-  for (int64_t column = 0; column < std::ssize(csv.names()); ++column) {
-    if (lower_case(csv.names()[column]).find("(us)") == std::string::npos)
-      continue;
-    for (const Csv::Record& record : csv.records()) {
-      const std::string cell = Csv::cell(record, column);
-      const size_t mark = cell.find_last_of(".,");
-      if (mark != std::string::npos && csv.number(record, column))
-        return cell[mark] == ',' &&
-               csv.number(record, column) ==
-                   parse_real(
-                       replace_all(replace_all(cell, ".", ""), ",", "."));
-    }
-  }
-  return false;
-}
-
 // Writes a table again, with the columns that it lacks beside its duration.
 class Rewriter {
  public:
   explicit Rewriter(const Table& table)
-      : csv_(table.csv()), uses_commas_(has_decimal_commas(csv_)) {
+      : csv_(table.csv()), uses_commas_(table.numbers().decimal_mark() == ',') {
     for (size_t i = 0; i < kColumns.size(); ++i)
       places_[i] =
           i == 0 ? table.replayed_column() : csv_.column({kColumns[i]});
@@ -154,7 +137,7 @@ void WriteBack::open(const Table& table) {
           path.string(), earlier.line(row), table.csv().path().string());
     const Csv::Record& record = csv.records()[row];
     const auto number = [&](size_t i) {
-      return csv.number(record, places[i]).value_or(0);
+      return earlier.numbers().number(record, places[i]).value_or(0);
     };
     if (number(0) > 0 && !Csv::cell(record, places[3]).empty())
       measured_[earlier.key(row)] = {number(0), number(1), number(2) / 100,

@@ -1,5 +1,7 @@
 #include "report/trace/trace_report.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "report/trace/overview.h"
 #include "report/trace/rank_files.h"
@@ -76,6 +78,9 @@ TraceFindings write_trace_report(const std::vector<LogFile>& logs,
       throw Error(
           "{} is no log of torch.compile: no line starts as a record does",
           trace.source);
+    if (log.folder.empty() && page.results == nullptr && trace.records == 0 &&
+        trace.losses.total() == 0)
+      throw Error("{} holds no record", trace.source);
     const bool has_losses =
         trace.losses.total() > 0 || trace.losses.is_truncated;
     if (options.is_strict && !options.is_export && has_losses)
@@ -92,6 +97,10 @@ TraceFindings write_trace_report(const std::vector<LogFile>& logs,
                  .is_below_index = true},
                 report);
   }
+  if (page.results == nullptr &&
+      std::ranges::count(traces, 0, &Trace::records) == std::ssize(traces))
+    throw Error("none of the {} holds a record",
+                counted(std::ssize(traces), "log"));
   Contents contents;
   contents.files = write_rank_files(traces, report);
   if (events.finish()) contents.files.emplace_back(MergedEvents::kName);

@@ -289,6 +289,15 @@ bool DumpRecord::has_unannounced_outputs() const {
          !tensor_file(folder, "outputs").empty();
 }
 
+std::vector<Path> DumpRecord::tensor_files() const {
+  std::vector<Path> files;
+  for (const char* stem : {"inputs", "outputs", "optape"}) {
+    if (Path file = tensor_file(folder, stem); !file.empty())
+      files.push_back(std::move(file));
+  }
+  return files;
+}
+
 Call DumpRecord::call() const {
   if (json.is_null()) throw Error("{}", damage);
   try {

@@ -49,11 +49,10 @@ void order_by_session(const Path& root, Words& names) {
   };
   std::error_code error;
   if (std::ranges::adjacent_find(names, {}, stamp) == names.end() ||
-      !is_regular_file(symlink_status(root / "session.jsonl", error)))
+      !is_regular_file(symlink_status(root / kDumpSession, error)))
     return;
   std::map<std::string, size_t> places;
-  for (const std::string& line :
-       split(read_file(root / "session.jsonl"), '\n')) {
+  for (const std::string& line : split(read_file(root / kDumpSession), '\n')) {
     const DumpRecord record{"", "", parse_line(line)};
     places.emplace(Path(record.text("dump_dir")).filename(), places.size());
   }

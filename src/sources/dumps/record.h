@@ -11,6 +11,7 @@
 namespace optape {
 
 inline constexpr const char* kDumpMetadata = "metadata.jsonl";
+inline constexpr const char* kDumpSession = "session.jsonl";
 
 // NOLINTNEXTLINE(bugprone-exception-escape): moving a Json does not throw.
 struct DumpRecord {
@@ -30,6 +31,8 @@ struct DumpRecord {
   bool has_receiver() const;
   // Whether the outputs were written, and the line that says so was not.
   bool has_unannounced_outputs() const;
+  // The tensor files that `call` reads.
+  std::vector<Path> tensor_files() const;
 };
 
 // The calls of a root in the order in which they were made, each followed by

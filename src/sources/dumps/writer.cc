@@ -210,8 +210,10 @@ Json extension_of(const Call& call, const std::string& copy_of) {
 
 }  // namespace
 
-DumpWriter::DumpWriter(Path root)
-    : root_(std::move(root)), time_(std::chrono::system_clock::now()) {
+DumpWriter::DumpWriter(Path root, Path final_root)
+    : root_(std::move(root)),
+      final_root_(std::move(final_root)),
+      time_(std::chrono::system_clock::now()) {
   create_private_folder(root_);
 }
 
@@ -314,7 +316,7 @@ void DumpWriter::write_folder(const Call& call, const std::string& copy_of) {
       {"versions", {{"optape", version()}}},
       {"execution_status",
        call.state == CallState::kReturned ? "completed" : "inputs_saved"},
-      {"dump_dir", folder.string()},
+      {"dump_dir", (final_root_ / folder.filename()).string()},
       {"optape", own}};
   inputs.describe("input", record["tensor_info"]);
   outputs.describe("output", record["tensor_info"]);
@@ -325,7 +327,7 @@ void DumpWriter::write_folder(const Call& call, const std::string& copy_of) {
   const std::string line = line_of(record);
   File(draft / kDumpMetadata, File::Mode::kCreate).write(0, line);
   rename(draft, folder);
-  write_file(root_ / "session.jsonl", std::array{bytes_of(line)}, true);
+  write_file(root_ / kDumpSession, std::array{bytes_of(line)}, true);
 }
 
 }  // namespace optape

@@ -28,19 +28,18 @@ std::string base_type(std::string type) {
 }
 
 void elementwise_recipe(Recipe& row, std::string_view function) {
-  using Fill = Recipe::Fill;
   const bool compares =
       contains({"eq", "ne", "lt", "le", "gt", "ge"}, function) ||
       function.starts_with("logical");
   row.input("x", 0,
-            compares            ? Fill::kCoarse
-            : function == "log" ? Fill::kPositive
-                                : Fill::kSigned);
+            compares            ? Recipe::Fill::kCoarse
+            : function == "log" ? Recipe::Fill::kPositive
+                                : Recipe::Fill::kSigned);
   if (find_function(function)->arity == 1) return;
   const bool divides = contains({"div", "floor_divide", "remainder"}, function);
-  const Fill fill = compares                 ? Fill::kCoarse
-                    : divides || !row.has(1) ? Fill::kPositive
-                                             : Fill::kSigned;
+  const Recipe::Fill fill = compares                 ? Recipe::Fill::kCoarse
+                            : divides || !row.has(1) ? Recipe::Fill::kPositive
+                                                     : Recipe::Fill::kSigned;
   const bool has_slot =
       row.row().inputs.size() > 1 && !row.row().inputs[1].type.empty();
   row.add("y",

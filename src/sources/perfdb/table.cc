@@ -34,15 +34,23 @@ std::string word_of(const Words& parts, size_t index) {
   return contains({"UNDEFINED", "NULL", "N/A", "NA"}, word) ? "" : word;
 }
 
+bool is_one_number(const std::string& runtime_column) {
+  return contains({"avg_seq_len", "sparse_mode", "sparse_block_size"},
+                  runtime_column);
+}
+
 Shape parse_shape(const std::string& text, std::string_view column) {
   Shape shape;
   for (const std::string& part : text.empty() ? Words() : split(text, ',')) {
     shape.push_back(parse_integer(trim(part)).value_or(-1));
-    if (shape.back() < 0 || shape.size() > 16)
-      throw InvalidCall("'{}' in {} is no shape{}", text, column,
-                        part.find_first_of(".E") != std::string::npos
-                            ? "; did a spreadsheet take it for a number?"
-                            : "");
+    // "4,096" is the size 4096 with its digits grouped.
+    const bool is_group = trim(part).size() == 3 && trim(part)[0] == '0';
+    if (shape.back() < 0 || shape.size() > 16 || is_group)
+      throw InvalidCall(
+          "'{}' in {} is no shape{}", text, column,
+          is_group || part.find_first_of(".E") != std::string::npos
+              ? "; did a spreadsheet take it for a number?"
+              : "");
   }
   if (element_count(shape) >> 48 != 0)
     throw InvalidCall("'{}' in {} has too many elements", text, column);
@@ -81,12 +89,31 @@ Table::Table(const Path& path)
       throw Error("{}:{}: there is no column '{}'", path.string(),
                   csv_.header().line, kDescriptionColumns[i]);
   }
+  Shape numeric;
   for (int64_t i = 0; i < std::ssize(csv_.names()); ++i) {
-    const std::string name = lower_case(csv_.names()[i]);
-    if (name.starts_with("runtime "))
-      runtime_[std::string(trim(name.substr(8)))] = i;
-    if (name == "avg_seq_len" || name == "ep size") runtime_[name] = i;
+    std::string name = plain_column_name(csv_.names()[i]);
+    if (name.starts_with("runtime_") || name == "avg_seq_len" ||
+        name == "ep_size") {
+      if (name.starts_with("runtime_")) name = split_once(name, '_').second;
+      runtime_[name] = i;
+    }
+    if (is_one_number(name) || name.ends_with("(us)") ||
+        name.ends_with("(%)") || name.ends_with("_ratio") || i == profiled_ ||
+        i == replayed_)
+      numeric.push_back(i);
   }
+  numbers_.emplace(csv_, numeric);
+}
+
+std::string Table::runtime_value(int64_t row, const std::string& name) const {
+  const Csv::Record& record = csv_.records()[row];
+  const int64_t column = runtime_.at(name);
+  const std::string cell = Csv::cell(record, column);
+  // In the other columns a comma parts the items of a list.
+  if (!is_one_number(name)) return cell;
+  const std::optional<double> number = numbers_->number(record, column);
+  return number && number != parse_real(cell) ? fmt::format("{}", *number)
+                                              : cell;
 }
 
 int64_t Table::last_description_column() const {
@@ -130,7 +157,8 @@ Row Table::row(int64_t index) const {
           {},
           checksum(bytes_of(key(index)))};
   for (const auto& [name, column] : runtime_) {
-    if (std::string value = unquoted(Csv::cell(record, column)); !value.empty())
+    if (std::string value = unquoted(runtime_value(index, name));
+        !value.empty())
       row.runtime[name] = std::move(value);
   }
   return row;
@@ -141,7 +169,7 @@ std::string Table::key(int64_t row) const {
   for (size_t i = 0; i < descriptions_.size(); ++i)
     text += description(row, i) + "|";
   for (const auto& entry : runtime_)
-    text += Csv::cell(csv_.records()[row], entry.second) + "|";
+    text += runtime_value(row, entry.first) + "|";
   return text;
 }
 
@@ -156,7 +184,7 @@ bool Table::is_missing(int64_t row) const {
 double Table::known_duration_us(int64_t row) const {
   for (const int64_t column : {profiled_, replayed_}) {
     const double duration =
-        csv_.number(csv_.records()[row], column).value_or(0);
+        numbers_->number(csv_.records()[row], column).value_or(0);
     if (duration > 0) return duration;
   }
   return 0;

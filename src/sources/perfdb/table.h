@@ -5,7 +5,7 @@
 
 #include "core/dtype.h"
 #include "core/shape.h"
-#include "formats/csv.h"
+#include "formats/csv_numbers.h"
 
 // The files of a performance database: one for each kernel type. docs/perfdb.md
 // describes them.
@@ -45,6 +45,7 @@ class Table {
   explicit Table(const Path& path);
 
   const Csv& csv() const { return csv_; }
+  const CsvNumbers& numbers() const { return *numbers_; }
   const std::string& type() const { return type_; }
   int64_t size() const { return std::ssize(csv_.records()); }
   int64_t line(int64_t row) const { return csv_.records()[row].line; }
@@ -63,6 +64,7 @@ class Table {
 
  private:
   std::string description(int64_t row, size_t which) const;
+  std::string runtime_value(int64_t row, const std::string& name) const;
   std::vector<RowSlot> slots(int64_t row, size_t first) const;
 
   Csv csv_;
@@ -71,6 +73,7 @@ class Table {
   std::map<std::string, int64_t> runtime_;
   int64_t replayed_;
   int64_t profiled_;
+  std::optional<CsvNumbers> numbers_;
 };
 
 // A CSV file itself, or those below a folder, sorted; without any in `reports`.

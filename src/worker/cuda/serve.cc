@@ -17,7 +17,8 @@ class CudaServer : public Server {
             {"architecture", device_->architecture()}};
   }
 
-  Message run(const Json& request, const Call& call) override {
+  Message run(const Json& request, const Call& call,
+              const SecondValues& /*seconds*/) override {
     const DType result =
         find_dtype(request.at("result").get<std::string>()).value();
     const std::string code = request.at("code");

@@ -64,12 +64,14 @@ void KernelDevice::synchronize() const {
 }
 
 Samples KernelDevice::time(const Repeats& repeats,
-                           const std::function<void()>& enqueue) const {
-  if (is_host()) return time_repeats(repeats, enqueue);
+                           const std::function<void()>& enqueue,
+                           const std::function<void(int64_t)>& prepare) const {
+  if (is_host()) return time_repeats(repeats, enqueue, prepare);
   Samples samples(repeats.count);
   std::array<void*, 2> events = {};
   for (void*& event : events) call("EventCreate", &event, 0U);
-  for (double& sample : samples) {
+  for (int64_t i = 0; i < repeats.count; ++i) {
+    if (prepare) prepare(i);
     if (repeats.is_cold) clear_caches();
     call("EventRecord", events[0], stream_);
     enqueue();
@@ -77,7 +79,7 @@ Samples KernelDevice::time(const Repeats& repeats,
     synchronize();
     float milliseconds = 0;
     call("EventElapsedTime", &milliseconds, events[0], events[1]);
-    sample = 1e6 * milliseconds;
+    samples[i] = 1e6 * milliseconds;
   }
   for (void* event : events) call("EventDestroy_v2", event);
   return samples;

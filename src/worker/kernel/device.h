@@ -27,9 +27,10 @@ class KernelDevice {
   // Waits for every stream.
   void synchronize() const;
 
-  // On an accelerator, by events on its stream.
-  Samples time(const Repeats& repeats,
-               const std::function<void()>& enqueue) const;
+  // On an accelerator, by events on its stream. `prepare` is as for
+  // time_repeats.
+  Samples time(const Repeats& repeats, const std::function<void()>& enqueue,
+               const std::function<void(int64_t)>& prepare = nullptr) const;
 
   // For an accelerator only. The stream is ordered with the default one.
   void* stream() const { return stream_; }

@@ -97,6 +97,11 @@ abi::ManagedTensor& FencedBuffer::lend() {
   return managed_;
 }
 
+void FencedBuffer::refresh() const {
+  if (twin_)
+    device_.upload(twin_.get() + fence_size_, open_ + fence_size_, size_);
+}
+
 Words FencedBuffer::reclaim() {
   if (twin_) device_.download(open_, twin_.get(), open_size_);
   const int64_t width = size_of(dtype_);

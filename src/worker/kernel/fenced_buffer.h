@@ -31,6 +31,8 @@ class FencedBuffer {
 
   // Makes the elements visible to the kernel, and describes them to it.
   abi::ManagedTensor& lend();
+  // Makes elements that have changed since `lend` visible to the kernel.
+  void refresh() const;
   // Brings back what the kernel wrote, and says what it did to the fences.
   Words reclaim();
 

@@ -67,12 +67,16 @@ class Attempt {
   ~Attempt() { current_ = nullptr; }
 
   Launched run(const FfiValue& kernel, const Call& call,
-               const Repeats& repeats) {
+               const SecondValues& seconds, const Repeats& repeats) {
     FfiValues values;
     for (const Argument& argument : call.arguments) {
       values.push_back(
           import(argument.name, argument.value, call.writes_to(argument.name)));
     }
+    const auto prepare = [&](int64_t run) {
+      renew_inputs(seconds, run + 1 == repeats.count);
+    };
+    prepare(-1);
     const auto start = std::chrono::steady_clock::now();
     FfiValue returned = runtime_.call(kernel, values);
     device_.synchronize();
@@ -82,10 +86,11 @@ class Attempt {
             .count();
     // Fencing what a kernel allocates would be timed with it.
     is_timing_ = true;
-    launched.samples = device_.time(repeats, [&] {
+    const auto run_again = [&] {
       returned = {};
       returned = runtime_.call(kernel, values);
-    });
+    };
+    launched.samples = device_.time(repeats, run_again, prepare);
     for (const auto& buffer : buffers_)
       append(launched.faults, buffer->reclaim());
     for (const Lent& lent : lent_) {
@@ -114,6 +119,19 @@ class Attempt {
     const std::byte* original;
     bool is_written;
   };
+
+  void renew_inputs(const SecondValues& seconds, bool is_last_run) {
+    // One sequence serves the whole process, so no two runs get equal inputs.
+    static Generator random{1};
+    for (const Lent& lent : lent_) {
+      const auto second = seconds.find(lent.original);
+      if (second == seconds.end()) continue;
+      const Tensor bytes = lent.buffer->bytes();
+      mix(lent.buffer->elements().dtype(), bytes.numel(), lent.original,
+          is_last_run ? lent.original : second->second, bytes.data(), random);
+      lent.buffer->refresh();
+    }
+  }
 
   // A kernel may keep a tensor that it allocated, so the runtime shares it.
   static abi::ManagedTensor& share(
@@ -313,9 +331,9 @@ std::string describe_unwritten(const Argument& output, const Shape& positions) {
 
 Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
                        const FfiValue& kernel, const Call& call,
-                       const Repeats& repeats) {
+                       const SecondValues& seconds, const Repeats& repeats) {
   Launched launched =
-      Attempt(runtime, device, kPoison).run(kernel, call, repeats);
+      Attempt(runtime, device, kPoison).run(kernel, call, seconds, repeats);
   if (repeats.count > 0) return launched;
   const Arguments outputs = launched.outcome.outputs();
   Arguments again;
@@ -324,7 +342,7 @@ Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
     if (output == nullptr || !may_be_unwritten(output->data)) continue;
     if (again.empty())
       again = Attempt(runtime, device, kSecondPoison)
-                  .run(kernel, call, {})
+                  .run(kernel, call, {}, {})
                   .outcome.outputs();
     if (i >= again.size() ||
         to_string(again[i].value) != to_string(outputs[i].value))

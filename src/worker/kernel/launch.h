@@ -5,6 +5,7 @@
 #include "kernels/timing.h"
 #include "worker/kernel/device.h"
 #include "worker/kernel/runtime.h"
+#include "worker/renewal.h"
 
 namespace optape {
 
@@ -17,8 +18,9 @@ struct Launched {
 
 // Calls a kernel on fenced copies of the call's arguments, in their order. An
 // absent tensor is an output, and starts poisoned. One launch at a time.
+// Every run but the last gets a mixture of the inputs and their `seconds`.
 Launched launch_kernel(const FfiRuntime& runtime, const KernelDevice& device,
                        const FfiValue& kernel, const Call& call,
-                       const Repeats& repeats);
+                       const SecondValues& seconds, const Repeats& repeats);
 
 }  // namespace optape

@@ -53,7 +53,8 @@ class KernelServer : public Server {
     return {{"metadata", metadata}};
   }
 
-  Message run(const Json& request, const Call& call) override {
+  Message run(const Json& request, const Call& call,
+              const SecondValues& seconds) override {
     const std::string name = request.at("device");
     const FfiValue kernel = look_up("ffi.ModuleGetFunction", call.op);
     if (kernel.any.tag == abi::kNone)
@@ -62,7 +63,7 @@ class KernelServer : public Server {
     if (!device.is_host())
       runtime_->set_stream(device.identity(), device.stream());
     const Launched launched =
-        launch_kernel(*runtime_, device, kernel, call,
+        launch_kernel(*runtime_, device, kernel, call, seconds,
                       {request.at("repeats"), request.at("cold")});
     return answer_with(launched.outcome,
                        {{"samples_ns", launched.samples},

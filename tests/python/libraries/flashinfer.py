@@ -1,4 +1,4 @@
-"""Stands in for FlashInfer on a CPU: its signatures, and what its documentation says they do."""
+"""Stands in for FlashInfer on a CPU: its signatures, what they do, and a wrapper's state."""
 
 import math
 
@@ -64,17 +64,37 @@ def single_decode_with_kv_cache(q, k, v, kv_layout="NHD", return_lse=False, **op
     return (out[0], lse[0]) if return_lse else out[0]
 
 
-def _run(wrapper, q, cache, starts, out, return_lse, options):
-    options = {**wrapper.options, **options}
-    masks = options.pop("custom_mask", None)
-    indptr, indices, last, size = wrapper.pages
+_PAGE_BUFFERS = ("_paged_kv_indptr_buf", "_paged_kv_indices_buf", "_paged_kv_last_page_len_buf")
+_DEFAULTS = {
+    "pos_encoding_mode": "NONE",
+    "window_left": -1,
+    "logits_soft_cap": None,
+    "sm_scale": None,
+}
+
+
+def _set_options(wrapper, options, **more_defaults):
+    """As in FlashInfer 0.7, an option that is left out goes back to its default."""
+    for name, default in {**_DEFAULTS, **more_defaults}.items():
+        setattr(wrapper, f"_{name}", options.get(name, default))
+
+
+def _set_pages(wrapper, *lists):
+    for name, values in zip(_PAGE_BUFFERS, lists):
+        setattr(wrapper, name, values)
+
+
+def _run(wrapper, q, cache, starts, masks, out, return_lse, options):
+    options = {**{name: getattr(wrapper, f"_{name}") for name in _DEFAULTS}, **options}
+    indptr, indices, last = (getattr(wrapper, name) for name in _PAGE_BUFFERS)
     parts = []
     for i in range(len(last)):
         pages = indices[indptr[i] : indptr[i + 1]].long()
         k, v = (x[pages] for x in (cache if isinstance(cache, tuple) else cache.unbind(1)))
-        if wrapper.layout == "HND":
+        if wrapper._kv_layout == "HND":
             k, v = k.transpose(1, 2), v.transpose(1, 2)
-        k, v = (x.flatten(0, 1)[: (len(pages) - 1) * size + last[i]] for x in (k, v))
+        length = (len(pages) - 1) * k.shape[1] + last[i]
+        k, v = (x.flatten(0, 1)[:length] for x in (k, v))
         own = q[starts[i] : starts[i + 1]]
         if masks is not None:
             mask, masks = masks.split([len(own) * len(k), len(masks) - len(own) * len(k)])
@@ -86,30 +106,73 @@ def _run(wrapper, q, cache, starts, out, return_lse, options):
 
 
 class BatchDecodeWithPagedKVCacheWrapper:
-    def __init__(self, float_workspace_buffer, kv_layout="NHD", use_tensor_cores=False):
-        self.layout = kv_layout
+    def __init__(
+        self,
+        float_workspace_buffer,
+        kv_layout="NHD",
+        use_cuda_graph=False,
+        use_tensor_cores=False,
+        paged_kv_indptr_buffer=None,
+        paged_kv_indices_buffer=None,
+        paged_kv_last_page_len_buffer=None,
+    ):
+        self._kv_layout, self._use_cuda_graph = kv_layout, use_cuda_graph
+        _set_pages(
+            self, paged_kv_indptr_buffer, paged_kv_indices_buffer, paged_kv_last_page_len_buffer
+        )
 
     def plan(
         self, indptr, indices, last_page_len, num_qo_heads, num_kv_heads, head_dim, page_size, **kw
     ):
-        self.pages, self.options = (indptr, indices.clone(), last_page_len, page_size), kw
+        if self._use_cuda_graph:
+            for name, values in zip(_PAGE_BUFFERS, (indptr, indices, last_page_len)):
+                getattr(self, name)[: len(values)] = values
+        else:
+            _set_pages(self, indptr, indices, last_page_len)
+        _set_options(self, kw)
 
     def run(self, q, paged_kv_cache, *, out=None, return_lse=False, **options):
-        starts = range(0, len(q) + 1, len(q) // len(self.pages[2]))
-        return _run(self, q, paged_kv_cache, starts, out, return_lse, {"causal": True, **options})
+        starts = range(0, len(q) + 1, len(q) // len(self._paged_kv_last_page_len_buf))
+        options = {"causal": True, **options}
+        return _run(self, q, paged_kv_cache, starts, None, out, return_lse, options)
 
-    def forward(self, q, paged_kv_cache, window_left=-1, sm_scale=None):
-        self.options = {"window_left": window_left, "sm_scale": sm_scale}
+    def forward(self, q, paged_kv_cache, **options):
+        _set_options(self, options)
         return self.run(q, paged_kv_cache)
+
+
+def fast_decode_plan(
+    self, indptr, indices, last_page_len, num_qo_heads, num_kv_heads, head_dim, page_size, **kw
+):
+    """Under a CUDA graph it copies nothing: the caller has filled the wrapper's buffers."""
+    if not self._use_cuda_graph:
+        _set_pages(self, indptr, indices, last_page_len)
+    _set_options(self, kw)
 
 
 class BatchPrefillWithPagedKVCacheWrapper:
     def __init__(self, float_workspace_buffer, kv_layout="NHD"):
-        self.layout = kv_layout
+        self._kv_layout = kv_layout
 
-    def plan(self, qo_indptr, *pages_and_sizes, **options):
-        self.starts, self.options = qo_indptr, options
-        self.pages = (*pages_and_sizes[:3], pages_and_sizes[6])
+    def plan(
+        self,
+        qo_indptr,
+        paged_kv_indptr,
+        paged_kv_indices,
+        paged_kv_last_page_len,
+        *sizes,
+        custom_mask=None,
+        **options,
+    ):
+        self._qo_indptr_buf, self._masks = qo_indptr, custom_mask
+        _set_pages(self, paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len)
+        _set_options(self, options, causal=False)
 
     def run(self, q, paged_kv_cache, *, out=None, return_lse=False, **options):
-        return _run(self, q, paged_kv_cache, self.starts, out, return_lse, options)
+        options = {"causal": self._causal, **options}
+        starts = self._qo_indptr_buf
+        return _run(self, q, paged_kv_cache, starts, self._masks, out, return_lse, options)
+
+    def forward(self, q, paged_kv_cache, **options):
+        _set_options(self, options, causal=False)
+        return self.run(q, paged_kv_cache)
