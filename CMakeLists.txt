@@ -41,25 +41,28 @@ endif()
 
 # From the bottom up. See docs/architecture.md.
 optape_layer(core)
-optape_layer(formats)
-optape_layer(kernels)
-optape_layer(tape)
-optape_layer(trace)
-optape_layer(ops)
-optape_layer(bindings COLD)
-optape_layer(judge)
-optape_layer(worker)
-optape_layer(jit COLD)
-optape_layer(engines COLD)
-optape_layer(sources COLD HOT matmul_suite/data.cc)
-optape_layer(jobs COLD HOT diff/distance.cc shrink/cutting.cc)
-set(tested_layers ${layers})  # The C++ tests need none of those above.
-optape_layer(report COLD)
-optape_layer(capi)
-optape_layer(cli COLD WITHOUT launcher.cc server.cc)
-
-file(GLOB assets CONFIGURE_DEPENDS src/report/assets/*)
-optape_embed(${PROJECT_BINARY_DIR}/assets.cc ${assets})
+optape_layer(formats USES core)
+optape_layer(kernels USES core)
+optape_layer(tape USES core)
+optape_layer(ops USES kernels)
+optape_layer(bindings USES ops formats COLD)
+optape_layer(generate USES bindings COLD HOT values.cc)
+optape_layer(engines USES bindings tape COLD HOT worker/renewal.cc kernel/launch.cc kernel/fenced_buffer.cc)
+optape_layer(sources USES bindings tape COLD)
+optape_layer(verify USES engines)
+optape_layer(jobs USES verify sources generate COLD HOT diff/distance.cc shrink/cutting.cc)
+optape_layer(report USES jobs COLD)
+optape_layer(commands USES report COLD)
+optape_layer(tools/compile_trace USES commands COLD HOT log/log_reader.cc log/loose_json.cc)
+optape_layer(tools/dumps USES commands COLD)
+optape_layer(tools/matmul_tests USES commands COLD HOT data.cc)
+optape_layer(tools/perfdb USES commands COLD)
+optape_layer(tools/run_module USES commands COLD)
+set(tested_layers ${layers})
+optape_layer(capi/recorder USES tape)
+optape_layer(capi USES recorder report COLD WITHOUT /recorder/)
+list(TRANSFORM tested_layers REPLACE ^optape_ "" OUTPUT_VARIABLE below_cli)
+optape_layer(cli USES ${below_cli} COLD WITHOUT "/(launcher|server).cc$")
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
   execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
@@ -69,16 +72,20 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
 endif()
 
 set_source_files_properties(src/core/installation.cc PROPERTIES
-    COMPILE_DEFINITIONS
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS
     "OPTAPE_VERSION=\"${PROJECT_VERSION}\";OPTAPE_GIT_COMMIT=\"${commit}\"")
 
-add_library(optape SHARED ${PROJECT_BINARY_DIR}/assets.cc)
-set_target_properties(optape PROPERTIES DEFINE_SYMBOL "")
+# Both are loaded into users' programs, and export the C API alone. A recorded
+# program needs only the second.
+add_library(optape SHARED)
 target_link_libraries(optape PRIVATE ${layers})
-# The library is loaded into users' programs: it exports the C API alone.
-target_link_options(optape PRIVATE
-    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
-    LINKER:--no-undefined)
+add_library(recorder SHARED)
+target_link_libraries(recorder PRIVATE ${optape_recorder_closure})
+set_target_properties(recorder PROPERTIES OUTPUT_NAME optape_recorder)
+foreach(library optape recorder)
+  target_link_options(${library} PRIVATE LINKER:--no-undefined LINKER:--as-needed
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+endforeach()
 
 add_executable(optape_launcher src/cli/launcher.cc)
 target_link_libraries(optape_launcher PRIVATE optape_settings ${CMAKE_DL_LIBS})
@@ -88,10 +95,10 @@ add_executable(optape-server src/cli/server.cc)
 target_link_libraries(optape-server PRIVATE optape_settings optape_http)
 
 # The prefix is a folder on Python's path, and receives the package.
-install(TARGETS optape optape_launcher optape-server DESTINATION optape
+install(TARGETS optape recorder optape_launcher optape-server DESTINATION optape
         COMPONENT optape)
 install(DIRECTORY include modules DESTINATION optape COMPONENT optape)
-install(FILES src/worker/cuda/kernels.cu src/worker/cuda/parameters.h
+install(FILES src/engines/cuda/kernels.cu src/engines/cuda/parameters.h
         DESTINATION optape/cuda COMPONENT optape)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(optapeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
@@ -113,5 +120,5 @@ endif()
 
 if(OPTAPE_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(tests/cpp)
+  add_subdirectory(tests/cpp EXCLUDE_FROM_ALL)
 endif()

@@ -14,6 +14,7 @@ setup:
 	@$(VENV)/python scripts/make_venv.py --install build/release
 
 test: setup
+	cmake --build --preset release --target optape_tests link-layers
 	ctest --preset release
 	$(VENV)/python -m pytest -n auto --dist loadfile
 

@@ -146,6 +146,22 @@ else()
   optape_fetch_release(md https://libbsd.freedesktop.org/releases/libmd-1.0.4.tar.xz)
 endif()
 
+# Only libarchive's tar code is linked, statically. Its shared library would
+# load XML, ICU and cryptography at every start, and add them to the wheel.
+find_library(ARCHIVE_LIBRARY libarchive.a)
+find_path(ARCHIVE_INCLUDE_DIR archive.h)
+if(ARCHIVE_LIBRARY AND ARCHIVE_INCLUDE_DIR)
+  target_include_directories(optape_dependencies SYSTEM INTERFACE ${ARCHIVE_INCLUDE_DIR})
+  target_link_libraries(optape_dependencies INTERFACE ${ARCHIVE_LIBRARY})
+else()
+  optape_fetch_release(archive
+      https://github.com/libarchive/libarchive/releases/download/v3.7.7/libarchive-3.7.7.tar.xz
+      --disable-bsdtar --disable-bsdcpio --disable-bsdcat --disable-bsdunzip
+      --without-xml2 --without-expat --without-openssl)
+endif()
+target_link_options(optape_dependencies INTERFACE
+                    LINKER:--gc-sections LINKER:--exclude-libs,libarchive.a)
+
 # Only the server links this: it brings OpenSSL, which would slow every start
 # and be loaded into users' programs.
 add_library(optape_http INTERFACE)

@@ -1,5 +1,6 @@
-# find_package(optape) gives the target optape::optape. This file lies both in the
-# Python package, and in share/cmake/optape of the environment that holds it.
+# find_package(optape) gives the targets optape::optape and optape::recorder. This
+# file lies both in the Python package, and in share/cmake/optape of the
+# environment that holds it.
 file(GLOB optape_libraries
      ${CMAKE_CURRENT_LIST_DIR}/../liboptape.so
      ${CMAKE_CURRENT_LIST_DIR}/../../../optape/liboptape.so
@@ -13,7 +14,10 @@ elseif(NOT TARGET optape::optape)
   get_filename_component(optape_library ${optape_library} REALPATH)
   get_filename_component(optape_folder ${optape_library} DIRECTORY)
   add_library(optape::optape SHARED IMPORTED)
-  set_target_properties(optape::optape PROPERTIES
-      IMPORTED_LOCATION ${optape_library}
+  add_library(optape::recorder SHARED IMPORTED)
+  set_target_properties(optape::optape PROPERTIES IMPORTED_LOCATION ${optape_library})
+  set_target_properties(optape::recorder PROPERTIES
+      IMPORTED_LOCATION ${optape_folder}/liboptape_recorder.so)
+  set_target_properties(optape::optape optape::recorder PROPERTIES
       INTERFACE_INCLUDE_DIRECTORIES ${optape_folder}/include)
 endif()

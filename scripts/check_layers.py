@@ -12,25 +12,29 @@ from pathlib import Path
 # From the top down, as docs/architecture.md has them.
 LAYERS = [
     ["cli", "capi"],
+    ["tools"],
+    ["commands"],
     ["report"],
     ["jobs"],
+    ["verify"],
     ["engines", "sources"],
-    ["judge", "worker", "jit"],
+    ["generate"],
     ["bindings"],
     ["ops"],
-    ["kernels", "tape", "trace"],
-    ["formats"],
+    ["kernels", "tape", "formats"],
     ["core"],
 ]
 DEPTHS = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}
-INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^/">]+)/')
+# The folders within these do not know each other.
+INDEPENDENT = ("tools", "bindings")
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^/">]+)/(?:([^/">]+)/)?')
 TYPE = re.compile(r"^(?:struct|class|enum class) (\w+) [:{]", re.MULTILINE)
 
 
 def violations(source: Path) -> list[str]:
     found = []
     for path in sorted([*source.rglob("*.h"), *source.rglob("*.cc")]):
-        folder = path.relative_to(source).parts[0]
+        folder, inner, *deeper = path.relative_to(source).parts
         if folder not in DEPTHS:
             found.append(f"{path}: {folder} is in no layer")
             continue
@@ -41,6 +45,13 @@ def violations(source: Path) -> list[str]:
                 other != folder and DEPTHS.get(other, len(LAYERS)) <= DEPTHS[folder]
             ):
                 found.append(f"{path}:{number}: {folder} may not include {other}")
+            elif (
+                match
+                and match[2] not in (None, inner)
+                and other == folder in INDEPENDENT
+                and deeper
+            ):
+                found.append(f"{path}:{number}: {inner} may not include {match[2]}")
     return found
 
 

@@ -2,7 +2,7 @@
 # Installs the Debian packages that building, testing and linting need, and any that are given.
 set -eu
 
-packages="ccache chromium clang-format clang-tidy clangd cmake g++ git libcli11-dev
+packages="ccache chromium clang-format clang-tidy clangd cmake g++ git libarchive-dev libcli11-dev
   libcpp-httplib-dev libfmt-dev libgtest-dev libhwloc-dev libhwy-dev libkainjow-mustache-dev
   libmd-dev librapidcheck-dev libtbb-dev libxxhash-dev libzstd-dev ninja-build nlohmann-json3-dev
   pkg-config python3-dev python3-venv zlib1g-dev zstd $*"

@@ -37,7 +37,7 @@ def api(
 
     `like` names the core op that it computes, with fixed `attributes`; `arguments` maps the op's
     names, "out" or "ignore" to the target's parameters. Or `reference` takes the same arguments and
-    computes the same. `numerics` names the liberties that it takes, such as "tf32".
+    computes the same. `numerics` names the reduced precision that it uses, such as "tf32".
     """
     if like is not None and reference is not None:
         raise TypeError("optape.api takes like= or reference=, not both")

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from optape import _wire
-from optape._library import OptapeError, checked, library
+from optape._library import OptapeError, checked, whole_library
+
+library = whole_library()
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def judge(
     text = library.optape_judge(
         _wire.dump(call), _wire.dump(outcome), _wire.pack_pointers(buffers.pointers)
     )
-    answer = json.loads(checked(text))
+    answer = json.loads(checked(text, library))
     return Judgement(
         verdict=answer["verdict"],
         method=answer["method"],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 ERROR = -2
 STOPPED = 1
 
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
+_RECORDING: dict[str, tuple[Any, ...]] = {
     "optape_version": (c_char_p,),
     "optape_last_error": (c_char_p,),
     "optape_tape_create": (c_int, c_char_p),
@@ -34,6 +35,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "optape_note_termination": (c_int, c_void_p, c_int64),
     "optape_note_python": (c_int, c_void_p, c_char_p),
     "optape_recorder_close": (c_int, c_void_p),
+}
+_READING: dict[str, tuple[Any, ...]] = {
+    "optape_last_error": (c_char_p,),
     "optape_source_open": (c_void_p, c_char_p),
     "optape_source_size": (c_int64, c_void_p),
     "optape_source_find": (c_int64, c_void_p, c_char_p),
@@ -45,10 +49,24 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "optape_judge": (c_char_p, c_char_p, c_char_p, c_char_p),
 }
 
-library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "liboptape.so"))
-for _name, (_result, *_parameters) in _SIGNATURES.items():
-    getattr(library, _name).restype = _result
-    getattr(library, _name).argtypes = _parameters
+
+def _load(file: str, signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    loaded = ctypes.CDLL(os.path.join(os.path.dirname(__file__), file))
+    for name, (result, *parameters) in signatures.items():
+        getattr(loaded, name).restype = result
+        getattr(loaded, name).argtypes = parameters
+    return loaded
+
+
+# This is all that a recorded program loads.
+library = _load("liboptape_recorder.so", _RECORDING)
+
+
+@functools.cache
+def whole_library() -> ctypes.CDLL:
+    """The library that also reads sources and judges calls."""
+    return _load("liboptape.so", _READING)
+
 
 _Result = TypeVar("_Result")
 
@@ -57,8 +75,8 @@ class OptapeError(ValueError):
     """A tape cannot be read or written, or a call is not valid."""
 
 
-def last_error() -> str:
-    return str(library.optape_last_error().decode(errors="replace"))
+def last_error(source: ctypes.CDLL = library) -> str:
+    return str(source.optape_last_error().decode(errors="replace"))
 
 
 def check_end(status: int) -> None:
@@ -67,8 +85,8 @@ def check_end(status: int) -> None:
         raise SystemExit(f"optape: {last_error()}")
 
 
-def checked(result: _Result | None) -> _Result:
+def checked(result: _Result | None, source: ctypes.CDLL = library) -> _Result:
     """Passes on the result of a C function, or raises its failure."""
     if result is None or result == ERROR:
-        raise OptapeError(last_error())
+        raise OptapeError(last_error(source))
     return result

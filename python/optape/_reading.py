@@ -14,7 +14,9 @@ import ml_dtypes
 import numpy as np
 
 from optape import _wire
-from optape._library import ERROR, OptapeError, checked, library
+from optape._library import ERROR, OptapeError, checked, whole_library
+
+library = whole_library()
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ class Call:
         checked(
             library.optape_call_read(
                 self._handle, tensor["buffer"], array.ctypes.data, array.nbytes
-            )
+            ),
+            library,
         )
         return TensorInfo(name, shape, region=region, data=array) if region else array
 
@@ -111,7 +114,7 @@ class Source:
     """The calls of a tape, in order. It can be indexed by position or by id."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._handle = checked(library.optape_source_open(os.fsencode(path)))
+        self._handle = checked(library.optape_source_open(os.fsencode(path)), library)
         self._free = weakref.finalize(self, library.optape_source_free, self._handle)
 
     def __len__(self) -> int:
@@ -124,7 +127,7 @@ class Source:
                 raise KeyError(key)
         else:
             index = range(len(self))[key]
-        return Call(checked(library.optape_source_call(self._open_handle(), index)))
+        return Call(checked(library.optape_source_call(self._open_handle(), index), library))
 
     def __iter__(self) -> Iterator[Call]:
         return (self[index] for index in range(len(self)))

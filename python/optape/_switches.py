@@ -51,7 +51,7 @@ def declared(family: str, device_type: str, dtype: torch.dtype) -> tuple[str, ..
 
 @contextlib.contextmanager
 def applied(settings: Sequence[str]) -> Iterator[None]:
-    """Sets every switch, so that an operator takes these liberties and no others."""
+    """Sets every switch, so that operators use these numerics settings and no others."""
     precision = "high" if "tf32" in settings else "highest"
     torch.set_float32_matmul_precision("medium" if "bf16-products" in settings else precision)
     torch.backends.cudnn.allow_tf32 = "tf32" in settings

@@ -1,7 +1,6 @@
 #include "bindings/attributes.h"
 
 #include "core/error.h"
-#include "formats/operand_reader.h"
 
 namespace optape {
 namespace {
@@ -30,28 +29,6 @@ Argument parse_attribute(const std::string& name, const std::string& text) {
     if (!item.empty()) items.push_back(parse_scalar(item));
   }
   return {name, {items}};
-}
-
-Arguments parse_attributes(const Words& texts) {
-  Arguments attributes;
-  for (const std::string& text : texts) {
-    const auto [key, value] = split_once(text, '=');
-    const std::string name(trim(key));
-    if (name.empty() || trim(value).empty())
-      throw UsageError("--attr {}: write NAME=VALUE", text);
-    std::erase_if(attributes, [&](const Argument& earlier) {
-      return earlier.name == name;
-    });
-    const bool is_tensor =
-        value.starts_with('@') || value.find('=') != std::string::npos;
-    attributes.push_back(
-        is_tensor ? Argument{name, OperandReader("--attr " + name, {})
-                                       .read({value}, {}, Slot::kReference)
-                                       .at(0)
-                                       .to_value()}
-                  : parse_attribute(name, std::string(trim(value))));
-  }
-  return attributes;
 }
 
 bool parse_switch(const std::string& name, const std::string& text) {

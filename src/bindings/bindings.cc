@@ -3,12 +3,72 @@
 #include "bindings/ascend/ascend.h"
 #include "bindings/aten/aten.h"
 #include "bindings/attributes.h"
-#include "bindings/core/core_ops.h"
-#include "bindings/functions/functions.h"
+#include "bindings/core_calls.h"
+#include "bindings/functions.h"
 #include "core/error.h"
 #include "core/text.h"
 
 namespace optape {
+
+namespace {
+
+// A family of operators or functions, and how to express them as core ops.
+struct Vocabulary {
+  bool (*has)(const Call&);
+  Estimates (*lower)(const Call&, const Evaluator&, const Arguments& judged);
+};
+
+const FunctionTable& library_functions() {
+  static const FunctionTable table = [] {
+    FunctionTable all;
+    add_flashinfer_attention(all);
+    add_flashinfer_layers(all);
+    add_mate_attention(all);
+    add_mate_gemm(all);
+    add_torch_classes(all);
+    return all;
+  }();
+  return table;
+}
+
+bool is_library_function(const Call& call) {
+  return library_functions().contains(table_name(call));
+}
+
+// The first that has a call lowers it.
+constexpr auto kFunctionVocabularies = std::to_array<Vocabulary>({
+    {[](const Call& call) { return call.like.has_value(); },
+     [](const Call& call, const Evaluator& evaluator, const Arguments&) {
+       return lower_like(call, *call.like, evaluator);
+     }},
+    {is_library_function,
+     [](const Call& call, const Evaluator& evaluator, const Arguments& judged) {
+       return lower_function(library_functions().at(table_name(call)), call,
+                             evaluator, judged);
+     }},
+    {is_bound_torch_function, lower_torch_function},
+});
+constexpr auto kOperatorVocabularies = std::to_array<Vocabulary>({
+    {[](const Call& call) { return is_aten(call.op); }, lower_aten},
+    {[](const Call& call) { return is_ascend(call.op); }, lower_ascend},
+    // Any other operator has a namespace.
+    {[](const Call& call) { return call.op.find('.') == std::string::npos; },
+     [](const Call& call, const Evaluator& evaluator, const Arguments&) {
+       return lower_core_op(call, evaluator);
+     }},
+});
+
+const Vocabulary* find_vocabulary(const Call& call) {
+  // A function's own reference takes the place of any binding.
+  if (call.reference && call.reference->error.empty()) return nullptr;
+  for (const Vocabulary& one :
+       call.invocation ? kFunctionVocabularies : kOperatorVocabularies) {
+    if (one.has(call)) return &one;
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 UserBinding UserBinding::parse(const std::string& text) {
   UserBinding binding;
@@ -53,25 +113,32 @@ const UserBinding* Bindings::user_binding(const Call& call) const {
   return nullptr;
 }
 
+bool Bindings::claims(const Call& call) const {
+  if (const UserBinding* binding = user_binding(call))
+    return !binding->is_function();
+  return find_vocabulary(call) != nullptr;
+}
+
 Estimates Bindings::lower(const Call& call, const Evaluator& evaluator,
                           const Arguments& judged) const {
   if (const UserBinding* binding = user_binding(call)) {
-    if (binding->is_function()) {
+    if (binding->is_function())
       throw Unsupported("an operator that is bound to {}", binding->target);
-    }
-    if (call.invocation)
-      return lower_like(call, binding->target, binding->attributes, {},
-                        evaluator);
-    return lower_as_core_op(call, binding->target, binding->attributes,
-                            evaluator);
+    return call.invocation
+               ? lower_like(call, {binding->target, binding->attributes, {}},
+                            evaluator)
+               : lower_as_core_op(call, binding->target, binding->attributes,
+                                  evaluator);
   }
-  if (call.invocation) return lower_function(call, evaluator, judged);
-  if (is_ascend(call.op)) return lower_ascend(call, evaluator, judged);
-  if (is_aten(call.op)) return lower_aten(call, evaluator, judged);
-  // Foreign operators have a namespace.
-  if (call.op.find('.') == std::string::npos)
-    return lower_core_op(call, evaluator);
-  throw Unsupported("this operator");
+  if (const Vocabulary* vocabulary = find_vocabulary(call))
+    return vocabulary->lower(call, evaluator, judged);
+  if (call.reference && call.reference->error.empty())
+    throw Unsupported("a function with a reference of its own");
+  throw Unsupported("this {}", call.invocation ? "function" : "operator");
+}
+
+bool is_bound_function(const Call& call) {
+  return is_library_function(call) || is_bound_torch_function(call);
 }
 
 }  // namespace optape

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "bindings/lowering.h"
+#include "ops/lowering.h"
 
 namespace optape {
 
@@ -27,6 +27,8 @@ class Bindings {
   const std::vector<UserBinding>& user_bindings() const { return user_; }
   const UserBinding* user_binding(const Call& call) const;
 
+  // Whether the call belongs to a vocabulary, or is bound to a core op.
+  bool claims(const Call& call) const;
   // Evaluates a loaded call. Throws Unsupported where there is no binding, or
   // it does not model these arguments.
   Estimates lower(const Call& call, const Evaluator& evaluator,
@@ -35,5 +37,8 @@ class Bindings {
  private:
   std::vector<UserBinding> user_;
 };
+
+// Whether a call with an invocation is of a function that optape knows.
+bool is_bound_function(const Call& call);
 
 }  // namespace optape

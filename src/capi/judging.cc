@@ -1,9 +1,10 @@
-#include "capi/boundary.h"
+#include "capi/recorder/boundary.h"
 #include "core/call_json.h"
 #include "core/error.h"
-#include "jobs/verifier.h"
+#include "core/stored_call.h"
 #include "optape/optape.h"
 #include "report/json.h"
+#include "verify/verifier.h"
 
 using namespace optape;
 
@@ -21,14 +22,11 @@ const char* optape_judge(const char* call, const char* outcome,
       throw InvalidCall("{}: a tensor has no memory", judged.op);
     }
     CallResult result;
-    try {
-      result.recorded =
-          Verifier({}).judge_by_oracle(judged, judged.outcome, judged.numerics);
-    } catch (const Unsupported& error) {
-      result.recorded = Judgement::without_method(
-          Verdict::kUnchecked,
-          fmt::format("the oracle does not model {}", error.what()));
-    }
+    read_stored_fields(judged);
+    const Evaluator oracle{Evaluator::Mode::kOracle, judged.numerics};
+    result.recorded = judge_request(
+        {judged, judged.outcome, "cpu", oracle, Bindings(), nullptr},
+        Detail::kFull);
     answer = judgement_as_json(result);
     return answer.c_str();
   });

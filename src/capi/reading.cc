@@ -1,8 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include "capi/boundary.h"
+#include "capi/recorder/boundary.h"
 #include "core/call_json.h"
 #include "core/error.h"
+#include "core/stored_call.h"
 #include "optape/optape.h"
 #include "sources/source.h"
 
@@ -46,7 +47,7 @@ optape_call* optape_source_call(const optape_source* source, int64_t index) {
     }
     auto result = std::make_unique<optape_call>();
     result->source = source->source;
-    result->call = source->source->call(index);
+    result->call = as_stored(source->source->call(index));
     result->description = dump(to_json(result->call));
     result->tensors = buffered_tensors(result->call.arguments);
     for (TensorValue* tensor : buffered_tensors(result->call.outcome)) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include <fmt/core.h>
 #include "core/text.h"
 
 namespace optape {
@@ -97,6 +98,28 @@ Arguments leaves_of(const Argument& argument) {
   return leaves;
 }
 
+Arguments shown_parts(const Argument& argument) {
+  bool has_tensor = false;
+  for_each_leaf(argument.value, [&](const Value& leaf) {
+    has_tensor |= leaf.get_if<TensorValue>() != nullptr;
+  });
+  return has_tensor ? leaves_of(argument) : Arguments{argument};
+}
+
+std::string place_of(const Origin& origin) {
+  const Site& site = origin.site;
+  std::vector<std::string> parts;
+  if (!site.file.empty()) {
+    parts.push_back(fmt::format("{}:{}", site.file, site.line));
+  }
+  if (!site.module.empty()) parts.push_back("in " + site.module);
+  if (!site.backward.empty())
+    parts.push_back("backward (" + site.backward + ")");
+  if (origin.step != 0) parts.push_back(fmt::format("step {}", origin.step));
+  if (origin.rank) parts.push_back(fmt::format("rank {}", *origin.rank));
+  return join(parts, ", ");
+}
+
 Arguments Outcome::outputs() const {
   Arguments leaves;
   flatten("result", results.size() == 1 ? results[0] : Value{results}, leaves);
@@ -159,7 +182,15 @@ Arguments with_prefix(const Arguments& arguments, std::string_view prefix) {
   return found;
 }
 
-void load(Arguments& arguments) { for_each_tensor(arguments, fetch_elements); }
+void load_inputs(Call& call) {
+  for_each_tensor(call.arguments, fetch_elements);
+  if (call.like) for_each_tensor(call.like->attributes, fetch_elements);
+  if (call.compiled && call.compiled->graph_text)
+    fetch_elements(*call.compiled->graph_text);
+  if (auto& runs = call.reference) {
+    for (Outcome* run : {&runs->exact, &runs->nudged, &runs->plain}) load(*run);
+  }
+}
 
 void load(Outcome& outcome) {
   for_each_outcome_tensor(outcome, fetch_elements);

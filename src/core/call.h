@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <memory>
 #include "core/numerics.h"
 #include "core/value.h"
 
@@ -54,6 +55,9 @@ struct Origin {
   int64_t step = 0;
 };
 
+// "model.py:12, in blocks.0.mlp, rank 2"
+std::string place_of(const Origin& origin);
+
 struct Argument {
   std::string name;
   Value value;
@@ -67,6 +71,8 @@ std::string unused_name(const Arguments& arguments, const std::string& name);
 
 // The values within nested lists, named as "tensors[0]".
 Arguments leaves_of(const Argument& argument);
+// Those leaves if there is a tensor among them, and else the argument whole.
+Arguments shown_parts(const Argument& argument);
 
 // What running a call produced.
 struct Outcome {
@@ -82,31 +88,77 @@ struct Outcome {
   Arguments outputs() const;
 };
 
+// Operators over named values, as plain data.
+struct Graph {
+  struct Node {
+    std::string op;     // Empty if the node is an input.
+    std::string input;  // Then this names an argument of the call.
+    List arguments;     // A NodeResult among them names an earlier node.
+    Arguments keywords;
+    std::vector<std::string> dtypes;  // Of its results; empty for a number.
+  };
+
+  std::vector<Node> nodes;
+  List outputs;
+};
+
+// A call that ran the code which a compiler made of a graph.
+struct CompiledRegion {
+  std::string compile_id;
+  // The results that the program sees, if not all. The others are only saved
+  // for the backward pass.
+  std::optional<Shape> visible_results;
+  // If not empty, why agreeing with the graph is not enough to pass.
+  std::string doubt;
+  // All runs of a graph share its stored text, which is read only on demand.
+  std::optional<TensorValue> graph_text;
+
+  // Nothing if it was not recorded. Throws DamagedData and InvalidCall.
+  std::optional<Graph> graph() const;
+};
+
+// The core op that a function computes, as its author declared with `like=`.
+struct Likeness {
+  std::string op;
+  Arguments attributes;
+  Arguments parameters;  // The function's name for an argument of the op.
+};
+
+// What a function's `reference=` gave while the call was recorded.
+struct StoredReference {
+  std::string error;  // What it raised, in which case there are no runs.
+  Outcome exact;      // In float64.
+  Outcome nudged;     // The same, from inputs that were moved as by rounding.
+  Outcome plain;      // In the types of the call.
+};
+
+// The source code of a generated test, which engines/engine.h defines.
+struct TestCode;
+
 // What a generated test asks of engines. The terms of its sums lie in random
 // order, which allows a tighter budget, and its numerics hold for any engine.
 struct TestPlan {
   std::string function;  // Tests with one name run the same code.
   Shape tile;            // M, N and K for the cpu engine, or nothing.
-  // A module with that function, which takes 8-bit floats as f32. Throws
-  // Unsupported.
-  std::function<std::string(bool for_gpu)> mlir;
+  std::shared_ptr<const TestCode> code;
 };
 
-// How a Python function or method was called. An argument with a dot in its
-// name is context, and was not passed: "__init__.x" and "plan.x" are those of
-// earlier calls on the object, "like.x" and "reference.x" say how to judge it.
+// How a Python function or method was called.
 struct Invocation {
   std::string module;          // The op is this, a dot, and "f" or "Class.f".
   int64_t positional = 0;      // So many of the first arguments had no keyword.
   std::string signature = {};  // As Python prints it.
   std::vector<std::string> tuples = {};  // The lists that were tuples.
   bool takes_numpy = false;
-  // The object of a method, as a number from 1 up that no other has in its
-  // process; and how often it had computed before, or -1 if that is unknown.
+  // Numbers the object of a method, from 1 up within its process.
   int64_t receiver = 0;
-  int64_t turn = 0;
+  int64_t turn = 0;  // How often that object had computed before, or -1.
+  std::optional<Shape> grid = std::nullopt;  // Of a Triton launch.
 };
 
+// An argument with a dot in its name is data that the call read without being
+// passed it: what an object kept from "__init__" or "plan", or a graph's
+// constant.
 inline bool is_context(const Argument& argument) {
   return argument.name.find('.') != std::string::npos;
 }
@@ -122,6 +174,9 @@ struct Call {
   Origin origin;
   std::optional<TestPlan> plan;
   std::optional<Invocation> invocation;
+  std::optional<CompiledRegion> compiled;
+  std::optional<Likeness> like;
+  std::optional<StoredReference> reference;
   // What had to be inferred to make it, where its source does not say all.
   std::vector<std::string> assumptions;
 
@@ -161,7 +216,7 @@ void for_each_outcome_tensor(SomeOutcome& outcome, const Visit& visit) {
 Arguments with_prefix(const Arguments& arguments, std::string_view prefix);
 
 // Reads the elements that a source left unread. Throws DamagedData.
-void load(Arguments& arguments);
+void load_inputs(Call& call);
 void load(Outcome& outcome);
 
 // Whether a glob matches an operator as "aten.mm.default", "aten.mm",

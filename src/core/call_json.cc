@@ -26,6 +26,7 @@ struct Encoder {
   Json operator()(const Symbol& symbol) const {
     return {{symbol.kind, symbol.name}};
   }
+  Json operator()(NodeResult result) const { return {{"node", result.node}}; }
   Json operator()(const TensorValue& tensor) const {
     Json json = {{"dtype", info(tensor.dtype).long_name},
                  {"shape", tensor.shape},
@@ -110,6 +111,7 @@ Value value_from(const Json& json, int depth = 0) {
   const std::string& kind = json.begin().key();
   const Json& content = json.begin().value();
   if (kind == "tensor") return {tensor_from(content)};
+  if (kind == "node") return {NodeResult{content.get<int64_t>()}};
   if (kind == "float") return {real_from(content)};
   if (kind == "complex") {
     return {std::complex(real_from(content.at(0)), real_from(content.at(1)))};
@@ -185,13 +187,27 @@ Json to_json(const Origin& origin) {
 }
 
 Json to_json(const Invocation& invocation) {
-  return {{"module", invocation.module},
-          {"positional", invocation.positional},
-          {"signature", invocation.signature},
-          {"tuples", invocation.tuples},
-          {"numpy", invocation.takes_numpy},
-          {"receiver", invocation.receiver},
-          {"turn", invocation.turn}};
+  Json json = {{"module", invocation.module},
+               {"positional", invocation.positional},
+               {"signature", invocation.signature},
+               {"tuples", invocation.tuples},
+               {"numpy", invocation.takes_numpy},
+               {"receiver", invocation.receiver},
+               {"turn", invocation.turn}};
+  if (invocation.grid) json["grid"] = *invocation.grid;
+  return json;
+}
+
+Json to_json(const Graph& graph) {
+  Json nodes = Json::array();
+  for (const Graph::Node& node : graph.nodes) {
+    nodes.push_back(node.op.empty() ? Json{{"input", node.input}}
+                                    : Json{{"op", node.op},
+                                           {"args", Encoder{}(node.arguments)},
+                                           {"kwargs", to_json(node.keywords)},
+                                           {"dtypes", node.dtypes}});
+  }
+  return {{"nodes", nodes}, {"outputs", Encoder{}(graph.outputs)}};
 }
 
 Json to_json(const Call& call) {
@@ -246,6 +262,26 @@ Outcome parse_outcome(std::string_view text) {
     }
     outcome.writes = arguments_from(json, "writes");
     return outcome;
+  });
+}
+
+Graph parse_graph(std::string_view text) {
+  return parse("a graph", text, [](const Json& json) {
+    Graph graph;
+    for (const Json& item : json.at("nodes")) {
+      Graph::Node& node = graph.nodes.emplace_back();
+      node.input = item.value("input", "");
+      if (!node.input.empty()) continue;
+      node.op = item.at("op").get<std::string>();
+      for (const Json& argument : item.at("args"))
+        node.arguments.push_back(value_from(argument));
+      node.keywords = arguments_from(item, "kwargs");
+      for (const Json& dtype : item.at("dtypes"))
+        node.dtypes.push_back(dtype.is_null() ? "" : dtype.get<std::string>());
+    }
+    for (const Json& output : json.at("outputs"))
+      graph.outputs.push_back(value_from(output));
+    return graph;
   });
 }
 

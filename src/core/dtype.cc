@@ -11,38 +11,54 @@ namespace optape {
 namespace {
 
 using enum DTypeKind;
+using enum Signs;
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-constexpr std::array<DTypeInfo, 22> kTypes = {{
-    {"f64", "float64", 8, kFloat, 52, -1022, DBL_MAX, true},
-    {"f32", "float32", 4, kFloat, 23, -126, FLT_MAX, true},
-    {"f16", "float16", 2, kFloat, 10, -14, 65504, true},
-    {"bf16", "bfloat16", 2, kFloat, 7, -126, 0x1.FEp127, true},
-    {"f8e4m3fn", "float8_e4m3fn", 1, kFloat, 3, -6, 448, false},
-    {"f8e5m2", "float8_e5m2", 1, kFloat, 2, -14, 57344, true},
-    {"f8e4m3fnuz", "float8_e4m3fnuz", 1, kFloat, 3, -7, 240, false},
-    {"f8e5m2fnuz", "float8_e5m2fnuz", 1, kFloat, 2, -15, 57344, false},
-    {"f8e8m0fnu", "float8_e8m0fnu", 1, kFloat, 0, -127, 0x1p127, false},
-    {"i8", "int8", 1, kInteger},
-    {"i16", "int16", 2, kInteger},
-    {"i32", "int32", 4, kInteger},
-    {"i64", "int64", 8, kInteger},
-    {"u8", "uint8", 1, kInteger},
-    {"u16", "uint16", 2, kInteger},
-    {"u32", "uint32", 4, kInteger},
-    {"u64", "uint64", 8, kInteger},
-    {"bool", "bool", 1, kBool},
-    {"c32", "complex32", 4, kComplex},
-    {"c64", "complex64", 8, kComplex},
-    {"c128", "complex128", 16, kComplex},
-    {"opaque", "opaque", 1, kOpaque},
-}};
+constexpr auto kTypes = std::to_array<DTypeInfo>({
+    {DType::kF64, "f64", "float64", kFloat, 64, kBoth, 52, -1022, DBL_MAX,
+     Overflow::kInfinity},
+    {DType::kF32, "f32", "float32", kFloat, 32, kBoth, 23, -126, FLT_MAX,
+     Overflow::kInfinity},
+    {DType::kF16, "f16", "float16", kFloat, 16, kBoth, 10, -14, 65504,
+     Overflow::kInfinity},
+    {DType::kBF16, "bf16", "bfloat16", kFloat, 16, kBoth, 7, -126, 0x1.FEp127,
+     Overflow::kInfinity},
+    {DType::kF8E4M3FN, "f8e4m3fn", "float8_e4m3fn", kFloat, 8, kBoth, 3, -6,
+     448},
+    {DType::kF8E5M2, "f8e5m2", "float8_e5m2", kFloat, 8, kBoth, 2, -14, 57344,
+     Overflow::kInfinity},
+    {DType::kF8E4M3FNUZ, "f8e4m3fnuz", "float8_e4m3fnuz", kFloat, 8,
+     kNoNegativeZero, 3, -7, 240},
+    {DType::kF8E5M2FNUZ, "f8e5m2fnuz", "float8_e5m2fnuz", kFloat, 8,
+     kNoNegativeZero, 2, -15, 57344},
+    {DType::kF8E8M0FNU, "f8e8m0fnu", "float8_e8m0fnu", kFloat, 8, kUnsigned, 0,
+     -127, 0x1p127},
+    {DType::kI8, "i8", "int8", kInteger, 8},
+    {DType::kI16, "i16", "int16", kInteger, 16},
+    {DType::kI32, "i32", "int32", kInteger, 32},
+    {DType::kI64, "i64", "int64", kInteger, 64},
+    {DType::kU8, "u8", "uint8", kInteger, 8, kUnsigned},
+    {DType::kU16, "u16", "uint16", kInteger, 16, kUnsigned},
+    {DType::kU32, "u32", "uint32", kInteger, 32, kUnsigned},
+    {DType::kU64, "u64", "uint64", kInteger, 64, kUnsigned},
+    {DType::kBool, "bool", "bool", kBool, 8, kUnsigned},
+    {DType::kC32, "c32", "complex32", kComplex, 32},
+    {DType::kC64, "c64", "complex64", kComplex, 64},
+    {DType::kC128, "c128", "complex128", kComplex, 128},
+    {DType::kOpaque, "opaque", "opaque", kOpaque, 8},
+});
+static_assert(std::ranges::all_of(
+                  kTypes,
+                  [](const DTypeInfo& type) {
+                    return &type == &kTypes[static_cast<size_t>(type.dtype)] &&
+                           type.bits * type.block_size % 8 == 0;
+                  }),
+              "each row lies at its code, and each block fills whole bytes");
 
-// These spend the pattern of -0 on their only NaN.
 bool has_unsigned_zero(DType dtype) {
-  return dtype == DType::kF8E4M3FNUZ || dtype == DType::kF8E5M2FNUZ;
+  return info(dtype).signs == kNoNegativeZero;
 }
 
 int exponent_of(double value) {
@@ -72,12 +88,15 @@ const DTypeInfo& info(DType dtype) {
 }
 
 std::optional<DType> find_dtype(std::string_view name) {
-  for (size_t i = 0; i < kTypes.size(); ++i) {
-    if (kTypes[i].name == name || kTypes[i].long_name == name) {
-      return static_cast<DType>(i);
-    }
+  for (const DTypeInfo& type : kTypes) {
+    if (type.name == name || type.long_name == name) return type.dtype;
   }
   return std::nullopt;
+}
+
+std::optional<DType> dtype_with_code(int64_t code) {
+  if (code < 0 || code >= std::ssize(kTypes)) return std::nullopt;
+  return kTypes[code].dtype;
 }
 
 DType real_part(DType dtype) {

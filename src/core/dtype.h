@@ -6,49 +6,68 @@
 
 namespace optape {
 
-// The numbers are stored on tapes: append, never reorder.
+// Tapes store these codes. A new type takes the next one, and a row in
+// dtype.cc.
 enum class DType : uint8_t {
-  kF64,
-  kF32,
-  kF16,
-  kBF16,
-  kF8E4M3FN,
-  kF8E5M2,
-  kF8E4M3FNUZ,
-  kF8E5M2FNUZ,
-  kF8E8M0FNU,
-  kI8,
-  kI16,
-  kI32,
-  kI64,
-  kU8,
-  kU16,
-  kU32,
-  kU64,
-  kBool,
-  kC32,
-  kC64,
-  kC128,
-  kOpaque,  // Quantised and packed types: listed, never read.
+  kF64 = 0,
+  kF32 = 1,
+  kF16 = 2,
+  kBF16 = 3,
+  kF8E4M3FN = 4,
+  kF8E5M2 = 5,
+  kF8E4M3FNUZ = 6,
+  kF8E5M2FNUZ = 7,
+  kF8E8M0FNU = 8,
+  kI8 = 9,
+  kI16 = 10,
+  kI32 = 11,
+  kI64 = 12,
+  kU8 = 13,
+  kU16 = 14,
+  kU32 = 15,
+  kU64 = 16,
+  kBool = 17,
+  kC32 = 18,
+  kC64 = 19,
+  kC128 = 20,
+  kOpaque = 21,  // Quantised and packed types: listed, never read.
 };
 
 // Ordered as type promotion ranks them.
 enum class DTypeKind : uint8_t { kBool, kInteger, kFloat, kComplex, kOpaque };
 
+// What a value beyond a floating-point type's range is rounded to.
+enum class Overflow : uint8_t { kInfinity, kNan };
+
+// Which signs a type has.
+enum class Signs : uint8_t {
+  kBoth,
+  kNoNegativeZero,  // The pattern of -0 is the type's only NaN.
+  kUnsigned,
+};
+
 struct DTypeInfo {
+  DType dtype;
   std::string_view name;       // "bf16"
   std::string_view long_name;  // As NumPy and PyTorch spell it: "bfloat16".
-  int size;
   DTypeKind kind;
-  // The rest describes floating-point types only.
+  int bits;
+  Signs signs = Signs::kBoth;
+  // These say how a floating-point type rounds, always to the nearest value.
   int fraction_bits = 0;
   int min_exponent = 0;  // Of the smallest normal number.
   double max = 0;
-  bool has_infinity = false;
+  Overflow overflow = Overflow::kNan;
+  // So many elements are packed together, and fill whole bytes.
+  int block_size = 1;
+  int size = bits * block_size / 8;  // Of one block, in bytes.
+  bool has_infinity = overflow == Overflow::kInfinity;
 };
 
 const DTypeInfo& info(DType dtype);
 std::optional<DType> find_dtype(std::string_view name);
+// Nothing for a code that this version does not know.
+std::optional<DType> dtype_with_code(int64_t code);
 
 inline std::string_view name_of(DType dtype) { return info(dtype).name; }
 inline int64_t size_of(DType dtype) { return info(dtype).size; }
@@ -63,7 +82,7 @@ inline bool is_integral(DType dtype) {
   return info(dtype).kind <= DTypeKind::kInteger;
 }
 inline bool is_unsigned(DType dtype) {
-  return dtype >= DType::kU8 && dtype <= DType::kBool;
+  return is_integral(dtype) && info(dtype).signs == Signs::kUnsigned;
 }
 // Floats narrower than f32.
 inline bool is_narrow_float(DType dtype) {

@@ -6,10 +6,14 @@ namespace optape {
 
 // SplitMix64, whose numbers are the same with every standard library.
 struct Generator {
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
+
   uint64_t state;
 
+  // This generator as it will be after so many more draws.
+  Generator after(uint64_t draws) const { return {state + draws * kStep}; }
   uint64_t next() {
-    uint64_t bits = state += 0x9E3779B97F4A7C15;
+    uint64_t bits = state += kStep;
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
     return bits ^ (bits >> 31);

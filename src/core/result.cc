@@ -73,9 +73,7 @@ CallResult CallResult::of(const Call& call) {
   result.work = work_of(call);
   result.numerics = call.numerics;
   result.assumptions = call.assumptions;
-  const Value* region = find_argument(call.arguments, "region.compile_id");
-  if (region != nullptr && region->get_if<std::string>() != nullptr)
-    result.compile_id = *region->get_if<std::string>();
+  if (call.compiled) result.compile_id = call.compiled->compile_id;
   return result;
 }
 

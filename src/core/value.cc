@@ -28,6 +28,9 @@ struct Printer {
   std::string operator()(const TensorValue& tensor) const {
     return std::string(name_of(tensor.dtype)) + to_string(tensor.shape);
   }
+  std::string operator()(NodeResult result) const {
+    return fmt::format("%{}", result.node);
+  }
   std::string operator()(const List& list) const {
     constexpr size_t kShown = 8;
     std::string text = "[";

@@ -59,13 +59,18 @@ struct Symbol {
   std::string name;
 };
 
+// Within a Graph: the result of an earlier node.
+struct NodeResult {
+  int64_t node = 0;
+};
+
 struct Value;
 using List = std::vector<Value>;
 
 struct Value {
   // The order is stored on tapes: append, never reorder.
   std::variant<std::monostate, bool, int64_t, double, std::complex<double>,
-               std::string, Symbol, TensorValue, List>
+               std::string, Symbol, TensorValue, List, NodeResult>
       content;
 
   static constexpr int kMaxDepth = 32;

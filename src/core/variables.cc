@@ -69,6 +69,7 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"OPTAPE_RECORD", "",
      "the tape of `optape run`, which sets it for the program"},
     {"OPTAPE_RECORD_SETTINGS", "", "likewise, its flags as JSON"},
+    {"OPTAPE_RECORD_HOOKS", "", "likewise, the globs of --hook"},
     {"OPTAPE_TRACE", "", "likewise, its folder for the logs of torch.compile"},
     {"TORCH_TRACE", "",
      "a folder that also gets those logs, once the program has ended"},

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bindings/core/core_ops.h"
-#include "bindings/core/defaults.h"
+#include "bindings/core_calls.h"
 #include "core/error.h"
 #include "ops/offload.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/call.h"
-#include "jit/module.h"
+#include "engines/jit/module.h"
 
 // Fits a call in the standard form of ops/offload.h to what a kernel declares.
 

@@ -7,7 +7,7 @@
 #include "engines/iree/iree_engine.h"
 #include "engines/module/module_engine.h"
 #include "engines/torch/torch_engine.h"
-#include "worker/torch_worker.h"
+#include "engines/torch/torch_worker.h"
 
 namespace optape {
 namespace {

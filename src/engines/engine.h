@@ -13,10 +13,18 @@ class Bindings;
 class TorchWorker;
 struct KernelLaunch;
 
+// A generated test as a module of MLIR, whose function takes 8-bit floats as
+// f32.
+struct TestCode {
+  enum class Target : uint8_t { kCpu, kGpu };
+
+  std::function<std::string(Target)> mlir;  // Throws Unsupported.
+};
+
 struct Execution {
   Outcome outcome;
   std::string device;
-  Numerics numerics;  // The liberties that the engine took.
+  Numerics numerics;  // The reduced-precision arithmetic that was used.
   // Where the engine ran only some core ops of the call: those, with their
   // outcomes. They are judged in place of the whole.
   std::vector<Call> parts = {};

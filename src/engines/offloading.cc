@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "bindings/bindings.h"
-#include "bindings/core/defaults.h"
+#include "bindings/core_calls.h"
 #include "core/error.h"
 #include "engines/adapting.h"
 #include "ops/offload.h"

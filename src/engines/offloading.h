@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engines/engine.h"
-#include "jit/module.h"
+#include "engines/jit/module.h"
 
 namespace optape {
 
@@ -13,7 +13,7 @@ struct KernelOutput {
   Words faults;
   Samples samples;
   Tensor log_sum_exp = {};
-  Numerics numerics = {};  // The liberties that it took.
+  Numerics numerics = {};  // The reduced-precision arithmetic that it used.
 };
 
 // Kernels for some of the core ops. Thread-safe.

@@ -4,12 +4,9 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <numbers>
 
-#include "core/convert.h"
 #include "core/error.h"
 #include "core/limits.h"
-#include "core/random.h"
 #include "core/text.h"
 
 namespace optape {
@@ -46,22 +43,6 @@ std::optional<int64_t> parse_size(std::string_view text) {
     return std::nullopt;
   }
   return parse_integer(text);
-}
-
-void fill_normal(const Tensor& tensor, Generator& generator) {
-  constexpr int64_t kBlock = 512;
-  std::array<double, kBlock> numbers{};
-  for (int64_t done = 0; done < tensor.numel(); done += kBlock) {
-    const int64_t count = std::min(kBlock, tensor.numel() - done);
-    for (int64_t i = 0; i < count; i += 2) {
-      const double radius = std::sqrt(-2 * std::log(generator.uniform()));
-      const double angle = 2 * std::numbers::pi * generator.uniform();
-      numbers[i] = radius * std::cos(angle);
-      numbers[i + 1] = radius * std::sin(angle);
-    }
-    convert(DType::kF64, numbers.data(), 1, tensor.dtype(),
-            tensor.data() + done * size_of(tensor.dtype()), 1, count);
-  }
 }
 
 }  // namespace
@@ -175,25 +156,6 @@ Array Array::retyped(const ArrayType& given) const {
                 given.name());
   }
   return {given, bytes};
-}
-
-Array random_array(const ArrayType& type, uint64_t seed) {
-  Generator generator{Generator{seed}.next()};
-  Array array = Array::empty(type);
-  const DType dtype = type.element.dtype;
-  if (is_float(dtype) || is_complex(dtype)) {
-    fill_normal(array.tensor().as_real(), generator);
-    return array;
-  }
-  const int64_t count =
-      is_integral(dtype) ? element_count(type.shape) : type.byte_count();
-  const Tensor draws =
-      Tensor::empty(is_unsigned(dtype) ? DType::kU8 : DType::kI8, {count});
-  for (uint8_t& draw : std::span(draws.data<uint8_t>(), count)) {
-    draw = generator.next() >> (dtype == DType::kBool ? 63 : 56);
-  }
-  array.bytes = (is_integral(dtype) ? draws.to(dtype) : draws).as_bytes();
-  return array;
 }
 
 }  // namespace optape

@@ -70,8 +70,4 @@ struct Array {
   Array retyped(const ArrayType& given) const;
 };
 
-// Floats are standard normal, integers uniform over at most 8 bits, and other
-// types random bytes.
-Array random_array(const ArrayType& type, uint64_t seed);
-
 }  // namespace optape

@@ -1,11 +1,14 @@
 #include "formats/pack.h"
 
+#include <archive.h>
+#include <archive_entry.h>
 #include <zstd.h>
 
 #include <algorithm>
-#include <charconv>
+#include <exception>
 #include <memory>
 
+#include <functional>
 #include "core/text.h"
 #include "formats/cursor.h"
 
@@ -13,69 +16,10 @@ namespace optape {
 namespace {
 
 constexpr std::string_view kZstdMagic = "\x28\xB5\x2F\xFD";
-constexpr int64_t kBlock = 512;
 constexpr int64_t kPiece = 1 << 20;
 
-// The offsets of a header's fields.
-constexpr size_t kNameSize = 100;
-constexpr size_t kMode = 100;
-constexpr size_t kSize = 124;
-constexpr size_t kChecksum = 148;
-constexpr size_t kType = 156;
-constexpr size_t kMagic = 257;
-constexpr size_t kPrefix = 345;
-constexpr size_t kPrefixSize = 155;
-
-int64_t padding_after(int64_t size) {
-  return (kBlock - size % kBlock) % kBlock;
-}
-
-std::string header_of(const std::string& path, int64_t size) {
-  std::string header(kBlock, '\0');
-  const auto put = [&](size_t at, std::string_view text) {
-    text.copy(&header[at], text.size());
-  };
-  const size_t slash =
-      path.size() > kNameSize ? path.find('/', path.size() - kNameSize - 1) : 0;
-  if (slash > kPrefixSize)
-    throw Error("the name {} is too long for a pack", path);
-  put(0, path.substr(slash > 0 ? slash + 1 : 0));
-  put(kPrefix, path.substr(0, slash));
-  put(kMode, "0000600");
-  if (size >> 33 == 0) put(kSize, fmt::format("{:011o}", size));
-  for (int i = 0; i < 8 && size >> 33 != 0; ++i) {
-    header[kSize] = '\x80';
-    header[kSize + 11 - i] = static_cast<char>(size >> (8 * i));
-  }
-  put(kChecksum, "        0");
-  put(kMagic, std::string_view("ustar\00000", 8));
-  int sum = 0;
-  for (const unsigned char byte : header) sum += byte;
-  put(kChecksum, fmt::format("{:06o}{}", sum, '\0'));
-  return header;
-}
-
-// Negative if it has none.
-int64_t size_in(const std::string& header) {
-  int64_t size = -1;
-  if (!header.substr(kSize).starts_with(std::string_view("\x80\0\0\0\0", 5))) {
-    std::from_chars(&header[kSize], &header[kSize + 12], size, 8);
-    return size;
-  }
-  size = 0;
-  for (const unsigned char byte : header.substr(kSize + 5, 7))
-    size = size * 256 + byte;
-  return size;
-}
-
-Path name_in(const std::string& header) {
-  const auto field = [&](size_t at, size_t size) {
-    return split_once(header.substr(at, size), '\0').first;
-  };
-  return (Path(field(kPrefix, kPrefixSize)) / field(0, kNameSize))
-      .lexically_normal();
-}
-
+// libarchive reads and writes the tar format. The zstd frame around it is made
+// here, because libarchive 3.6 writes none with a checksum.
 class Compressor {
  public:
   explicit Compressor(const Path& file) : file_(file, File::Mode::kCreate) {
@@ -129,12 +73,6 @@ class Decompressor {
     return bytes;
   }
 
-  std::string read(int64_t size) {
-    std::string bytes = read_some(size);
-    if (std::ssize(bytes) != size) cursor_.fail("the pack is cut short");
-    return bytes;
-  }
-
  private:
   Cursor& cursor_;
   std::string buffer_;
@@ -144,30 +82,73 @@ class Decompressor {
       ZSTD_createDCtx(), ZSTD_freeDCtx};
 };
 
+// An exception must not pass through libarchive's C code, so its callbacks
+// keep theirs here until it has returned.
+struct Callback {
+  std::function<std::string_view(std::string_view)> transfer;
+  std::exception_ptr error = nullptr;
+
+  la_ssize_t call(const void** bytes, size_t size) {
+    try {
+      const std::string_view moved =
+          transfer({static_cast<const char*>(*bytes), size});
+      *bytes = moved.data();
+      return std::ssize(moved);
+    } catch (const std::exception&) {
+      error = std::current_exception();
+      return -1;
+    }
+  }
+};
+
 void unpack_members(Cursor& cursor, const Path& folder) {
   constexpr int64_t kLeastOnDisk = 4096;
   const int64_t limit = (int64_t{1} << 30) + 1000 * cursor.size();
   Decompressor content(cursor);
-  int64_t total = 0;
-  for (std::string header; (header = content.read(kBlock))[0] != '\0';) {
-    const Path name = name_in(header);
-    const int64_t size = size_in(header);
-    if (header.compare(kMagic, 5, "ustar") != 0 || size < 0)
+  std::string piece;
+  Callback input{[&](std::string_view) -> std::string_view {
+    return piece = content.read_some(kPiece);
+  }};
+  const std::unique_ptr<archive, decltype(&archive_read_free)> tar(
+      archive_read_new(), archive_read_free);
+  const auto checked = [&](int64_t status) {
+    if (input.error) std::rethrow_exception(input.error);
+    // A warning only says that a name is not in the locale's encoding.
+    if (status < 0 && status != ARCHIVE_WARN)
       cursor.fail("this is no pack, or a damaged one");
-    if (name.is_absolute() || *name.begin() == "..")
+    return status;
+  };
+  archive_read_support_format_tar(tar.get());
+  checked(archive_read_open(
+      tar.get(), &input, nullptr,
+      [](archive*, void* callback, const void** bytes) {
+        return static_cast<Callback*>(callback)->call(bytes, 0);
+      },
+      nullptr));
+  int64_t total = 0;
+  std::string bytes(kPiece, '\0');
+  archive_entry* entry = nullptr;
+  while (checked(archive_read_next_header(tar.get(), &entry)) != ARCHIVE_EOF) {
+    const char* given = archive_entry_pathname(entry);
+    const Path name = Path(given != nullptr ? given : "").lexically_normal();
+    if (name.empty() || name.is_absolute() || *name.begin() == "..")
       cursor.fail("{} leads outside the pack", name.string());
-    total += std::max(size, kLeastOnDisk);
+    total += std::clamp(archive_entry_size(entry), kLeastOnDisk, limit + 1);
     if (total > limit)
       cursor.fail("it unpacks to more than {}; if you trust it, use tar xf",
                   format_byte_size(limit));
-    if (header[kType] == '5' && size == 0) continue;  // A folder.
-    if (header[kType] != '0') cursor.fail("{} is no plain file", name.string());
+    if (archive_entry_filetype(entry) == AE_IFDIR) continue;
+    if (archive_entry_filetype(entry) != AE_IFREG ||
+        archive_entry_hardlink(entry) != nullptr)
+      cursor.fail("{} is no plain file", name.string());
     create_directories((folder / name).parent_path());
     const File member(folder / name, File::Mode::kCreate);
-    for (int64_t at = 0; at < size; at += kPiece)
-      member.write(at, content.read(std::min(kPiece, size - at)));
-    content.read(padding_after(size));
+    for (int64_t at = 0, size = 1; size > 0; at += size) {
+      size = checked(archive_read_data(tar.get(), bytes.data(), kPiece));
+      if (size > 0) member.write(at, std::string_view(bytes.data(), size));
+    }
   }
+  // Reading to the end of the frame is what verifies its checksum.
   if (std::ssize(content.read_some(kPiece)) == kPiece)
     cursor.fail("the pack goes on after its end");
 }
@@ -184,14 +165,41 @@ bool is_pack(const Path& file) {
 void write_pack(const Path& file, const PackMembers& members) {
   const ScratchFolder scratch(absolute(file).parent_path());
   Compressor pack(scratch.path() / "pack");
+  Callback output{[&](std::string_view bytes) {
+    pack.write(bytes);
+    return bytes;
+  }};
+  const std::unique_ptr<archive, decltype(&archive_write_free)> tar(
+      archive_write_new(), archive_write_free);
+  const auto check = [&](int64_t status) {
+    if (output.error) std::rethrow_exception(output.error);
+    if (status < 0 && status != ARCHIVE_WARN)
+      throw Error("cannot write {}: {}", file.string(),
+                  archive_error_string(tar.get()));
+  };
+  archive_write_set_format_gnutar(tar.get());
+  check(archive_write_open(
+      tar.get(), &output, nullptr,
+      [](archive*, void* callback, const void* bytes, size_t size) {
+        return static_cast<Callback*>(callback)->call(&bytes, size);
+      },
+      nullptr));
   for (const auto& [name, path] : members) {
     Cursor member(path);
-    pack.write(header_of(name, member.size()));
-    while (member.remaining() > 0)
-      pack.write(member.text(std::min(kPiece, member.remaining())));
-    pack.write(std::string(padding_after(member.size()), '\0'));
+    const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> entry(
+        archive_entry_new(), archive_entry_free);
+    archive_entry_set_pathname(entry.get(), name.c_str());
+    archive_entry_set_mode(entry.get(), AE_IFREG | 0600);
+    archive_entry_set_size(entry.get(), member.size());
+    check(archive_write_header(tar.get(), entry.get()));
+    while (member.remaining() > 0) {
+      const std::string bytes =
+          member.text(std::min(kPiece, member.remaining()));
+      check(archive_write_data(tar.get(), bytes.data(), bytes.size()));
+    }
   }
-  pack.write(std::string(2 * kBlock, '\0'), ZSTD_e_end);
+  check(archive_write_close(tar.get()));
+  pack.write("", ZSTD_e_end);
   rename(scratch.path() / "pack", file);
 }
 

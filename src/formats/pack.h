@@ -4,8 +4,8 @@
 
 #include "core/file.h"
 
-// A pack is a ustar archive of plain files in one zstd frame with a checksum,
-// so `tar xf` opens it too. Sizes from 8 GiB on are in GNU's base 256.
+// A pack is a tar archive of plain files in one zstd frame with a checksum, so
+// `tar xf` opens it too.
 
 namespace optape {
 

@@ -6,7 +6,9 @@
 #include "formats/cursor.h"
 
 // Zip and zip64 files whose members are stored plainly, as torch.save writes
-// them. A zip library would add its cryptography to every command's start-up.
+// them. libarchive does not fit: it can only walk the members in order, while a
+// checkpoint's pickle asks for them by name, and it refuses the CRC of 0 that
+// torch.save may write.
 
 namespace optape {
 

@@ -5,7 +5,8 @@
 
 #include "bindings/aten/aten.h"
 #include "core/error.h"
-#include "jit/cache.h"
+#include "engines/jit/cache.h"
+#include "engines/worker/renewal.h"
 #include "jobs/baseline.h"
 #include "jobs/replay.h"
 #include "jobs/sampling.h"
@@ -13,7 +14,6 @@
 #include "kernels/ceilings.h"
 #include "kernels/parallel.h"
 #include "tape/layout.h"
-#include "worker/renewal.h"
 
 namespace optape {
 namespace {
@@ -92,7 +92,7 @@ double traffic_of(const Call& call, const Outcome& outcome) {
 }
 
 // One call on one engine.
-struct Trial {
+struct TimedRun {
   Engine* engine;
   Sampler sampler;
   CallResult result;
@@ -104,10 +104,8 @@ struct Trial {
   // A kernel that keeps its first result must not get that from the very inputs
   // which end every round, as they do where the reference is a stored one.
   void run_first(Verifier& verifier, const Call& call) {
-    const bool has_stored_reference =
-        !with_prefix(call.arguments, "reference.").empty();
     const std::optional<Judgement> obstacle =
-        try_to_run(*engine, call, {has_stored_reference ? 1 : 0}, last);
+        try_to_run(*engine, call, {call.reference ? 1 : 0}, last);
     is_running = !obstacle;
     conclude(obstacle ? *obstacle : verifier.judge_execution(call, last));
   }
@@ -194,32 +192,32 @@ std::vector<CallResult> time_group(
   CallResult blank = CallResult::of(call);
   blank.position = group.position;
   blank.replayed = Verifier::prepare(call);
-  std::vector<Trial> trials;
+  std::vector<TimedRun> trials;
   for (size_t i = 0; i < engines.size(); ++i) {
     blank.group = {group.key, options.engines[i], group.size};
-    Trial& trial =
-        trials.emplace_back(Trial{engines[i].get(),
-                                  {options.is_cold, options.max_seconds},
-                                  blank,
-                                  {},
-                                  !blank.replayed});
+    TimedRun& trial =
+        trials.emplace_back(TimedRun{engines[i].get(),
+                                     {options.is_cold, options.max_seconds},
+                                     blank,
+                                     {},
+                                     !blank.replayed});
     if (trial.is_running) trial.run_first(verifier, call);
   }
   Generator random{static_cast<uint64_t>(group.position) + 2};
   // The engines take turns, so that a busy moment falls on all alike.
-  const auto wants_more = [](const Trial& trial) {
+  const auto wants_more = [](const TimedRun& trial) {
     return trial.is_running && trial.sampler.next().count > 0;
   };
   while (std::ranges::any_of(trials, wants_more)) {
-    for (Trial& trial : trials) {
+    for (TimedRun& trial : trials) {
       if (wants_more(trial)) trial.run_round(verifier, call, random);
     }
   }
-  const double operations = std::ranges::any_of(trials, &Trial::is_running)
+  const double operations = std::ranges::any_of(trials, &TimedRun::is_running)
                                 ? operations_of(call, verifier.bindings())
                                 : 0;
   std::vector<CallResult> results;
-  for (Trial& trial : trials) {
+  for (TimedRun& trial : trials) {
     const Sampler& sampler = trial.sampler;
     if (trial.is_running) {
       // A call from the command line learns the shape of its result here.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "jobs/selection.h"
-#include "jobs/verifier.h"
+#include "verify/verifier.h"
 
 namespace optape {
 

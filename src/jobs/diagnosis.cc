@@ -3,18 +3,18 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "bindings/core/core_ops.h"
+#include "bindings/core_calls.h"
 #include "core/error.h"
 #include "core/installation.h"
 #include "core/process.h"
 #include "engines/cuda/cuda_engine.h"
-#include "jit/build.h"
-#include "jit/compilers.h"
-#include "jit/cuda.h"
-#include "jit/settings.h"
+#include "engines/jit/build.h"
+#include "engines/jit/compilers.h"
+#include "engines/jit/cuda.h"
+#include "engines/jit/settings.h"
 #include "jobs/replay.h"
 #include "kernels/cpu_features.h"
-#include "sources/calls/call_list.h"
+#include "sources/call_list.h"
 
 namespace optape {
 namespace {

@@ -27,7 +27,6 @@ std::string hook_settings(const RecordOptions& options) {
        {"keep_last", options.limits.keep_last},
        {"include", options.include},
        {"exclude", options.exclude},
-       {"hooks", options.hooks},
        {"sample", options.sample},
        {"first_step", options.first_step},
        {"end_step", options.end_step ? Json(*options.end_step) : Json()},
@@ -47,6 +46,8 @@ Launch launch_with_hook(const Path& tape, const RecordOptions& options) {
   if (!tape.empty()) {
     child.environment["OPTAPE_RECORD"] = absolute(tape);
     child.environment["OPTAPE_RECORD_SETTINGS"] = hook_settings(options);
+    // These are apart, so that a process without hooks need not import json.
+    child.environment["OPTAPE_RECORD_HOOKS"] = join(options.hooks, " ");
   }
   const std::string trace = absolute(options.trace_folder);
   child.environment["OPTAPE_TRACE"] = child.environment["TORCH_TRACE"] = trace;

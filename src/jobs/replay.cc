@@ -5,8 +5,8 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "engines/engine.h"
-#include "jobs/non_finite.h"
 #include "tape/hash.h"
+#include "verify/non_finite.h"
 
 namespace optape {
 

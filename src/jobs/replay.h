@@ -1,8 +1,8 @@
 #pragma once
 
 #include "jobs/selection.h"
-#include "jobs/verifier.h"
-#include "judge/agreement.h"
+#include "verify/agreement.h"
+#include "verify/verifier.h"
 
 namespace optape {
 

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/non_finite.h"
 #include "core/text.h"
 #include "jobs/sharding.h"
-#include "judge/non_finite.h"
 #include "kernels/parallel.h"
 
 namespace optape {

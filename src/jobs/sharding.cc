@@ -6,11 +6,11 @@
 #include <numeric>
 #include <queue>
 
+#include "core/non_finite.h"
 #include "jobs/baseline.h"
 #include "jobs/bench.h"
-#include "jobs/diagnosis_quota.h"
-#include "judge/non_finite.h"
 #include "tape/hash.h"
+#include "verify/diagnosis_quota.h"
 
 namespace optape {
 namespace {

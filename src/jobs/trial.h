@@ -1,7 +1,7 @@
 #pragma once
 
-#include "jobs/verifier.h"
 #include "sources/source.h"
+#include "verify/verifier.h"
 
 namespace optape {
 

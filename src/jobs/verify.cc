@@ -1,6 +1,6 @@
 #include "jobs/verify.h"
 
-#include "jobs/non_finite.h"
+#include "verify/non_finite.h"
 
 namespace optape {
 

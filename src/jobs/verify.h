@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jobs/selection.h"
-#include "jobs/verifier.h"
+#include "verify/verifier.h"
 
 namespace optape {
 

@@ -11,7 +11,7 @@ struct Repeats {
   int64_t count = 0;
   bool is_cold = false;  // The caches are cleared before each.
   // A worker gives each run other values at the same addresses, and the last
-  // one the call's own. See worker/renewal.h.
+  // one the call's own. See engines/worker/renewal.h.
   bool renews_inputs = true;
 };
 

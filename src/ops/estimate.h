@@ -14,6 +14,13 @@ namespace optape {
 
 class Offload;
 
+// The sizes are in the order of the op's dimensions, and then its minor ones.
+struct OpSizes {
+  std::string_view op;
+  Shape sizes;
+  bool has_addend = false;
+};
+
 // How core ops are evaluated.
 struct Evaluator {
   enum class Mode : uint8_t {
@@ -27,8 +34,8 @@ struct Evaluator {
   Offload* offload = nullptr;  // With kFast only.
   Schedule schedule = {};
   double* operations = nullptr;  // Where each op adds its arithmetic, if set.
-  // Told M, K, N and whether there is an addend, before each product.
-  std::function<void(int64_t, int64_t, int64_t, bool)> on_product = nullptr;
+  // Told the sizes of each product and each attention, before it is computed.
+  std::function<void(const OpSizes&)> on_sizes = nullptr;
   bool has_shuffled_terms = false;  // Those of products lie in random order.
 
   void count(double amount) const {

@@ -51,6 +51,10 @@ template <typename F>
 Function both(F f, double roundings = 0) {
   Function function = real(f, roundings);
   function.integer = apply<F, int64_t>;
+  if constexpr (kArity<F> == 1)
+    function.is_test = std::is_same_v<decltype(f(0.0)), bool>;
+  if constexpr (kArity<F> == 2)
+    function.is_test = std::is_same_v<decltype(f(0.0, 0.0)), bool>;
   return function;
 }
 

@@ -21,6 +21,7 @@ struct Function {
   // The budget is unit * (roundings * |result| + extra(x, y, result)).
   double roundings;
   Real extra;
+  bool is_test = false;  // Its result is a bool, as that of a comparison is.
 
   // Computed by a polynomial, which may flush tiny results to zero.
   bool is_approximated() const { return roundings >= 16 || extra != nullptr; }

@@ -220,6 +220,16 @@ Quantized quantize_rows(const Evaluator& evaluator, const Estimate& x) {
           scales.reshape(slice(x.shape(), 0, -1))};
 }
 
+Estimate unspecified_without_keys(const Estimate& log_sum_exp) {
+  if (!log_sum_exp.value.defined()) return log_sum_exp;
+  const Estimate none = Estimate::exact(Tensor::scalar(-Budget::kInFull));
+  return unspecified_where(
+      elementwise({}, "eq", {Estimate::exact(log_sum_exp.value), none},
+                  DType::kBool)
+          .value,
+      log_sum_exp);
+}
+
 Attended merge_attention(const Evaluator& evaluator, const Attended& a,
                          const Attended& b, double base) {
   const Shape& shape = a.output.shape();

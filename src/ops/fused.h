@@ -23,6 +23,9 @@ struct Quantized {
 };
 Quantized quantize_rows(const Evaluator& evaluator, const Estimate& x);
 
+// Kernels differ in the log-sum-exp of a query that sees no key.
+Estimate unspecified_without_keys(const Estimate& log_sum_exp);
+
 // Attention over the keys of both. Outputs are [..., D], and log-sum-exps
 // [...], to this base. A row that neither gave a key is unspecified.
 Attended merge_attention(const Evaluator& evaluator, const Attended& a,

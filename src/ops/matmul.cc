@@ -314,9 +314,11 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
     options.beta = 0;
     options.stores_product = false;
   }
-  if (evaluator.on_product)
-    evaluator.on_product(operands.m(), operands.k(), operands.n(),
-                         options.addend.defined());
+  if (evaluator.on_sizes)
+    evaluator.on_sizes({"matmul",
+                        {operands.m(), operands.k(), operands.n(),
+                         element_count(operands.batch)},
+                        options.addend.defined()});
   if (const std::optional<MatmulOptions> plain =
           evaluator.offload != nullptr ? without_scales(options, dtype)
                                        : std::nullopt) {

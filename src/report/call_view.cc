@@ -6,6 +6,7 @@
 
 #include "core/call_json.h"
 #include "core/statistics.h"
+#include "core/stored_call.h"
 #include "core/text.h"
 #include "report/wording.h"
 
@@ -98,14 +99,6 @@ void add_contents(const Value& value, int64_t most, Json& json) {
 
 }  // namespace
 
-Arguments shown_parts(const Argument& argument) {
-  bool has_tensor = false;
-  for_each_leaf(argument.value, [&](const Value& leaf) {
-    has_tensor |= leaf.get_if<TensorValue>() != nullptr;
-  });
-  return has_tensor ? leaves_of(argument) : Arguments{argument};
-}
-
 std::string call_as_line(const Call& call) {
   std::string line =
       fmt::format("{:<8} {} {}", call.id, call.op, call.signature());
@@ -117,7 +110,9 @@ std::string call_as_line(const Call& call) {
   return printable(line + "  " + place_of(brief)) + "\n";
 }
 
-std::string call_as_json(const Call& call) { return dump(to_json(call)); }
+std::string call_as_json(const Call& call) {
+  return dump(to_json(as_stored(call)));
+}
 
 std::string call_in_detail(const Call& call, int64_t most_values) {
   const Origin& origin = call.origin;

@@ -8,9 +8,6 @@
 
 namespace optape {
 
-// A list that holds tensors gets a line for each item, and any other one line.
-Arguments shown_parts(const Argument& argument);
-
 std::string call_as_line(const Call& call);
 std::string call_as_json(const Call& call);
 

@@ -170,9 +170,8 @@ std::string index_as_html(const IndexPage& page) {
                {"style", assets::report_css},
                {"script", assets::report_js}};
   if (!page.overview.empty())
-    data.update({{"trace_style", assets::trace_css},
-                 {"trace_script",
-                  std::string(assets::pages_js).append(assets::overview_js)}});
+    data.update({{"trace_style", page.overview_style},
+                 {"trace_script", page.overview_script}});
   std::vector<Notice> notices = page.notices;
   if (page.results != nullptr) {
     set_results(data, *page.results);

@@ -15,6 +15,8 @@ struct IndexPage {
   std::string overview = {};       // Of compiles, as HTML.
   std::string custom_header = {};  // HTML.
   bool is_below_index = false;
+  std::string overview_style = {};
+  std::string overview_script = {};
 };
 
 // One page that needs no other file and no network.

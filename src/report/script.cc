@@ -9,8 +9,8 @@
 
 #include "core/call_json.h"
 #include "core/error.h"
-#include "jit/build.h"
-#include "jit/compilers.h"
+#include "engines/jit/build.h"
+#include "engines/jit/compilers.h"
 #include "jobs/export/files.h"
 #include "report/assets.h"
 #include "report/template.h"
@@ -188,10 +188,9 @@ std::string function_of(const Call& call, Speller& speller) {
     }
     function = "receiver" + function.substr(function.rfind('.'));
   }
-  const Value* grid = find_argument(call.arguments, "launch.grid");
-  return grid != nullptr ? fmt::format("{}[tuple({})]", function,
-                                       speller.spell("grid", *grid))
-                         : function;
+  const std::optional<Shape>& grid = call.invocation->grid;
+  return grid ? fmt::format("{}[tuple({})]", function, to_string(*grid))
+              : function;
 }
 
 Json build_of(const KernelLaunch& launch) {

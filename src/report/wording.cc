@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "core/non_finite.h"
 #include "core/text.h"
-#include "judge/non_finite.h"
 
 namespace optape {
 namespace {
@@ -88,20 +88,6 @@ std::string unchecked_sentence(const Results& results) {
   }
   return parts.empty() ? ""
                        : "Most often unchecked: " + join(parts, ", ") + ".";
-}
-
-std::string place_of(const Origin& origin) {
-  const Site& site = origin.site;
-  std::vector<std::string> parts;
-  if (!site.file.empty()) {
-    parts.push_back(fmt::format("{}:{}", site.file, site.line));
-  }
-  if (!site.module.empty()) parts.push_back("in " + site.module);
-  if (!site.backward.empty())
-    parts.push_back("backward (" + site.backward + ")");
-  if (origin.step != 0) parts.push_back(fmt::format("step {}", origin.step));
-  if (origin.rank) parts.push_back(fmt::format("rank {}", *origin.rank));
-  return join(parts, ", ");
 }
 
 std::vector<std::string> findings(const CallResult& call) {

@@ -16,9 +16,6 @@ std::string coverage_sentence(const Results& results);
 // "Most often unchecked: aten.foo (3), ...", or nothing.
 std::string unchecked_sentence(const Results& results);
 
-// "model.py:12, in blocks.0.mlp, rank 2"
-std::string place_of(const Origin& origin);
-
 // All that there is to say about a verdict, a sentence each.
 std::vector<std::string> findings(const CallResult& call);
 

@@ -2,10 +2,7 @@
 
 #include "core/error.h"
 #include "formats/pack.h"
-#include "sources/dumps/dump_source.h"
-#include "sources/matmul_suite/suite_source.h"
-#include "sources/perfdb/database.h"
-#include "sources/tape/tape_source.h"
+#include "sources/tape_source.h"
 #include "tape/folder.h"
 
 namespace optape {
@@ -52,23 +49,25 @@ class PackedSource : public Source {
 
 }  // namespace
 
+std::vector<SourceFormat>& source_formats() {
+  static std::vector<SourceFormat> formats;
+  return formats;
+}
+
 std::unique_ptr<Source> open_source(const Path& path) {
   std::error_code error;
   if (!exists(status(path, error))) {
     throw Error("cannot open {}: {}", path.string(), error.message());
   }
   if (is_pack(path)) return std::make_unique<PackedSource>(path);
-  if (is_regular_file(path)) {
-    if (auto suite = open_suite_file(path)) return suite;
-  }
   if (is_tape(path)) return open_tape(path);
-  const Path inner = latest_run(path) / "tape";
-  const bool has_tape = is_directory(symlink_status(inner, error));
-  if (is_directory(path)) {
-    if (auto source = open_dumps(path, has_tape ? open_tape(inner) : nullptr))
-      return source;
+  const Path tape = latest_run(path) / "tape";
+  std::unique_ptr<Source> found =
+      is_directory(symlink_status(tape, error)) ? open_tape(tape) : nullptr;
+  for (const SourceFormat& format : source_formats()) {
+    if (format.open != nullptr) found = format.open(path, std::move(found));
   }
-  if (auto database = open_database(path)) return database;
+  if (found) return found;
   throw NoCalls(
       "{} is neither a tape, an output folder of `optape run`, a dump nor a "
       "database: it has no tape folder, no sound file named format, no "

@@ -36,6 +36,21 @@ class NoCalls : public Error {
   using Error::Error;
 };
 
+class PackContents;
+
+// A kind of source that a tool adds. Either function may be null.
+struct SourceFormat {
+  // Returns a source if the path is of this kind, and else `found`, which is
+  // what was found there so far.
+  std::unique_ptr<Source> (*open)(const Path& path,
+                                  std::unique_ptr<Source> found) = nullptr;
+  // Adds the files that the tool would read.
+  void (*pack)(PackContents& contents) = nullptr;
+};
+
+// In the order in which they are tried.
+std::vector<SourceFormat>& source_formats();
+
 // Tells what kind of source a path is, and opens it.
 std::unique_ptr<Source> open_source(const Path& path);
 

@@ -54,6 +54,9 @@ class Encoder {
   }
   void put(const std::string& text) { put(std::string_view(text)); }
   void put(const Symbol& symbol) { put_all(symbol.kind, symbol.name); }
+  static void put(NodeResult /*result*/) {
+    throw InvalidCall("only a graph can refer to a node");
+  }
   void put(const ChunkEntry& chunk) { put_all(chunk.hash, chunk.size); }
   void put(const Argument& argument) { put_all(argument.name, argument.value); }
   void put(const Selection& selection) {
@@ -142,7 +145,10 @@ class Decoder {
             selection.item);
   }
   void get(TensorValue& tensor) {
-    tensor.dtype = choice(DType::kOpaque);
+    const int64_t code = integer();
+    const std::optional<DType> dtype = dtype_with_code(code);
+    if (!dtype) throw DamagedData("a record holds the unknown code {}", code);
+    tensor.dtype = *dtype;
     get_all(tensor.shape, tensor.strides, tensor.offset);
     tensor.storage = integer();
     get_all(tensor.device, tensor.region, tensor.absent);

@@ -43,22 +43,22 @@ const ChunkList& Payload::add(const TensorValue& tensor) {
       return part.hashes = earlier.hashes;
   }
   const Bytes elements(part.elements, part.size);
-  const bool is_large = elements.size() >= Presumptions::kFewestBytes &&
+  const bool is_large = elements.size() >= KnownInputs::kFewestBytes &&
                         !part.gathered.defined() && !tensor.is_copy;
-  if (is_large && use_ == Use::kPresume)
-    part.hashes = presumptions_.presume(tensor, elements);
-  const bool is_presumed = !part.hashes.empty();
+  if (is_large && use_ == Use::kAssumeUnchanged)
+    part.hashes = known_inputs_.expected_hashes(tensor, elements);
+  const bool is_unverified = !part.hashes.empty();
   part.hashes.reserve(1 + (part.size >> 16));
   size_t count = 0;
   part.layout.cut(part.elements, size_of(tensor.dtype), [&](Bytes bytes) {
-    if (!is_presumed) part.hashes.push_back(content_hash(bytes));
+    if (!is_unverified) part.hashes.push_back(content_hash(bytes));
     chunks_.push_back({part.hashes.at(count++), bytes});
-    if (is_presumed) presumed_.push_back(chunks_.back());
+    if (is_unverified) unverified_.push_back(chunks_.back());
   });
   if (is_large && use_ == Use::kForget)
-    presumptions_.forget(elements);
-  else if (is_large && !is_presumed && use_ != Use::kIgnore)
-    presumptions_.learn(tensor, elements, part.hashes);
+    known_inputs_.forget(elements);
+  else if (is_large && !is_unverified && use_ != Use::kIgnore)
+    known_inputs_.learn(tensor, elements, part.hashes);
   return part.hashes;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tape/known_inputs.h"
 #include "tape/layout.h"
-#include "tape/presumption.h"
 
 namespace optape {
 
@@ -9,11 +9,11 @@ namespace optape {
 // happens outside the recorder's lock.
 class Payload {
  public:
-  // What becomes of large tensors in the presumptions.
-  enum class Use : uint8_t { kIgnore, kForget, kLearn, kPresume };
+  // What the cache of known inputs does with the large tensors.
+  enum class Use : uint8_t { kIgnore, kForget, kLearn, kAssumeUnchanged };
 
-  Payload(Presumptions& presumptions, Use use)
-      : presumptions_(presumptions), use_(use) {}
+  Payload(KnownInputs& known_inputs, Use use)
+      : known_inputs_(known_inputs), use_(use) {}
 
   void measure(const TensorValue& tensor);
   int64_t largest() const { return largest_; }
@@ -23,7 +23,7 @@ class Payload {
   StoreElements store();
   const std::vector<Chunk>& chunks() const { return chunks_; }
   // Those of the chunks whose hash has not been checked.
-  const std::vector<Chunk>& presumed() const { return presumed_; }
+  const std::vector<Chunk>& unverified() const { return unverified_; }
   // A hash of each tensor that was stored.
   std::vector<uint64_t> digests() const;
   // Whether the hook had already left out a tensor for its size.
@@ -40,7 +40,7 @@ class Payload {
 
   const ChunkList& add(const TensorValue& tensor);
 
-  Presumptions& presumptions_;
+  KnownInputs& known_inputs_;
   Use use_;
   int64_t largest_ = 0;
   int64_t total_ = 0;
@@ -48,7 +48,7 @@ class Payload {
   std::vector<Part> parts_;
   size_t added_ = 0;
   std::vector<Chunk> chunks_;
-  std::vector<Chunk> presumed_;
+  std::vector<Chunk> unverified_;
 };
 
 }  // namespace optape

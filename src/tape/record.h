@@ -27,8 +27,8 @@ enum class RecordKind : uint32_t {
   kChunks,
   kBegin,
   kEnd,
-  kPresumedBegin,  // Some of its inputs had not been hashed yet.
-  kConfirmingEnd,  // They have been, and were as presumed.
+  kUnverifiedBegin,  // Some of its inputs had not been hashed yet.
+  kVerifiedEnd,      // They have been since, and they matched.
 };
 
 inline constexpr int64_t kRecordHeaderSize = 32;

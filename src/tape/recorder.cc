@@ -34,8 +34,8 @@ int64_t default_max_size(const Path& tape) {
 
 }  // namespace
 
-struct Recorder::Presumed {
-  Presumptions::Check check;
+struct Recorder::PendingCheck {
+  KnownInputs::Check check;
   Call call;
 };
 
@@ -44,7 +44,7 @@ Recorder::Recorder(Path tape, const RecorderLimits& limits)
       limits_(limits),
       max_size_(limits.max_size != 0 ? limits.max_size
                                      : default_max_size(tape_)),
-      presumptions_(std::make_unique<Presumptions>()) {
+      known_inputs_(std::make_unique<KnownInputs>()) {
   require_tape(tape_);
 }
 
@@ -122,7 +122,7 @@ StreamWriter& Recorder::writer() {
   return *writer_;
 }
 
-int64_t Recorder::begin(const Call& call, bool is_lent) {
+int64_t Recorder::begin(const Call& call, InputHashing hashing) {
   // It is open from before its inputs are read, so that no write is missed.
   std::unique_lock lock(mutex_);
   if (stopped_) return kNotRecorded;
@@ -131,33 +131,35 @@ int64_t Recorder::begin(const Call& call, bool is_lent) {
   lock.unlock();
   int64_t token = kNotRecorded;
   write_or_stop([&] {
-    const std::optional<int64_t> first = try_begin(call, is_lent, open);
-    token = first ? *first : try_begin(call, false, open).value();
+    const std::optional<int64_t> first = try_begin(call, hashing, open);
+    token = first ? *first : try_begin(call, InputHashing::kNow, open).value();
   });
   return token;
 }
 
-std::optional<int64_t> Recorder::try_begin(const Call& call, bool presumes,
+std::optional<int64_t> Recorder::try_begin(const Call& call,
+                                           InputHashing hashing,
                                            OpenCall& open) {
-  Payload payload(*presumptions_,
-                  presumes ? Payload::Use::kPresume : Payload::Use::kLearn);
+  Payload payload(*known_inputs_, hashing == InputHashing::kInBackground
+                                      ? Payload::Use::kAssumeUnchanged
+                                      : Payload::Use::kLearn);
   for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
   const std::string omission = omission_for(payload);
   std::string body = encode_begin(call, payload.store(), omission);
-  std::unique_ptr<Presumed> presumed;
-  if (!payload.presumed().empty())
-    presumed = std::make_unique<Presumed>(
-        Presumed{presumptions_->check(payload.presumed()), call});
+  std::unique_ptr<PendingCheck> pending;
+  if (!payload.unverified().empty())
+    pending = std::make_unique<PendingCheck>(
+        PendingCheck{known_inputs_->check(payload.unverified()), call});
   const std::lock_guard lock(mutex_);
   if (stopped_) return kNotRecorded;
-  if (!writer().has(payload.presumed())) return std::nullopt;
+  if (!writer().has(payload.unverified())) return std::nullopt;
   open.number = writer_->append_begin(
-      presumed ? RecordKind::kPresumedBegin : RecordKind::kBegin,
+      pending ? RecordKind::kUnverifiedBegin : RecordKind::kBegin,
       std::move(body), payload.chunks());
   open.set_digests(payload.digests());
   if (!writer_->has(payload.chunks())) open.observed.race = kChangedWhileStored;
   if (open.computes) writer_->set_work(open.number, open.work.operations());
-  if (presumed) presumed_[open.number] = std::move(presumed);
+  if (pending) pending_checks_[open.number] = std::move(pending);
   note_dropped_calls();
   // The lowest bit remembers that outputs without inputs are of no use.
   return 2 * open.number + (omission.empty() ? 0 : 1);
@@ -165,7 +167,7 @@ std::optional<int64_t> Recorder::try_begin(const Call& call, bool presumes,
 
 void Recorder::check_inputs(int64_t token, const Call& call) {
   if (token < 0 || token % 2 == 1) return;
-  Payload payload(*presumptions_, Payload::Use::kIgnore);
+  Payload payload(*known_inputs_, Payload::Use::kIgnore);
   for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
   const StoreElements hash = payload.store();
   for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
@@ -186,15 +188,15 @@ void Recorder::annotate(int64_t token, const Annotation& annotation) {
   open->observed.is_concurrent |= annotation.is_concurrent;
 }
 
-bool Recorder::confirm(int64_t call) {
+bool Recorder::verify_inputs(int64_t call) {
   std::unique_lock lock(mutex_);
-  const auto taken = presumed_.extract(call);
+  const auto taken = pending_checks_.extract(call);
   lock.unlock();
   if (taken.empty()) return false;
   const auto& [check, given] = *taken.mapped();
   if (check.holds()) return true;
   // What a kernel has made of its input must not pass for that input.
-  const bool is_spoiled = check.were_overwritten();
+  const bool is_spoiled = check.was_overwritten();
   if (!has_noted_change_.at(is_spoiled ? 1 : 0).exchange(true))
     note({Event::kNote, 0, 0,
           fmt::format(
@@ -203,7 +205,7 @@ bool Recorder::confirm(int64_t call) {
               given.op, is_spoiled ? "during" : "before or during", call,
               getpid(), is_spoiled ? "before" : "after")});
   if (is_spoiled) return true;
-  Payload payload(*presumptions_, Payload::Use::kLearn);
+  Payload payload(*known_inputs_, Payload::Use::kLearn);
   for_each_tensor(given.arguments, [&](auto& one) { payload.measure(one); });
   std::string body = encode_begin(given, payload.store(), "");
   lock.lock();
@@ -221,8 +223,8 @@ void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
   if (token < 0) return;
   write_or_stop([&] {
     const RecordKind kind =
-        confirm(token / 2) ? RecordKind::kConfirmingEnd : RecordKind::kEnd;
-    Payload payload(*presumptions_, Payload::Use::kForget);
+        verify_inputs(token / 2) ? RecordKind::kVerifiedEnd : RecordKind::kEnd;
+    Payload payload(*known_inputs_, Payload::Use::kForget);
     for_each_outcome_tensor(outcome, [&](auto& one) { payload.measure(one); });
     const std::string omission =
         token % 2 == 1 ? "the inputs were not stored" : omission_for(payload);
@@ -300,7 +302,7 @@ std::optional<int64_t> Recorder::close() {
           to_string(running)});
   }
   stopped_ = true;
-  presumed_.clear();
+  pending_checks_.clear();
   writer_.reset();
   return stream;
 }
@@ -308,7 +310,7 @@ std::optional<int64_t> Recorder::close() {
 void Recorder::abandon() {
   const std::lock_guard lock(mutex_);
   stopped_ = true;
-  presumed_.clear();
+  pending_checks_.clear();
   writer_.reset();
 }
 

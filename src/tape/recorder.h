@@ -18,7 +18,7 @@ namespace optape {
 
 class OpenCall;
 class Payload;
-class Presumptions;
+class KnownInputs;
 class StreamWriter;
 
 // Calls that are lost to a limit which the user did not choose fail the run.
@@ -27,6 +27,14 @@ struct RecorderLimits {
   int64_t max_tensor_size = 0;  // 0: 2 GiB.
   int64_t keep_last = 0;        // 0: all.
   bool is_keep_last_chosen = true;
+};
+
+enum class InputHashing : uint8_t {
+  kNow,
+  // The caller keeps the inputs alive and unchanged until the call ends. Large
+  // ones are taken to match their last stored copy, and are hashed on another
+  // thread while the kernel runs.
+  kInBackground,
 };
 
 // What the caller saw of a call while it ran.
@@ -47,9 +55,8 @@ class Recorder {
   Recorder(Path tape, const RecorderLimits& limits);
   ~Recorder();
 
-  // Returns once the inputs are on file, with a token for `end`. With `is_lent`
-  // they stay as they are until then, and may be hashed while the kernel runs.
-  int64_t begin(const Call& call, bool is_lent = false);
+  // Returns once the inputs are on file, with a token for `end`.
+  int64_t begin(const Call& call, InputHashing hashing = InputHashing::kNow);
   // Between `begin` and `end`: hashes the inputs again, to find those that
   // changed although the call does not declare them as written.
   void check_inputs(int64_t token, const Call& call);
@@ -76,14 +83,16 @@ class Recorder {
   std::unique_ptr<Recorder> successor() const;
 
  private:
-  struct Presumed;
+  struct PendingCheck;
 
-  // Nothing if it presumed chunks that are no longer on file.
-  std::optional<int64_t> try_begin(const Call& call, bool presumes,
+  // Writes the call's inputs and returns its token. It returns nothing if an
+  // input's last stored copy has been evicted, and the caller must then try
+  // again with kNow.
+  std::optional<int64_t> try_begin(const Call& call, InputHashing hashing,
                                    OpenCall& open);
-  // Whether the call's inputs were presumed, and rightly. Else they are now on
-  // file as they are.
-  bool confirm(int64_t call);
+  // Finishes a background check of the call's inputs, and returns whether the
+  // copies on file stand. If the inputs had changed, it stores them again.
+  bool verify_inputs(int64_t call);
   template <typename Write>
   void write_or_stop(Write write);
   StreamWriter& writer();
@@ -105,8 +114,8 @@ class Recorder {
   bool stopped_ = false;
   std::array<std::atomic<bool>, 2> has_noted_change_ = {};
   std::array<std::atomic<bool>, 3> has_noted_loss_ = {};
-  std::unique_ptr<Presumptions> presumptions_;
-  std::map<int64_t, std::unique_ptr<Presumed>> presumed_;
+  std::unique_ptr<KnownInputs> known_inputs_;
+  std::map<int64_t, std::unique_ptr<PendingCheck>> pending_checks_;
 };
 
 }  // namespace optape

@@ -66,18 +66,18 @@ void StreamReader::index_record(int64_t segment, const SegmentRecord& record,
       info_ = decode_stream(record.body);
       return;
     case RecordKind::kBegin:
-    case RecordKind::kPresumedBegin: {
+    case RecordKind::kUnverifiedBegin: {
       CallPlaces& places = found[call_number(record.body)];
       last_begun_ = std::max(last_begun_, call_number(record.body));
       places.begin = place;
-      places.is_presumed = record.kind == RecordKind::kPresumedBegin;
+      places.is_unverified = record.kind == RecordKind::kUnverifiedBegin;
       return;
     }
     case RecordKind::kEnd:
-    case RecordKind::kConfirmingEnd: {
+    case RecordKind::kVerifiedEnd: {
       CallPlaces& places = found[call_number(record.body)];
       places.end = place;
-      places.is_confirmed = record.kind == RecordKind::kConfirmingEnd;
+      places.is_verified = record.kind == RecordKind::kVerifiedEnd;
       return;
     }
     case RecordKind::kChunks: {
@@ -198,14 +198,14 @@ Call StreamReader::call(int64_t number) const {
                  attach, call);
     call.state = CallState::kUnfinished;
     if (places.end.segment < 0) {
-      call.remark = places.is_presumed
+      call.remark = places.is_unverified
                         ? "; its large inputs are those of an earlier call, "
                           "and only a sample showed them unchanged"
                         : "";
       if (number > damaged_up_to_call_) return call;
       throw DamagedData("the record of its end is missing");
     }
-    if (places.is_presumed && !places.is_confirmed)
+    if (places.is_unverified && !places.is_verified)
       throw DamagedData("the record of its inputs is missing");
     decode_end(read_record(open(places.end.segment), places.end.offset,
                            places.end.size),

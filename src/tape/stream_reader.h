@@ -46,8 +46,8 @@ class StreamReader {
   struct CallPlaces {
     Place begin;
     Place end;
-    bool is_presumed = false;
-    bool is_confirmed = false;
+    bool is_unverified = false;
+    bool is_verified = false;
   };
   using Found = std::unordered_map<int64_t, CallPlaces>;
 

@@ -40,7 +40,7 @@ class StreamWriter {
                        const std::vector<Chunk>& chunks);
   // Both records of a call without data, in one write.
   void append_finished(std::string begin, std::string end);
-  // Its end, or a begin that replaces a presumed one.
+  // Adds the call's end, or a begin that replaces an unverified one.
   void append_to(int64_t call, RecordKind kind, std::string body,
                  const std::vector<Chunk>& chunks);
 

@@ -12,6 +12,7 @@
 #include "formats/npy.h"
 #include "formats/pack.h"
 #include "formats/value_text.h"
+#include "generate/values.h"
 #include "sources/source.h"
 #include "tape/folder.h"
 #include "tape/recorder.h"
@@ -29,10 +30,10 @@ std::string any_text() { return *rc::gen::string<std::string>(); }
 Tensor any_tensor(DType dtype) {
   Shape shape(any_below(4));
   for (int64_t& size : shape) size = any_below(6);
-  ArrayType bytes =
-      ArrayType::of(DType::kU8, {element_count(shape) * size_of(dtype)});
   const Tensor tensor =
-      random_array(bytes, any_below(1000)).bytes.reinterpret(dtype, shape);
+      random_tensor(DType::kU8, {element_count(shape) * size_of(dtype)},
+                    Distribution::usual_for(DType::kU8), any_below(1000))
+          .reinterpret(dtype, shape);
   return shape.empty() ? tensor : tensor.move_axis(0, any_below(tensor.rank()));
 }
 

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "jobs/verifier.h"
 #include "kernels/gemm.h"
-#include "sources/matmul_suite/suite_source.h"
+#include "tools/matmul_tests/suite_source.h"
+#include "verify/verifier.h"
 
 namespace optape {
 namespace {
@@ -24,7 +24,7 @@ TEST(Suite, TheCpuEngineMultipliesWithTheTilesOfTheCollection) {
   ASSERT_EQ(suite->size(), std::ssize(depths));
   for (int64_t i = 0; i < suite->size(); ++i) {
     Call call = suite->call(i);
-    load(call.arguments);
+    load_inputs(call);
     const Tensor result =
         elements_of(engine->run(call, {}).outcome.results.at(0));
     for (const int64_t depth : {0, 4, 8, 32}) {

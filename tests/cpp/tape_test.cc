@@ -44,7 +44,7 @@ void record(Recorder& recorder, int64_t number) {
 // Returns the number of a call whose every tensor reads back right.
 int64_t expect_whole(Call call) {
   EXPECT_EQ(call.state, CallState::kReturned) << call.remark;
-  load(call.arguments);
+  load_inputs(call);
   load(call.outcome);
   const int64_t number = *call.arguments.at(0).value.get_if<int64_t>();
   EXPECT_EQ(elements_of(call.arguments[1].value).at(2999), -1);
@@ -90,7 +90,7 @@ TEST_F(Tape, ACallInProgressHasItsInputsAndNoEnd) {
   recorder.begin(numbered_call(7));
   const auto source = open_source(folder_);
   Call call = source->call(0);
-  load(call.arguments);
+  load_inputs(call);
   EXPECT_EQ(call.state, CallState::kUnfinished);
   EXPECT_EQ(elements_of(call.arguments[1].value).at(0), -1);
 }

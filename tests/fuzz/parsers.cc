@@ -3,18 +3,18 @@
 #include <cstring>
 #include <map>
 
+#include "core/python_text.h"
 #include "formats/archive.h"
 #include "formats/csv_numbers.h"
 #include "formats/flagfile.h"
 #include "formats/npy.h"
 #include "formats/pack.h"
 #include "formats/pickle.h"
-#include "formats/python_text.h"
 #include "formats/value_text.h"
-#include "sources/tape/tape_source.h"
+#include "sources/tape_source.h"
 #include "tape/folder.h"
 #include "tape/record.h"
-#include "trace/digest.h"
+#include "tools/compile_trace/log/digest.h"
 
 namespace optape {
 namespace {
@@ -119,7 +119,7 @@ void read_csv(std::string_view bytes) {
 }
 
 void read_log(std::string_view bytes) {
-  LogReader reader(saved(bytes, "a.log"));
+  RecordReader reader(saved(bytes, "a.log"));
   Trace trace;
   Digest digest(trace, reader);
   for (Record record; reader.next(record);) {

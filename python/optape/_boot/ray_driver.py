@@ -1,4 +1,4 @@
-"""Runs the shards of one command as Ray tasks. src/cli/ray_flags.cc asks, and merges the results.
+"""Runs the shards of one command as Ray tasks, for src/commands/ray_flags.cc.
 
 Ray sends a script's functions by value, so the nodes need the `optape` program and not this file.
 """

@@ -1,4 +1,4 @@
-"""The script that src/worker/torch_worker.cc starts."""
+"""The script that src/engines/torch/torch_worker.cc starts."""
 
 if __name__ == "__main__":
     import signal

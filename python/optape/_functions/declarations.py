@@ -15,7 +15,7 @@ class Declaration(NamedTuple):
     numerics: tuple[str, ...]
 
     def context(self) -> dict[str, Any]:
-        """As src/bindings/functions/functions.cc reads it."""
+        """As src/core/stored_call.cc reads it."""
         if self.like is None:
             return {}
         return {

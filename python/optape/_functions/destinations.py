@@ -11,7 +11,7 @@ import sys
 import threading
 from typing import TextIO
 
-from optape._hook import startup, state
+from optape._hook import run_session, state
 from optape._hook.session import Session
 from optape._hook.settings import Settings
 from optape._library import ERROR, checked, last_error, library
@@ -73,8 +73,8 @@ def _open_dump_session() -> Session | None:
 def session() -> Session | None:
     """That of `optape run` or optape.recording(), else that of level 10."""
     if state.session is None:
-        startup.open_session()
-    if state.session is not None or level < 10 or startup.is_under_run():
+        run_session.open_session()
+    if state.session is not None or level < 10 or run_session.is_under_run():
         return state.session
     if not _dump_sessions:
         with _lock:

@@ -1,6 +1,6 @@
 """Runs the `reference=` of a function as the call is recorded, so a tape needs no code.
 
-The runs are those of src/jobs/fallback.cc: in float64, the same from nudged inputs, and plainly.
+The runs are those of src/verify/fallback.cc: in float64, the same from nudged inputs, and plainly.
 """
 
 from __future__ import annotations

@@ -28,13 +28,13 @@ _OWN_PACKAGES = ("optape", "torch", "json", "contextlib")
 _UNDESCRIBED = "optape could not describe it"
 
 _begin_call = library.optape_begin_call
-_begin_lent_call = library.optape_begin_lent_call
+_begin_hashing_later = library.optape_begin_lent_call
 _end_call = library.optape_end_call
 _list_call = library.optape_list_call
 
 # Another thread reads these until their call ends. A signal handler that raises can keep it from
 # ending, and they must live on then.
-_lent: dict[int, object] = {}
+_being_hashed: dict[int, object] = {}
 
 
 def _switches_for_graph(families: list[str], args: tuple[Any, ...]) -> tuple[str, ...]:
@@ -114,7 +114,7 @@ def _describe_call(
     encoder = Encoder(session.max_tensor_size, region)
     description = descriptions.of_call(operator, operator.named(args, kwargs), numerics, encoder)
     is_trusted = operator.is_built_in and not operator.is_foreign
-    description.lends = is_trusted and not operator.written and encoder.has_large_tensor
+    description.hashes_later = is_trusted and not operator.written and encoder.has_large_tensor
     return _first_use(description, key, pointers)
 
 
@@ -203,9 +203,9 @@ def record(
         call, pointers = _describe_call(session, operator, args, kwargs)
         is_familiar_view = bool(call.outcome)
         if not is_familiar_view:
-            if call.lends:
-                _lent[id(pointers)] = args, kwargs, pointers
-            begin = _begin_lent_call if call.lends else _begin_call
+            if call.hashes_later:
+                _being_hashed[id(pointers)] = args, kwargs, pointers
+            begin = _begin_hashing_later if call.hashes_later else _begin_call
             token = begin(recorder, call.text, site, session.step, pointers)
             if token == ERROR:
                 raise ValueError(last_error())
@@ -227,7 +227,7 @@ def record(
         summary = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
         duration = perf_counter_ns() - start
         library.optape_fail_call(recorder, token, summary.encode(errors="replace"), duration)
-        _lent.pop(id(pointers), None)
+        _being_hashed.pop(id(pointers), None)
         raise
     duration = perf_counter_ns() - start
     try:
@@ -244,6 +244,6 @@ def record(
         _raise_if_the_programs(error)
         text = _wire.dump({"results": [{"object": f"result that {_UNDESCRIBED}: {error!r}"}]})
         _end_call(recorder, token, text, b"", duration)
-    if call.lends:
-        del _lent[id(pointers)]
+    if call.hashes_later:
+        del _being_hashed[id(pointers)]
     return result

@@ -24,7 +24,7 @@ _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 
 
 class Description:
-    __slots__ = ("absent", "encoder", "is_kept", "lends", "outcome", "pack", "text")
+    __slots__ = ("absent", "encoder", "hashes_later", "is_kept", "outcome", "pack", "text")
 
     def __init__(self, json: _wire.Json, encoder: Encoder, absent: str) -> None:
         self.text = _wire.dump(json)
@@ -32,7 +32,7 @@ class Description:
         self.encoder = encoder  # It owns any copies that the pointers lead into.
         self.pack = struct.Struct(f"{len(encoder.pointers)}P").pack
         self.is_kept = False
-        self.lends = False  # Whether its inputs may be hashed while the kernel runs.
+        self.hashes_later = False  # Whether its inputs may be hashed while the kernel runs.
         self.outcome = b""  # For a view, whose result follows from its arguments.
 
     def keep(self, key: tuple[object, ...], tensor_count: int) -> None:

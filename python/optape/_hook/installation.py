@@ -53,7 +53,7 @@ def _adapt_to_torch_2_8() -> None:
 
 def _follow_replaced_kernels() -> None:
     """A kernel that is registered for one of PyTorch's operators is not PyTorch's own."""
-    register = torch.library.Library.impl
+    register: Any = torch.library.Library.impl
 
     @functools.wraps(register)
     def register_and_note(*args: Any, **kwargs: Any) -> None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 class Settings:
     include: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
-    hooks: list[str] = field(default_factory=list)
     sample: int = 0
     first_step: int = 0
     end_step: int | None = None

@@ -114,6 +114,8 @@ def bind_core_op(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> Ca
         run = functools.partial(matmul, dtype=dtype, **given)
     elif name in _OPS:
         run = functools.partial(_OPS[name], **given)
-    else:
+    elif hasattr(torch.ops.aten, name):
         run = functools.partial(getattr(torch.ops.aten, name), *map(given.get, sorted(given)))
+    else:
+        raise NotImplementedError(f"PyTorch has no {name}")
     return lambda: run().to(dtype)

@@ -14,7 +14,7 @@ import torch
 from optape._functions import paged_wrappers
 from optape._functions.values import is_array, is_workspace, may_be_written
 from optape._wire import Json
-from optape._worker.serving import Refusal, import_for_user
+from optape._worker.refusal import Refusal, import_for_user
 
 # Those with a binding, whose names are ours rather than the source's.
 _KNOWN_PACKAGES = ("flashinfer", "mate")
@@ -176,7 +176,7 @@ class Functions:
         module = call["invocation"]["module"]
         name = call["op"].removeprefix(module + ".")
         function = _lookup(self._owner(module, name), name.split(".")[1:])
-        if not callable(function) and "launch.grid" not in call["arguments"]:
+        if not callable(function) and "grid" not in call["invocation"]:
             raise _refuse(call["op"], "it is no function")
         return function
 
@@ -188,8 +188,8 @@ class Functions:
         if how["receiver"]:
             receiver, lacks_history = self._receiver(call, arguments)
             function = functools.partial(function, receiver)
-        if "launch.grid" in arguments:
-            launch = function[tuple(arguments["launch.grid"])]
+        if "grid" in how:
+            launch = function[tuple(how["grid"])]
 
             def function(*args: Any, **kwargs: Any) -> None:
                 launch(*args, **kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from optape import _wire
 from optape._scalars import SCALAR_FUNCTIONS
 from optape._wire import Json
-from optape._worker.serving import Refusal
+from optape._worker.refusal import Refusal
 
 _PRODUCTS = re.compile(r"aten\.\w*(mm|mv|dot|convolution|attention)")
 _SUMS = re.compile(r"(aten|prims)\.(sum|mean|var|cumsum|avg_pool|_adaptive_avg|index_put|scatter_)")
@@ -71,20 +70,18 @@ class GraphRun:
 
     def __init__(
         self,
+        graph: Json,
         arguments: dict[str, Any],
         numerics: list[str],
         find_operator: Callable[[str], Any],
         symbol: Callable[[str, Json], Any],
     ) -> None:
-        if "region.graph" not in arguments:
-            raise Refusal("unsupported", "its graph is not on the tape")
-        self._graph = json.loads(bytes(arguments["region.graph"].tolist()))
-        self._arguments, self._symbol = arguments, symbol
-        self._is_wide = bool(arguments.get("region.in_float64"))
+        self._graph, self._arguments, self._symbol = graph, arguments, symbol
+        self._is_wide = graph["in_float64"]
         self._rounding = None
-        if "region.probe" in arguments:
+        if "probe" in graph:
             unit = max((_UNITS.get(name, 0) for name in numerics), default=0)
-            seed, coarseness = arguments["region.probe"]
+            seed, coarseness = graph["probe"]
             self._rounding = _Rounding(seed, coarseness, unit)
         names = {node["op"] for node in self._graph["nodes"] if "op" in node}
         self._functions = {
@@ -128,7 +125,7 @@ class GraphRun:
         rounding = self._rounding
         if rounding is None or name in SCALAR_FUNCTIONS or _returns_alias(function):
             return function(*args, **kwargs)
-        dtypes = [dtype and self._symbol("dtype", dtype) for dtype in node["dtypes"]]
+        dtypes = [self._symbol("dtype", dtype) if dtype else None for dtype in node["dtypes"]]
         is_product = bool(_PRODUCTS.match(name))
         if is_product or _SUMS.match(name):
             args = [rounding.summed(value, is_product, dtypes[0]) for value in args]

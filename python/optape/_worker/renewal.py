@@ -1,4 +1,4 @@
-"""Gives each timed run new values at the same addresses, as src/worker/renewal.h describes."""
+"""Gives each timed run new values at the same addresses; see src/engines/worker/renewal.h."""
 
 from __future__ import annotations
 

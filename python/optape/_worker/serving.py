@@ -1,8 +1,7 @@
-"""Answers the messages of src/worker/worker.h until the other side closes."""
+"""Answers the messages of src/engines/worker/worker.h until the other side closes."""
 
 from __future__ import annotations
 
-import importlib
 import io
 import json
 import os
@@ -16,14 +15,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from optape._wire import Json
-
-
-class Refusal(Exception):
-    """Ends a request with a status other than "error"."""
-
-    def __init__(self, status: str, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+from optape._worker.refusal import Refusal
 
 
 class _Channel:
@@ -64,16 +56,6 @@ class _Channel:
             self.send({"status": error.status, "message": first_line})
         else:
             self.send({"status": status, "message": f"{type(error).__name__}: {first_line}"})
-
-
-def import_for_user(name: str) -> Any:
-    """Imports a module that the user named on the command line, from the current folder too."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return importlib.import_module(name)
-    except Exception as error:
-        raise Refusal("unavailable", f"cannot import {name}: {error!r}") from error
 
 
 def serve() -> None:

@@ -16,8 +16,8 @@ from optape._worker.ascend import bind_kernel
 from optape._worker.core_ops import bind_core_op
 from optape._worker.functions import Functions, watch_writes
 from optape._worker.graphs import GraphRun
+from optape._worker.refusal import Refusal, import_for_user
 from optape._worker.renewal import RenewedInput
-from optape._worker.serving import Refusal, import_for_user
 from optape._worker.timing import time_repeats
 from optape._worker.torch_values import Exporter, Rebuilder
 
@@ -59,8 +59,8 @@ class Runner:
             return self._run_function(request, buffers, device)
         core_result = request["core_result"]
         is_ascend = call["op"].startswith("ascend.") or call["op"] == "ring_mla"
-        is_graph = call["op"] == "inductor.graph"
-        has_operator = not (function or core_result or is_ascend or is_graph)
+        graph = request["graph"]
+        has_operator = not (function or core_result or is_ascend or graph)
         operator = self._operator(call["op"]) if has_operator else None
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
         rebuilder = Rebuilder(device, request, buffers)
@@ -71,9 +71,9 @@ class Runner:
         if function:
             attributes = rebuilder.rebuild(request["attributes"])
             run = functools.partial(_call_reference, function, arguments, attributes)
-        elif is_graph:
+        elif graph:
             self._allow_inductors_operators()
-            run = GraphRun(arguments, call["numerics"], self._operator, rebuilder.build)
+            run = GraphRun(graph, arguments, call["numerics"], self._operator, rebuilder.build)
         elif is_ascend:
             run = bind_kernel(call["op"], arguments, request["device"].startswith("npu"))
         elif operator is None:

@@ -11,8 +11,8 @@ from optape import _wire
 from optape._functions.values import Describer, is_array
 from optape._wire import Json
 from optape._worker.functions import enum_member
+from optape._worker.refusal import Refusal
 from optape._worker.renewal import RenewedInput
-from optape._worker.serving import Refusal
 
 _SYMBOL_TYPES = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": torch.memory_format}
 # Kernels choose their path by the alignment of an address, up to this many elements.

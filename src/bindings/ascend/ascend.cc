@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "ops/elementwise.h"
+#include "ops/functions.h"
 
 namespace optape {
 namespace {
@@ -25,8 +26,7 @@ Estimates lower_elementwise(const Lowering& call, std::string_view function) {
     dtype = common_type(call.tensor("x"), call.tensor("y"));
     inputs.push_back(exact(call, "y"));
   }
-  const bool is_test = function.starts_with("logical") ||
-                       contains({"eq", "ne", "lt", "le", "gt", "ge"}, function);
+  const bool is_test = find_function(function)->is_test;
   for (Estimate& input : inputs) {
     if (!is_test && is_float(dtype)) input = may_round(input, dtype);
   }

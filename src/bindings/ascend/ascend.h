@@ -1,10 +1,10 @@
 #pragma once
 
-#include "bindings/lowering.h"
+#include "ops/lowering.h"
 
 // The kernel types of an Ascend performance database, named as "ascend.Add".
-// src/sources/perfdb names their arguments, and python/optape/_worker/ascend
-// states each again in PyTorch.
+// src/tools/perfdb/recipes names their arguments, and
+// python/optape/_worker/ascend states each again in PyTorch.
 
 namespace optape {
 
@@ -13,9 +13,6 @@ inline bool is_ascend(std::string_view op) { return op.starts_with("ascend."); }
 // Throws InvalidCall where an output is not as the call's outcome declares it.
 Estimates lower_ascend(const Call& call, const Evaluator& evaluator,
                        const Arguments& judged);
-
-// Also the core op ring_mla.
-Estimates lower_ring_mla(const Lowering& call);
 
 // The elementwise function of a kernel type, or nothing.
 std::string_view ascend_function(std::string_view type);

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "bindings/lowering.h"
+#include "ops/lowering.h"
 
 // PyTorch's built-in operators, named as "aten.add_.Tensor". Arguments carry
 // their schema's names, with defaults filled in.

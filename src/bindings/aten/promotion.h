@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "bindings/lowering.h"
+#include "ops/lowering.h"
 
 // PyTorch's rules for the type of a result.
 

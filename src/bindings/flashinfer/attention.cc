@@ -3,9 +3,10 @@
 
 #include <numbers>
 
-#include "bindings/functions/functions.h"
+#include "bindings/functions.h"
 #include "core/error.h"
 #include "ops/elementwise.h"
+#include "ops/fused.h"
 #include "ops/indexing.h"
 #include "ops/sequences.h"
 

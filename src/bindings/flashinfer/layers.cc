@@ -1,4 +1,4 @@
-#include "bindings/functions/functions.h"
+#include "bindings/functions.h"
 #include "ops/elementwise.h"
 #include "ops/fused.h"
 #include "ops/norm.h"

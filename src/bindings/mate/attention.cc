@@ -2,9 +2,10 @@
 // width], or [total, heads, width] where packed. The log-sum-exp is natural,
 // with heads before queries.
 
-#include "bindings/functions/functions.h"
+#include "bindings/functions.h"
 #include "core/error.h"
 #include "ops/elementwise.h"
+#include "ops/fused.h"
 #include "ops/indexing.h"
 #include "ops/sequences.h"
 

@@ -1,4 +1,4 @@
-#include "bindings/functions/functions.h"
+#include "bindings/functions.h"
 #include "core/error.h"
 #include "ops/indexing.h"
 #include "ops/matmul.h"

@@ -3,11 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "core/installation.h"
+#include "engines/cuda/parameters.h"
+#include "engines/cuda/serve.h"
+#include "engines/jit/cuda.h"
 #include "engines/offloading.h"
-#include "jit/cuda.h"
-#include "worker/call_worker.h"
-#include "worker/cuda/parameters.h"
-#include "worker/cuda/serve.h"
+#include "engines/worker/call_worker.h"
 
 namespace optape {
 namespace {

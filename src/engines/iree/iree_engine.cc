@@ -3,10 +3,10 @@
 #include "core/error.h"
 #include "core/process.h"
 #include "engines/iree/mlir.h"
+#include "engines/iree/runner.h"
+#include "engines/jit/mlir.h"
 #include "engines/offloading.h"
-#include "jit/mlir.h"
 #include "kernels/parallel.h"
-#include "worker/iree/runner.h"
 
 namespace optape {
 namespace {
@@ -116,8 +116,10 @@ class IreeEngine : public Engine {
       if (is_float(tensor.dtype) && size_of(tensor.dtype) == 1)
         tensor = TensorValue::of(tensor.data.to(DType::kF32));
     });
-    KernelOutput output = device_.run(call.plan->mlir(device_.is_gpu()),
-                                      call.plan->function, widened, repeats);
+    KernelOutput output = device_.run(
+        call.plan->code->mlir(device_.is_gpu() ? TestCode::Target::kGpu
+                                               : TestCode::Target::kCpu),
+        call.plan->function, widened, repeats);
     return {.outcome = {{{TensorValue::of(output.result)}}, {}},
             .device = device_.name(),
             .numerics = kIreeNumerics.with(call.numerics),

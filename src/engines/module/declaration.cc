@@ -5,7 +5,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "bindings/core/core_ops.h"
+#include "bindings/core_calls.h"
 #include "core/call_json.h"
 #include "core/error.h"
 
@@ -45,11 +45,11 @@ std::optional<Signature> signature_in(const std::string& metadata) {
 }
 
 // What most kernels for the op look like.
-Signature usual_signature(const Kernel& kernel, const CoreSignature& core) {
-  const bool is_norm = kernel.op.ends_with("_norm");
-  Signature signature{Words(
-      (is_norm ? core.inputs.size() : core.required_inputs) + 1, "tensor")};
-  if (is_norm) signature.parameters.emplace_back("float");
+Signature usual_signature(const OpSchema& op) {
+  Signature signature{Words(op.required_inputs + 1, "tensor")};
+  for (size_t i = op.required_inputs; i < op.kernel_parameters.size(); ++i)
+    signature.parameters.emplace_back(
+        contains(op.inputs, op.kernel_parameters[i]) ? "tensor" : "float");
   return signature;
 }
 
@@ -74,9 +74,9 @@ std::string op_suggested_by(const std::string& name) {
 }
 
 Words deduce_arguments(const Kernel& kernel, const std::string& metadata) {
-  const CoreSignature core = core_signature(kernel.op);
+  const OpSchema& core = op_named(kernel.op);
   const Signature signature =
-      signature_in(metadata).value_or(usual_signature(kernel, core));
+      signature_in(metadata).value_or(usual_signature(core));
   const auto numbers = [&](bool are_real) {
     const Words names = positional_attributes(kernel.op, are_real);
     return std::deque<std::string>(names.begin(), names.end());

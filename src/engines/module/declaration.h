@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "jit/module.h"
+#include "engines/jit/module.h"
 
 // Completes what a user declared about a kernel, from its name and its types.
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jit/module.h"
+#include "engines/jit/module.h"
 
 namespace optape {
 

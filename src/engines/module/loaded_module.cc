@@ -4,15 +4,14 @@
 #include <nlohmann/json.hpp>
 
 #include "bindings/attributes.h"
-#include "bindings/core/core_ops.h"
-#include "bindings/core/defaults.h"
+#include "bindings/core_calls.h"
 #include "core/installation.h"
+#include "engines/jit/build.h"
+#include "engines/jit/compilers.h"
+#include "engines/kernel/serve.h"
 #include "engines/module/declaration.h"
+#include "engines/worker/call_worker.h"
 #include "formats/elf.h"
-#include "jit/build.h"
-#include "jit/compilers.h"
-#include "worker/call_worker.h"
-#include "worker/kernel/serve.h"
 
 namespace optape {
 
@@ -140,7 +139,7 @@ Value argument_value(const Kernel& kernel, const std::string& entry,
   // As in BLAS, the output is then the addend, and it holds poison.
   if (name == "beta" && !kernel.takes("addend")) return {0.0};
   if (is_core_op(call.op)) {
-    const CoreSignature signature = core_signature(call.op);
+    const OpSchema& signature = op_named(call.op);
     if (contains(signature.inputs, name) ||
         contains(signature.attributes, name))
       return default_argument(call, name);

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "jit/module.h"
+#include "engines/jit/module.h"
 #include "kernels/timing.h"
 
 namespace optape {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bindings/core/core_ops.h"
+#include "bindings/core_calls.h"
 #include "core/error.h"
 #include "engines/module/kernel_launch.h"
 #include "engines/module/loaded_module.h"
@@ -11,8 +11,14 @@
 namespace optape {
 namespace {
 
-const Words kOffloadedOps = {"matmul", "softmax", "rms_norm", "layer_norm",
-                             "attention"};
+// Those for which a user's kernel can stand in.
+Words replaceable_ops() {
+  Words names;
+  for (const OpSchema* op : all_ops()) {
+    if (!op->kernel_parameters.empty()) names.push_back(op->name);
+  }
+  return names;
+}
 
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
@@ -25,7 +31,7 @@ class ModuleKernels : public KernelSet {
     for (Kernel kernel : candidates(settings)) {
       for (const auto& [key, value] : settings) kernel.set(key, value);
       module_.guess_op(kernel);
-      if (!contains(kOffloadedOps, kernel.op)) continue;
+      if (!contains(replaceable_ops(), kernel.op)) continue;
       require_core_op(kernel.op, kernel.attributes);
       module_.deduce(kernel);
       kernel.name_inputs();
@@ -36,7 +42,7 @@ class ModuleKernels : public KernelSet {
       throw UsageError(
           "say which op {} implements, as in module:{},op=matmul; an engine "
           "can take {}",
-          module_.module().name, path, join(kOffloadedOps, ", "));
+          module_.module().name, path, join(replaceable_ops(), ", "));
     }
   }
 

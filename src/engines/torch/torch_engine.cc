@@ -1,10 +1,10 @@
 #include "engines/torch/torch_engine.h"
 
-#include "bindings/core/core_ops.h"
-#include "bindings/core/defaults.h"
-#include "bindings/functions/functions.h"
+#include "bindings/bindings.h"
+#include "bindings/core_calls.h"
+#include "bindings/functions.h"
 #include "core/error.h"
-#include "worker/torch_worker.h"
+#include "engines/torch/torch_worker.h"
 
 namespace optape {
 namespace {

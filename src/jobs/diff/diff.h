@@ -3,7 +3,7 @@
 #include <array>
 
 #include "jobs/selection.h"
-#include "jobs/verifier.h"
+#include "verify/verifier.h"
 
 namespace optape {
 

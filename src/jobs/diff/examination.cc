@@ -4,6 +4,7 @@
 
 #include "bindings/aten/unwritten.h"
 #include "core/error.h"
+#include "core/stored_call.h"
 #include "jobs/diff/graph_identity.h"
 
 namespace optape {
@@ -19,17 +20,17 @@ bool is_comparable(const Argument& leaf) {
   return (symbol == nullptr || symbol->kind == "enum") &&
          !contains({"dtype", "device", "layout", "memory_format", "pin_memory",
                     "non_blocking", "half_to_float", "input_dtype"},
-                   leaf.name) &&
-         !leaf.name.starts_with("reference.") &&
-         !leaf.name.starts_with("region.");
+                   leaf.name);
 }
 
-Arguments inputs_of(const Call& call) {
+// The grid of a launch counts as an input. Graphs are compared apart.
+Arguments inputs_of(Call call) {
+  call.reference.reset();
+  call.compiled.reset();
   Arguments leaves;
-  for (const Argument& argument : call.arguments) {
+  for (const Argument& argument : as_stored(std::move(call)).arguments) {
     for (Argument& leaf : leaves_of(argument)) {
-      if (is_comparable(leaf) || leaf.name.starts_with("region.constant"))
-        leaves.push_back(std::move(leaf));
+      if (is_comparable(leaf)) leaves.push_back(std::move(leaf));
     }
   }
   return leaves;

@@ -4,7 +4,7 @@
 
 #include "jobs/diff/alignment.h"
 #include "jobs/diff/distance.h"
-#include "jobs/verifier.h"
+#include "verify/verifier.h"
 
 // What one link of two runs shows by itself. Arrays of two are for A and B.
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "judge/non_finite.h"
+#include "core/non_finite.h"
 
 namespace optape {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "judge/judge.h"
+#include "verify/judge.h"
 
 namespace optape {
 

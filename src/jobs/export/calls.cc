@@ -4,13 +4,9 @@
 #include "core/draft.h"
 #include "core/error.h"
 #include "jobs/export/files.h"
-#include "sources/dumps/writer.h"
 
 namespace optape {
 
-namespace {
-
-// `write` throws Unsupported for a call that it leaves out.
 Exported export_each(const Source& source, const CallSelection& selection,
                      const std::function<void(const Call&)>& write) {
   Exported exported{0, source.notices()};
@@ -27,7 +23,7 @@ Exported export_each(const Source& source, const CallSelection& selection,
     if (call.state == CallState::kNotRun || call.state == CallState::kExcused)
       return leave_out(false, "it has no recorded output");
     try {
-      load(call.arguments);
+      load_inputs(call);
       load(call.outcome);
       narrow_to_regions(call.arguments);
       narrow_to_regions(call.outcome);
@@ -48,24 +44,6 @@ Exported commit_if_whole(const FolderDraft& draft, Exported exported) {
   if (exported.has_damaged_call) exported.count = 0;
   if (exported.count > 0) draft.commit();
   return exported;
-}
-
-}  // namespace
-
-Exported export_dumps(const Source& source, const CallSelection& selection,
-                      const Path& root) {
-  const FolderDraft draft(root);
-  DumpWriter writer(draft.path(), root);
-  return commit_if_whole(
-      draft, export_each(source, selection,
-                         [&](const Call& call) { writer.write(call); }));
-}
-
-void add_dumps_beside_tape(const Source& tape, const CallSelection& selection,
-                           const Path& root) {
-  DumpWriter writer(root, root);
-  export_each(tape, selection,
-              [&](const Call& call) { writer.write(call, call.id); });
 }
 
 Exported export_tape(const Source& source, const CallSelection& selection,

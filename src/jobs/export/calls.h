@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/draft.h"
 #include "jobs/selection.h"
 
 namespace optape {
@@ -10,17 +11,16 @@ struct Exported {
   bool has_damaged_call = false;
 };
 
-// These two write the selected calls, as level-10 dumps and as a tape. If one
-// of them is damaged they write nothing, and the count is 0: the rest would be
-// taken for all.
-Exported export_dumps(const Source& source, const CallSelection& selection,
-                      const Path& root);
+// Loads each selected call and hands it to `write`, which throws Unsupported to
+// leave it out.
+Exported export_each(const Source& source, const CallSelection& selection,
+                     const std::function<void(const Call&)>& write);
+
+// Commits the draft unless a call was damaged, for the rest would be taken for
+// all. The count is then 0.
+Exported commit_if_whole(const FolderDraft& draft, Exported exported);
+
 Exported export_tape(const Source& source, const CallSelection& selection,
                      const Path& folder);
-
-// Adds dumps to the root within which the source is the tape. Other processes
-// may be adding theirs.
-void add_dumps_beside_tape(const Source& tape, const CallSelection& selection,
-                           const Path& root);
 
 }  // namespace optape

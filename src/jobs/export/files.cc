@@ -5,6 +5,7 @@
 #include "core/call_json.h"
 #include "core/draft.h"
 #include "core/error.h"
+#include "core/stored_call.h"
 #include "formats/archive.h"
 #include "formats/npy.h"
 #include "tape/folder.h"
@@ -20,7 +21,7 @@ Arguments named_tensors(const Call& call) {
     if (tensor != nullptr && tensor->data.defined())
       tensors.push_back({plain_name(leaf.name + suffix, taken), leaf.value});
   };
-  for (const Argument& argument : call.arguments) {
+  for (const Argument& argument : as_stored(call).arguments) {
     for (const Argument& leaf : leaves_of(argument)) add(leaf, "");
   }
   for (const Argument& output : call.outcome.outputs())
@@ -41,7 +42,7 @@ void TapeExport::add(const Call& call) {
         std::make_unique<Recorder>(folder_, RecorderLimits{kNoLimit, kNoLimit});
     if (call.origin.rank) recorder_->set_rank(*call.origin.rank);
   }
-  const int64_t token = recorder_->begin(call);
+  const int64_t token = recorder_->begin(as_stored(call));
   if (call.state == CallState::kReturned)
     recorder_->end(token, call.outcome, call.duration_ns);
   const bool is_whole = !recorder_->has_stopped();
@@ -93,7 +94,7 @@ void export_npy(const Call& call, const Path& folder) {
   for (const Argument& tensor : named_tensors(call))
     write_npy(elements_of(tensor.value), draft.path() / (tensor.name + ".npy"));
   File(draft.path() / "call.json", File::Mode::kCreate)
-      .write(0, dump(to_json(call), 2) + "\n");
+      .write(0, dump(to_json(as_stored(call)), 2) + "\n");
   draft.commit();
 }
 

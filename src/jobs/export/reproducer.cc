@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "bindings/functions/functions.h"
+#include "bindings/functions.h"
 #include "core/error.h"
 #include "jobs/export/bounds.h"
 #include "jobs/trial.h"
-#include "judge/heuristics.h"
+#include "verify/heuristics.h"
 
 namespace optape {
 namespace {
@@ -81,6 +81,14 @@ void add_checks(const Reference& reference, Reproducer& test) {
     throw Unsupported("it has no output that a test could check");
 }
 
+Reference required_reference(Verifier& verifier, const Call& call,
+                             Numerics numerics) {
+  const Answer answer =
+      verifier.reference_for(call, {Evaluator::Mode::kOracle, numerics});
+  if (!answer.reference) throw Unsupported("{}", answer.reason);
+  return *answer.reference;
+}
+
 }  // namespace
 
 Reproducer reproducer_of(const Call& call, const std::string& engine,
@@ -100,8 +108,9 @@ Reproducer reproducer_of(const Call& call, const std::string& engine,
     test.call = launch.call;
     test.device = launch.device;
     test.imports.clear();
-    add_checks(Verifier({{}, judging.numerics, {}})
-                   .reference_for(launch.call, launch.kernel.numerics),
+    Verifier without_bindings({{}, judging.numerics, {}});
+    add_checks(required_reference(without_bindings, launch.call,
+                                  launch.kernel.numerics),
                test);
     return test;
   }
@@ -112,7 +121,7 @@ Reproducer reproducer_of(const Call& call, const std::string& engine,
         "export a flagfile",
         engine);
   require_callable(call, verifier.engine_context().torch_worker);
-  add_checks(verifier.reference_for(call, call.numerics), test);
+  add_checks(required_reference(verifier, call, call.numerics), test);
   return test;
 }
 

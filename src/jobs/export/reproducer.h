@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engines/module/kernel_launch.h"
-#include "jobs/verifier.h"
+#include "verify/verifier.h"
 
 namespace optape {
 

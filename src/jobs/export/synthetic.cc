@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numbers>
 
-#include "core/random.h"
 #include "core/statistics.h"
+#include "generate/values.h"
 #include "jobs/shrink/cutting.h"
 
 namespace optape {
@@ -20,14 +19,6 @@ bool is_private(const TensorValue& tensor) {
           tensor.dtype == DType::kU8);
 }
 
-// By place in the buffer, so that views of one stay consistent.
-double normal_at(uint64_t seed, int64_t place) {
-  Generator generator{Generator{seed}.next() +
-                      Generator{static_cast<uint64_t>(place)}.next()};
-  return std::sqrt(-2 * std::log(generator.uniform())) *
-         std::cos(2 * std::numbers::pi * generator.uniform());
-}
-
 // Masks, NaN and infinities stay where they are.
 void randomise(TensorValue& tensor, const Statistics& like, uint64_t seed) {
   const Tensor values =
@@ -38,13 +29,15 @@ void randomise(TensorValue& tensor, const Statistics& like, uint64_t seed) {
   for (int64_t i = 0; i < reals.numel(); ++i) {
     double& x = reals.data<double>()[i];
     if (!std::isfinite(x) || x <= kMasked || std::isnan(like.mean)) continue;
+    // Drawing by the place in the buffer keeps views of it consistent.
     int64_t place = tensor.offset;
     int64_t rest = i / parts;
     for (size_t axis = tensor.shape.size(); axis-- > 0;
          rest /= tensor.shape[axis])
       place += rest % tensor.shape[axis] * tensor.strides[axis];
     x = std::clamp(
-        like.mean + like.deviation * normal_at(seed, place * parts + i % parts),
+        like.mean + like.deviation * Distribution::normal().element(
+                                         seed, place * parts + i % parts),
         like.min, like.max);
     if (is_integral(tensor.dtype)) x = std::round(x);
   }
@@ -60,11 +53,10 @@ Statistics statistics_without_mask(const Tensor& tensor) {
 }
 
 Call randomised(Call call, uint64_t seed) {
-  drop_stored_reference(call);
+  call.reference.reset();  // It is of no use for other inputs.
   std::map<uint64_t, Statistics> statistics;
   uint64_t unknown = 0;
   for (Argument& argument : call.arguments) {
-    if (argument.name == "region.graph") continue;
     for_each_leaf(argument.value, [&](Value& leaf) {
       auto* tensor = leaf.get_if<TensorValue>();
       if (tensor == nullptr || !is_private(*tensor)) return;

@@ -117,12 +117,6 @@ Call without_aliases(Call call) {
   return call;
 }
 
-void drop_stored_reference(Call& call) {
-  std::erase_if(call.arguments, [](const Argument& argument) {
-    return argument.name.starts_with("reference.");
-  });
-}
-
 void limit_gaps(TensorValue& tensor, int64_t most) {
   tensor.strides = strides_for(tensor, tensor.shape, most);
 }

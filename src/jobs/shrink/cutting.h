@@ -35,9 +35,6 @@ Call cut(Call call, const SizeSlots& slots, int64_t start, int64_t length,
 bool has_aliases(const Call& call);
 Call without_aliases(Call call);
 
-// What a reference once gave is of no use for other inputs.
-void drop_stored_reference(Call& call);
-
 // The same order of axes in memory, with gaps of at most so many elements.
 void limit_gaps(TensorValue& tensor, int64_t most);
 // Gives it these elements, which have its shape, in its own layout.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "ops/schema.h"
 
 namespace optape {
 namespace {
@@ -90,33 +91,20 @@ std::vector<SizeSlots> aligned_sets(Call& call, const SizeSlots& slots) {
   return all;
 }
 
-std::string name_in_attention(Call& call, const SizeSlots& slots) {
-  Words operands;
-  std::map<std::string, int64_t> ranks;
-  for_each_passed(call, [&](const std::string& name, const Value& leaf) {
-    const auto* tensor = leaf.get_if<TensorValue>();
-    if (tensor == nullptr || call.writes_to(name)) return;
-    operands.push_back(name);
-    ranks[name] = std::ssize(tensor->shape);
-  });
-  Words names;
-  for (size_t operand = 0; operand < std::min<size_t>(operands.size(), 3);
-       ++operand) {
-    for (const SizeSlot& slot : slots) {
-      if (slot.leaf != operands[operand]) continue;
-      const int64_t place = ranks[slot.leaf] - slot.axis;
-      const std::string name =
-          place == 1   ? (operand == 2 && names.empty() ? "Dv" : "D")
-          : place == 2 ? (operand == 0 ? "L" : "S")
-          : place == 3
-              ? (operand == 0 || !names.empty() ? "heads"
-                                                : operands[operand] + " heads")
-              : "batch";
-      if (!contains(names, name) && (place != 3 || names.empty()))
-        names.push_back(name);
+// "K", or "L=S" where several of an op's sizes have changed together.
+std::string changed_dimensions(const OpSizes& before, const OpSizes& after) {
+  if (before.op.empty() || before.op != after.op) return {};
+  const OpSchema& op = op_named(before.op);
+  size_t i = 0;
+  for (const Words& names : {op.dimensions, op.minor_dimensions}) {
+    Words changed;
+    for (const std::string& name : names) {
+      if (before.sizes[i] != after.sizes[i]) changed.push_back(name);
+      ++i;
     }
+    if (!changed.empty()) return join(changed, "=");
   }
-  return join(names, "=");
+  return {};
 }
 
 }  // namespace
@@ -138,17 +126,13 @@ Validity::Validity(Verifier& verifier, const Call& original)
 
 std::optional<std::vector<Shape>> Validity::output_shapes(const Call& call) {
   Evaluator evaluator{Evaluator::Mode::kFast, {}};
-  product_.clear();
-  evaluator.on_product = [&](int64_t m, int64_t k, int64_t n, bool /*adds*/) {
-    product_ = {m, k, n};
-  };
+  sizes_ = {};
+  evaluator.on_sizes = [&](const OpSizes& sizes) { sizes_ = sizes; };
   Estimates estimates;
   try {
-    try {
-      estimates = verifier_.bindings().lower(call, evaluator);
-    } catch (const Unsupported&) {
-      estimates = verifier_.reference_for(call, {}).outputs;
-    }
+    Answer answer = verifier_.reference_for(call, evaluator);
+    if (!answer.reference) return std::nullopt;
+    estimates = std::move(answer.reference->outputs);
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -184,20 +168,11 @@ std::optional<Call> Validity::cut(const Call& call, const SizeSlots& slots,
 }
 
 std::string Validity::name_of(Call& call, const SizeSlots& slots) {
-  const UserBinding* binding = verifier_.bindings().user_binding(call);
-  const std::string op = binding != nullptr ? binding->target : call.op;
   std::string name;
-  if (op.find("attention") != std::string::npos &&
-      op.find("backward") == std::string::npos) {
-    name = name_in_attention(call, slots);
-  } else if (has_reference_ && accepts(call) && !product_.empty()) {
-    const Shape before = product_;
-    cut(call, slots, 0, (size_at(call, slots) + 1) / 2);
-    for (size_t i = 0; i < product_.size(); ++i) {
-      if (product_[i] != before[i])
-        (name += name.empty() ? "" : "=") += "MKN"[i];
-    }
-    if (name.empty()) name = "batch";
+  if (has_reference_ && accepts(call)) {
+    const OpSizes before = sizes_;
+    if (cut(call, slots, 0, (size_at(call, slots) + 1) / 2))
+      name = changed_dimensions(before, sizes_);
   }
   return name.empty()
              ? fmt::format("{}.shape[{}]", slots[0].leaf, slots[0].axis)

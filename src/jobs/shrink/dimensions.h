@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jobs/shrink/cutting.h"
-#include "jobs/verifier.h"
+#include "verify/verifier.h"
 
 namespace optape {
 
@@ -33,7 +33,7 @@ class Validity {
   bool has_reference_ = false;
   // The arguments that receive an output, and its number.
   std::vector<std::pair<std::string, size_t>> buffers_;
-  Shape product_;  // M, K and N in the last call that was evaluated.
+  OpSizes sizes_;  // Of the last call that was evaluated.
 };
 
 }  // namespace optape

@@ -34,7 +34,7 @@ Call for_variants(Call call) {
     tensor.device = device;
     tensor.storage = storage;
   });
-  drop_stored_reference(call);
+  call.reference.reset();  // It is of no use for other inputs.
   return call;
 }
 

@@ -1,4 +1,4 @@
-"""The kernel types of a performance database in PyTorch. src/sources/perfdb names the arguments.
+"""The kernel types of src/tools/perfdb/recipes, in PyTorch.
 
 Fused kernels compute in f32 and round once, as the device's do.
 """

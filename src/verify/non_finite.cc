@@ -1,0 +1,99 @@
+#include "verify/non_finite.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "bindings/outputs.h"
+#include "core/error.h"
+#include "core/non_finite.h"
+#include "core/summary.h"
+
+namespace optape {
+namespace {
+
+using Cause = NonFinite::Cause;
+
+// Even float64 overflows, so an infinite reference may be either.
+bool is_pole(const Call& call) {
+  const auto is_named = [&](std::initializer_list<const char*> parts) {
+    return std::ranges::any_of(parts, [&](const char* part) {
+      return call.op.find(part) != std::string::npos;
+    });
+  };
+  if (is_named({"log", "atanh", "gamma", "erfinv", "ndtri"})) return true;
+  bool has_zero = false;
+  for (const Argument& argument : call.arguments) {
+    for_each_leaf(argument.value, [&](const Value& leaf) {
+      const Tensor tensor = elements_of(leaf);
+      const Tensor reals = tensor.defined() ? tensor.as_real() : tensor;
+      for (int64_t i = 0; reals.defined() && !has_zero && i < reals.numel();
+           ++i)
+        has_zero = reals.at(i) == 0;
+    });
+  }
+  return has_zero && !is_named({"exp", "sinh", "cosh", "mul", "mm", "sum"});
+}
+
+// Nothing for an output whose content is unspecified.
+std::optional<Cause> cause_by_reference(Verifier& verifier, const Call& call,
+                                        const NonFinite& found,
+                                        bool is_undiagnosed_failure) {
+  const Answer answer =
+      verifier.reference_for(call, {Evaluator::Mode::kOracle, call.numerics});
+  if (!answer.reference) return Cause::kUnknown;
+  Pairing pairing{answer.reference->outputs, call.outcome.outputs(), {}};
+  if (call.invocation)
+    pairing = pair_outputs(call, pairing.expected, call.outcome);
+  const auto output = static_cast<size_t>(
+      std::ranges::find(pairing.actual, found.output, &Argument::name) -
+      pairing.actual.begin());
+  if (output >= std::min(pairing.expected.size(), pairing.actual.size()))
+    return Cause::kUnknown;
+  const Estimate& expected = pairing.expected[output];
+  if (!expected.value.defined()) return std::nullopt;
+  const Shape shape = elements_of(pairing.actual[output].value).shape();
+  if (expected.shape() != shape || is_complex(expected.value.dtype()))
+    return Cause::kUnknown;
+  int64_t position = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    position = position * shape[axis] + found.index[axis];
+  const double truth = expected.value.at(position);
+  if (std::isinf(truth))
+    return is_pole(call) ? Cause::kDomain : Cause::kOverflow;
+  if (is_undiagnosed_failure && std::abs(truth) <= info(expected.dtype).max)
+    return Cause::kBug;
+  const bool is_empty_row = !expected.budget.is_exact() &&
+                            expected.budget.at(position) == Budget::kZeroOrNan;
+  return std::isnan(truth) || is_empty_row ? Cause::kDomain : Cause::kOverflow;
+}
+
+}  // namespace
+
+std::optional<NonFinite> explain_non_finite(Verifier& verifier,
+                                            const Call& call,
+                                            const Judgement& judgement) {
+  const std::optional<Mismatch>& wrong = judgement.mismatch;
+  const bool is_bug =
+      wrong && !std::isfinite(wrong->actual) && std::isfinite(wrong->expected);
+  std::optional<NonFinite> found = find_non_finite(call.outcome, [&] {
+    return is_bug ? InputFacts() : facts_of_inputs(call);
+  });
+  if (found && is_bug) {
+    found->cause = Cause::kBug;
+  } else if (found && found->cause == Cause::kUnknown &&
+             judgement.method != Method::kNone) {
+    try {
+      const std::optional<Cause> cause =
+          cause_by_reference(verifier, call, *found,
+                             judgement.verdict == Verdict::kFail && !wrong &&
+                                 judgement.faults.empty());
+      if (!cause) return std::nullopt;
+      found->cause = *cause;
+    } catch (const Error&) {
+      // A compiled graph is judged, and has no one reference.
+    }
+  }
+  return found;
+}
+
+}  // namespace optape
