@@ -18,7 +18,7 @@ LAYERS = [
     ["jobs"],
     ["verify"],
     ["engines", "sources"],
-    ["generate"],
+    ["generate", "oracle"],
     ["bindings"],
     ["ops"],
     ["kernels", "tape", "formats"],

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from optape._functions.declarations import Declaration, declare
+from optape._functions.declarations import Declaration, declare, declared_early
 from optape._hook import state
 
 _Target = TypeVar("_Target")
@@ -49,6 +49,7 @@ def api(
     def decorate(target: Any) -> Any:
         declare(target, declaration)
         if not _is_wanted():
+            declared_early(target)
             return target
         from optape._functions.wrapping import wrap_decorated
 

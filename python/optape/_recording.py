@@ -26,7 +26,7 @@ def recording(
     It covers this thread, and the threads and forked processes that start within the block. The
     options are those of `optape run`, with sizes in bytes and 0 for the default.
     """
-    from optape._functions import hooks
+    from optape._functions import early_decorators, hooks
     from optape._hook import installation, threads
     from optape._hook.session import Session
     from optape._hook.settings import Settings
@@ -52,7 +52,8 @@ def recording(
     entered = threads.enter()
     threads.note_threads_left_out()
     try:
-        yield
+        with early_decorators.honoured(session):
+            yield
     except BaseException as error:
         session.note(f"the recorded block ended in {error!r}"[:300])
         raise

@@ -58,9 +58,13 @@ constexpr auto kOperatorVocabularies = std::to_array<Vocabulary>({
      }},
 });
 
+// It takes the place of any binding.
+bool has_own_reference(const Call& call) {
+  return call.traced || (call.reference && call.reference->error.empty());
+}
+
 const Vocabulary* find_vocabulary(const Call& call) {
-  // A function's own reference takes the place of any binding.
-  if (call.reference && call.reference->error.empty()) return nullptr;
+  if (has_own_reference(call)) return nullptr;
   for (const Vocabulary& one :
        call.invocation ? kFunctionVocabularies : kOperatorVocabularies) {
     if (one.has(call)) return &one;
@@ -132,7 +136,7 @@ Estimates Bindings::lower(const Call& call, const Evaluator& evaluator,
   }
   if (const Vocabulary* vocabulary = find_vocabulary(call))
     return vocabulary->lower(call, evaluator, judged);
-  if (call.reference && call.reference->error.empty())
+  if (call.invocation && has_own_reference(call))
     throw Unsupported("a function with a reference of its own");
   throw Unsupported("this {}", call.invocation ? "function" : "operator");
 }

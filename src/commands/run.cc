@@ -94,6 +94,9 @@ class RunCommand : public Command {
     flags.add_list("--stop-on", "VALUE", stop_on_,
                    "nan, or inf for either: end the program at the first call "
                    "that makes one");
+    flags.add_switch("--against-eager", options_.compares_with_eager,
+                     "Also call each torch.compile function uncompiled, and "
+                     "compare; its side effects happen twice");
     flags.add("--max-tensor-size", "SIZE", max_tensor_size_,
               "List a call without data if it touches more of one tensor "
               "(default 2GiB)");

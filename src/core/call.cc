@@ -145,6 +145,11 @@ bool Call::computes() const {
          role != Role::kRandomFill && !only_infers_shapes(*this);
 }
 
+void Call::drop_reference_for_these_values() {
+  reference.reset();
+  if (traced && traced->reads_values) traced.reset();
+}
+
 std::string Call::function_name() const {
   return invocation && op.starts_with(invocation->module + ".")
              ? op.substr(invocation->module.size() + 1)
@@ -185,8 +190,13 @@ Arguments with_prefix(const Arguments& arguments, std::string_view prefix) {
 void load_inputs(Call& call) {
   for_each_tensor(call.arguments, fetch_elements);
   if (call.like) for_each_tensor(call.like->attributes, fetch_elements);
-  if (call.compiled && call.compiled->graph_text)
-    fetch_elements(*call.compiled->graph_text);
+  if (auto& traced = call.traced) {
+    if (traced->graph_text) fetch_elements(*traced->graph_text);
+    for (InnerCall& inner : traced->inner_calls) {
+      for_each_listed_tensor(inner.operands, fetch_elements);
+      for_each_listed_tensor(inner.outputs, fetch_elements);
+    }
+  }
   if (auto& runs = call.reference) {
     for (Outcome* run : {&runs->exact, &runs->nudged, &runs->plain}) load(*run);
   }

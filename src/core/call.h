@@ -88,33 +88,67 @@ struct Outcome {
   Arguments outputs() const;
 };
 
-// Operators over named values, as plain data.
+// Operators over named values, as plain data. No node changes another's result:
+// an operator that writes in place gives the written tensor as a new output.
 struct Graph {
   struct Node {
-    std::string op;     // Empty if the node is an input.
-    std::string input;  // Then this names an argument of the call.
-    List arguments;     // A NodeResult among them names an earlier node.
-    Arguments keywords;
-    std::vector<std::string> dtypes;  // Of its results; empty for a number.
+    std::string op;  // Empty if the node is an input.
+    // Of an input: the leaf of the call's arguments that it stands for, and the
+    // shape that it had when the graph was traced.
+    std::string input = {};
+    Shape shape = {};
+    Arguments arguments = {};  // A NodeResult among them names an earlier node.
+    std::vector<std::string> written = {};
+    // In the order of Outcome::outputs(). Nothing for what is not a tensor.
+    std::vector<std::optional<DType>> dtypes = {};
+    std::string line = {};  // Where the user's code has it: "model.py:12".
   };
 
   std::vector<Node> nodes;
   List outputs;
+  Arguments writes = {};  // What it leaves in the call's arguments.
+  // An input axis of one of these sizes may have any other size instead.
+  Shape free_sizes = {};
+  // What each output is, where its place does not say: "the gradient of `x`".
+  std::vector<std::string> labels = {};
 };
 
-// A call that ran the code which a compiler made of a graph.
-struct CompiledRegion {
+// A call that compiled code made on its way, and that the recorder could see.
+struct InnerCall {
+  std::string op;
+  // Tensors, or the name of the input that one is a view of. Each comes with
+  // the generated kernel that wrote it, where that is known.
+  List operands;
+  std::vector<std::string> kernels;
+  List outputs;  // Only of calls that the oracle cannot compute.
+  // The forward pass made it, and it was judged there.
+  bool is_earlier = false;
+};
+
+// The reference of a call, where that is a graph traced from the user's code.
+struct TracedReference {
+  enum class Kind : uint8_t {
+    kCompiled,    // What Dynamo captured and Inductor compiled.
+    kUncompiled,  // The function that torch.compile was given.
+    kDeclared,    // What `reference=` or --bind names.
+    kDerivative,  // The derivative of an autograd.Function's forward.
+  };
+
+  Kind kind = Kind::kCompiled;
   std::string compile_id;
-  // The results that the program sees, if not all. The others are only saved
-  // for the backward pass.
+  // The results that the program sees, if not all.
   std::optional<Shape> visible_results;
   // If not empty, why agreeing with the graph is not enough to pass.
   std::string doubt;
+  // The code branched on its inputs' values, so the graph suits no others.
+  bool reads_values = false;
   // All runs of a graph share its stored text, which is read only on demand.
   std::optional<TensorValue> graph_text;
+  std::vector<InnerCall> inner_calls;
+  std::vector<std::string> kernels;  // The one that wrote each result.
 
-  // Nothing if it was not recorded. Throws DamagedData and InvalidCall.
-  std::optional<Graph> graph() const;
+  // Empty if it was not recorded. Throws DamagedData.
+  std::string graph_json() const;
 };
 
 // The core op that a function computes, as its author declared with `like=`.
@@ -124,7 +158,7 @@ struct Likeness {
   Arguments parameters;  // The function's name for an argument of the op.
 };
 
-// What a function's `reference=` gave while the call was recorded.
+// What a `reference=` that cannot be traced gave while the call was recorded.
 struct StoredReference {
   std::string error;  // What it raised, in which case there are no runs.
   Outcome exact;      // In float64.
@@ -174,7 +208,7 @@ struct Call {
   Origin origin;
   std::optional<TestPlan> plan;
   std::optional<Invocation> invocation;
-  std::optional<CompiledRegion> compiled;
+  std::optional<TracedReference> traced;
   std::optional<Likeness> like;
   std::optional<StoredReference> reference;
   // What had to be inferred to make it, where its source does not say all.
@@ -186,6 +220,12 @@ struct Call {
   int64_t duration_ns = 0;
 
   bool computes() const;
+  // Whether its reference holds for the recorded input values alone.
+  bool has_reference_for_these_values() const {
+    return reference || (traced && traced->reads_values);
+  }
+  // Call it before changing the inputs.
+  void drop_reference_for_these_values();
   // The op without the module of its invocation.
   std::string function_name() const;
   bool writes_to(std::string_view argument) const;
@@ -202,13 +242,18 @@ void for_each_tensor(SomeArguments& arguments, const Visit& visit) {
   }
 }
 
-template <typename SomeOutcome, typename Visit>
-void for_each_outcome_tensor(SomeOutcome& outcome, const Visit& visit) {
-  for (auto& result : outcome.results) {
-    for_each_leaf(result, [&](auto& leaf) {
+template <typename SomeList, typename Visit>
+void for_each_listed_tensor(SomeList& values, const Visit& visit) {
+  for (auto& value : values) {
+    for_each_leaf(value, [&](auto& leaf) {
       if (auto* tensor = leaf.template get_if<TensorValue>()) visit(*tensor);
     });
   }
+}
+
+template <typename SomeOutcome, typename Visit>
+void for_each_outcome_tensor(SomeOutcome& outcome, const Visit& visit) {
+  for_each_listed_tensor(outcome.results, visit);
   for_each_tensor(outcome.writes, visit);
 }
 

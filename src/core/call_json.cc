@@ -26,7 +26,9 @@ struct Encoder {
   Json operator()(const Symbol& symbol) const {
     return {{symbol.kind, symbol.name}};
   }
-  Json operator()(NodeResult result) const { return {{"node", result.node}}; }
+  Json operator()(NodeResult result) const {
+    return {{"node", Json::array({result.node, result.output})}};
+  }
   Json operator()(const TensorValue& tensor) const {
     Json json = {{"dtype", info(tensor.dtype).long_name},
                  {"shape", tensor.shape},
@@ -111,7 +113,9 @@ Value value_from(const Json& json, int depth = 0) {
   const std::string& kind = json.begin().key();
   const Json& content = json.begin().value();
   if (kind == "tensor") return {tensor_from(content)};
-  if (kind == "node") return {NodeResult{content.get<int64_t>()}};
+  if (kind == "node")
+    return {NodeResult{content.at(0).get<int64_t>(),
+                       content.at(1).get<int64_t>()}};
   if (kind == "float") return {real_from(content)};
   if (kind == "complex") {
     return {std::complex(real_from(content.at(0)), real_from(content.at(1)))};
@@ -137,6 +141,40 @@ auto parse(std::string_view what, std::string_view text, Build build) {
     throw InvalidCall("the description of {} is malformed: {}", what,
                       error.what());
   }
+}
+
+Graph::Node node_from(const Json& json) {
+  Graph::Node node;
+  node.input = json.value("input", "");
+  node.shape = json.value("shape", Shape());
+  if (!node.input.empty()) return node;
+  node.op = json.at("op").get<std::string>();
+  node.arguments = arguments_from(json, "arguments");
+  node.written = json.value("written", Words());
+  node.line = json.value("line", "");
+  for (const Json& dtype : json.at("dtypes")) {
+    node.dtypes.push_back(dtype.is_null()
+                              ? std::nullopt
+                              : find_dtype(dtype.get<std::string>()));
+  }
+  return node;
+}
+
+// A graph comes from a tape, so nothing in it is taken on trust.
+void require_earlier_nodes(const Value& value, const Graph& graph) {
+  for_each_leaf(value, [&](const Value& leaf) {
+    const auto* tensor = leaf.get_if<TensorValue>();
+    if (tensor != nullptr && tensor->absent.empty())
+      throw InvalidCall("a graph cannot hold the elements of a tensor");
+    const auto* used = leaf.get_if<NodeResult>();
+    if (used == nullptr) return;
+    if (used->node < 0 || used->node >= std::ssize(graph.nodes) ||
+        used->output < 0 ||
+        used->output >=
+            std::max<int64_t>(1, std::ssize(graph.nodes[used->node].dtypes)))
+      throw InvalidCall("a graph uses output {} of node {} before it is made",
+                        used->output, used->node);
+  });
 }
 
 auto collect_buffered(std::vector<TensorValue*>& tensors) {
@@ -198,18 +236,6 @@ Json to_json(const Invocation& invocation) {
   return json;
 }
 
-Json to_json(const Graph& graph) {
-  Json nodes = Json::array();
-  for (const Graph::Node& node : graph.nodes) {
-    nodes.push_back(node.op.empty() ? Json{{"input", node.input}}
-                                    : Json{{"op", node.op},
-                                           {"args", Encoder{}(node.arguments)},
-                                           {"kwargs", to_json(node.keywords)},
-                                           {"dtypes", node.dtypes}});
-  }
-  return {{"nodes", nodes}, {"outputs", Encoder{}(graph.outputs)}};
-}
-
 Json to_json(const Call& call) {
   Json json = {{"id", call.id},
                {"op", call.op},
@@ -265,22 +291,28 @@ Outcome parse_outcome(std::string_view text) {
   });
 }
 
-Graph parse_graph(std::string_view text) {
-  return parse("a graph", text, [](const Json& json) {
+std::optional<Graph> parse_graph(std::string_view text) {
+  return parse("a graph", text, [](const Json& json) -> std::optional<Graph> {
+    const int version = json.value("version", 1);
+    if (version == 1) return std::nullopt;
+    if (version != 2)
+      throw InvalidCall("its graph has version {}, which needs a newer optape",
+                        version);
     Graph graph;
     for (const Json& item : json.at("nodes")) {
-      Graph::Node& node = graph.nodes.emplace_back();
-      node.input = item.value("input", "");
-      if (!node.input.empty()) continue;
-      node.op = item.at("op").get<std::string>();
-      for (const Json& argument : item.at("args"))
-        node.arguments.push_back(value_from(argument));
-      node.keywords = arguments_from(item, "kwargs");
-      for (const Json& dtype : item.at("dtypes"))
-        node.dtypes.push_back(dtype.is_null() ? "" : dtype.get<std::string>());
+      Graph::Node node = node_from(item);
+      for (const Argument& argument : node.arguments)
+        require_earlier_nodes(argument.value, graph);
+      graph.nodes.push_back(std::move(node));
     }
     for (const Json& output : json.at("outputs"))
       graph.outputs.push_back(value_from(output));
+    graph.writes = arguments_from(json, "writes");
+    graph.free_sizes = json.value("free_sizes", Shape());
+    graph.labels = json.value("labels", Words());
+    require_earlier_nodes({graph.outputs}, graph);
+    for (const Argument& write : graph.writes)
+      require_earlier_nodes(write.value, graph);
     return graph;
   });
 }

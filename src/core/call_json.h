@@ -25,14 +25,14 @@ Json to_json(const Arguments& arguments);
 Json to_json(const Outcome& outcome);
 Json to_json(const Origin& origin);
 Json to_json(const Invocation& invocation);
-Json to_json(const Graph& graph);
 Json to_json(const Call& call);
 
 // These throw InvalidCall. Each tensor that is not absent gets a `data` with
 // the described layout and no memory yet.
 Call parse_call(std::string_view text);
 Outcome parse_outcome(std::string_view text);
-Graph parse_graph(std::string_view text);
+// Nothing for a graph of version 1, which only PyTorch can read.
+std::optional<Graph> parse_graph(std::string_view text);
 Site parse_site(std::string_view text);
 
 // The tensors that have a buffer, in the order of the buffers.

@@ -17,8 +17,8 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::string_view name_of(Method method) {
-  constexpr std::array<std::string_view, 5> kNames = {"", "oracle", "fallback",
-                                                      "exact", "tolerance"};
+  constexpr std::array<std::string_view, 6> kNames = {
+      "", "oracle", "fallback", "exact", "tolerance", "graph"};
   return kNames.at(static_cast<size_t>(method));
 }
 
@@ -73,7 +73,7 @@ CallResult CallResult::of(const Call& call) {
   result.work = work_of(call);
   result.numerics = call.numerics;
   result.assumptions = call.assumptions;
-  if (call.compiled) result.compile_id = call.compiled->compile_id;
+  if (call.traced) result.compile_id = call.traced->compile_id;
   return result;
 }
 

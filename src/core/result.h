@@ -23,7 +23,14 @@ inline constexpr std::array<Verdict, 6> kVerdicts = {
     Verdict::kPass,      Verdict::kFail,       Verdict::kSuspect,
     Verdict::kUnchecked, Verdict::kIncomplete, Verdict::kError};
 
-enum class Method : uint8_t { kNone, kOracle, kFallback, kExact, kTolerance };
+enum class Method : uint8_t {
+  kNone,
+  kOracle,    // Core ops, with their formulas.
+  kFallback,  // A run of PyTorch's kernel or of the user's code.
+  kExact,
+  kTolerance,
+  kGraph,  // A graph, with simulated rounding.
+};
 
 std::string_view name_of(Verdict verdict);
 std::string_view name_of(Method method);

@@ -3,7 +3,7 @@
 #include "core/call.h"
 
 // Tapes, dumps and the C API have no fields for a call's grid, `like`,
-// `reference` and compiled region. They list them after its arguments, under
+// `reference` and traced graph. They list them after its arguments, under
 // names such as "like.op". Only these two functions know those names.
 
 namespace optape {

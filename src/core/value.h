@@ -62,6 +62,9 @@ struct Symbol {
 // Within a Graph: the result of an earlier node.
 struct NodeResult {
   int64_t node = 0;
+  int64_t output = 0;
+
+  auto operator<=>(const NodeResult&) const = default;
 };
 
 struct Value;

@@ -105,7 +105,7 @@ struct TimedRun {
   // which end every round, as they do where the reference is a stored one.
   void run_first(Verifier& verifier, const Call& call) {
     const std::optional<Judgement> obstacle =
-        try_to_run(*engine, call, {call.reference ? 1 : 0}, last);
+        try_to_run(*engine, call, {call.has_reference_for_these_values() ? 1 : 0}, last);
     is_running = !obstacle;
     conclude(obstacle ? *obstacle : verifier.judge_execution(call, last));
   }
@@ -154,7 +154,7 @@ struct TimedRun {
   bool may_need_its_inputs(const Call& call, const Judgement& judgement) const {
     if (judgement.verdict == Verdict::kError)
       return is_aten(call.op) || result.replayed->method != Method::kOracle;
-    return is_aten(call.op) && judgement.method == Method::kFallback &&
+    return is_aten(call.op) && judgement.method != Method::kOracle &&
            judgement.verdict > Verdict::kUnchecked;
   }
 

@@ -23,6 +23,7 @@ struct RecordOptions {
   bool starts_paused = false;
   int toggle_signal = 0;
   std::string stop_on;  // "nan", "inf" or nothing.
+  bool compares_with_eager = false;
   Path trace_folder;    // For the logs of torch.compile.
   bool traces_exports = false;
   bool traces_provenance = false;

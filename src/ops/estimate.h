@@ -98,6 +98,8 @@ struct Budget {
   // each thread calls a copy of its own.
   std::function<Alternatives(int64_t position)> alternatives = nullptr;
 
+  double absolute_floor = 0;  // In place of `floor`, one number for all.
+
   // Builds `compute` from a function of (position, enough).
   template <typename Function>
   static Budget by_element(double relative_floor, Function function) {
@@ -150,6 +152,12 @@ struct Estimate {
   // A by-product such as a mean. Back ends differ in its float type, and it may
   // be too near zero to check without that weakening the call's verdict.
   bool is_statistic = false;
+  // It may be too near zero to check without that weakening the call's verdict,
+  // as the gradient of a bias before a norm is.
+  bool is_minor = false;
+  // Describes an error that is within the budget at every element, but that too
+  // many of them share for it to be rounding. Empty if there is none.
+  std::function<std::string(const Tensor& actual)> shared_error = nullptr;
   // Where back ends pad this output: cuts one down to the shape of `value`.
   std::function<Tensor(const Tensor&)> defined_part = nullptr;
 
@@ -161,6 +169,7 @@ struct Estimate {
   }
 
   const Shape& shape() const { return value.shape(); }
+  bool must_be_decided() const { return !is_statistic && !is_minor; }
   Estimate reshape(Shape shape) const;
   Estimate move_axis(int64_t from, int64_t to) const;
   // Every legal result of an element: its value alone if it has a budget, and

@@ -9,6 +9,7 @@
 #include "ops/coarse_sums.h"
 #include "ops/elementwise.h"
 #include "ops/rounding.h"
+#include "ops/long_sums.h"
 
 namespace optape {
 namespace {
@@ -130,6 +131,8 @@ Estimate sum_rows(const Evaluator& evaluator, const Estimate& rows,
     return Estimate::exact(
         integer_prefix_sums(rows.value).narrow(1, length - 1, 1).to(dtype));
   }
+  if (is_long(rows.value) && rows.budget.is_exact())
+    return sum_long_rows(evaluator, rows.value, Term::kPlain, dtype);
   const Tensor sums = Tensor::empty(DType::kF64, column);
   accumulate_reals(rows.value, [&](int64_t row, int64_t, double sum) {
     sums.data<double>()[row] = sum;
@@ -171,9 +174,15 @@ Estimate variance_rows(const Evaluator& evaluator, const Tensor& rows,
     return elementwise(evaluator, function, inputs, dtype);
   };
   const Estimate x = Estimate::exact(rows);
-  const Estimate deviations = step("sub", {x, mean_rows(evaluator, x, dtype)});
+  const Estimate means = mean_rows(evaluator, x, dtype);
   const double freedom =
       std::max(0.0, static_cast<double>(rows.dim(1)) - correction);
+  if (is_long(rows)) {
+    return step("div",
+                {sum_long_rows(evaluator, rows, Term::kSquare, dtype, &means),
+                 number(freedom)});
+  }
+  const Estimate deviations = step("sub", {x, means});
   return step("div", {sum_rows(evaluator, step("square", {deviations}), dtype),
                       number(freedom)});
 }

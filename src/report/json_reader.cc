@@ -57,7 +57,7 @@ std::optional<Judgement> judgement_of(const Json& json) {
   if (json.is_null()) return std::nullopt;
   Judgement judgement = Judgement::without_method(
       named(json.at("verdict"), Verdict::kFail), json.at("reason"));
-  judgement.method = named(json.at("method"), Method::kTolerance);
+  judgement.method = named(json.at("method"), Method::kGraph);
   judgement.undecided = json.at("undecided");
   judgement.faults = json.value("faults", Words());
   judgement.explained_by = json.value("explained_by", Words());

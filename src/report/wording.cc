@@ -45,9 +45,6 @@ void add_findings(const Judgement& judgement, std::vector<std::string>& lines) {
     lines.push_back("it would pass with --numerics " +
                     join(judgement.explained_by, " or "));
   }
-  if (judgement.method == Method::kFallback && judgement.mismatch) {
-    lines.emplace_back("judged by the fallback, whose budget is a heuristic");
-  }
 }
 
 bool is_origin(const CallResult& call) {

@@ -155,6 +155,11 @@ Judgement compare_elements(const std::string& name, const Tensor& recorded,
         });
   }
   Judgement judgement = judge(reference, {{name, {TensorValue::of(actual)}}});
+  // Neither output is known to be right, so a small gap accuses neither.
+  constexpr double kClearGap = 4;
+  if (reference.method == Method::kFallback && judgement.mismatch &&
+      judgement.mismatch->ratio < kClearGap)
+    judgement.verdict = Verdict::kSuspect;
   if (rule.kind == Kind::kExact && differing >= 0 &&
       judgement.verdict == Verdict::kPass)
     return failure(

@@ -71,6 +71,8 @@ void screen_reals(const Estimate& expected, const Tensor& actual, int64_t begin,
   std::array<double, kBlock> y;
   std::array<double, kBlock> converted;
   std::array<int32_t, kBlock> indices;
+  std::array<double, kBlock> level;
+  if (budget.absolute_floor > 0) level.fill(budget.absolute_floor);
   const bool is_ready =
       expected.value.dtype() == DType::kF64 && expected.value.is_contiguous();
   for (; begin < end; begin += kBlock) {
@@ -81,7 +83,9 @@ void screen_reals(const Estimate& expected, const Tensor& actual, int64_t begin,
     const double* reference =
         is_ready ? expected.value.data<double>() + begin : converted.data();
     const double* floors =
-        budget.floor.defined() ? budget.floor.data<double>() + begin : nullptr;
+        budget.floor.defined()      ? budget.floor.data<double>() + begin
+        : budget.absolute_floor > 0 ? level.data()
+                                    : nullptr;
     const int64_t found =
         find_doubts(rounding.finite(), std::span(y).first(count), reference,
                     budget.relative_floor, floors, indices.data());
@@ -242,9 +246,9 @@ class Arbiter {
     if (!std::isfinite(budget) || budget < 0) budget = 0;
     if (!(excess <= budget)) return {kWrong, excess, budget};
     if (!is_gross_(excess)) return {kRight};
-    // A budget that admits a gross error decides nothing.
-    return {by_alternatives(position).kind == kUnspecified ? kUnspecified
-                                                           : kUndecided};
+    // A budget that admits a gross error decides nothing, unless the element is
+    // close to another of its legal results.
+    return {std::min(by_alternatives(position).kind, kUndecided)};
   }
 
   Ruling by_alternatives(int64_t position) const {
@@ -302,7 +306,7 @@ Comparison compare(const Estimate& expected, const Tensor& actual,
     // this range usually shows that it is not.
     const double nearby = largest_finite(expected.value, begin, end);
     const Arbiter arbiter(expected, actual, [&](double excess) {
-      if (!is_float(actual.dtype()) || expected.is_statistic ||
+      if (!is_float(actual.dtype()) || !expected.must_be_decided() ||
           excess <= std::max(nearby / 10, 0x1p-125))
         return false;
       std::call_once(is_measured, [&] {

@@ -66,7 +66,10 @@ bool is_too_wide(const Estimate& expected) {
     if (std::isfinite(size) && size >= smallest && is_tight(at, size))
       return false;
   }
-  return has_wide_element;
+  if (!has_wide_element || !expected.shared_error) return has_wide_element;
+  const Tensor scaled = expected.value.to(DType::kF64).clone();
+  for (double& x : std::span(scaled.data<double>(), total)) x *= 1.1;
+  return expected.shared_error(scaled).empty();
 }
 
 std::optional<double> truncation_bias(const Estimate& expected,

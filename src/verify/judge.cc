@@ -41,6 +41,7 @@ struct Tally {
   std::string too_wide;
   bool has_unjudged_output = false;
   std::string wrong_form;
+  std::string shared_error;
   std::string bias;
   std::optional<Mismatch> worst;
 
@@ -60,7 +61,11 @@ struct Tally {
       if (!worst || comparison.mismatch->ratio > worst->ratio) {
         worst = std::move(comparison.mismatch);
       }
-    } else if (!expected.is_statistic && is_too_wide(expected)) {
+    } else if (const std::string error =
+                   expected.shared_error ? expected.shared_error(actual) : "";
+               !error.empty()) {
+      if (shared_error.empty()) shared_error = name + " " + error;
+    } else if (expected.must_be_decided() && is_too_wide(expected)) {
       too_wide = name;
     } else if (const auto ulps = truncation_bias(expected, actual)) {
       bias = fmt::format(
@@ -68,6 +73,7 @@ struct Tally {
           "rather than rounded",
           name, -*ulps);
     }
+    if (expected.is_minor) comparison.undecided = 0;
     note_undecided(name, comparison, actual.numel(), expected.is_statistic);
   }
 
@@ -86,13 +92,10 @@ struct Tally {
     }
   }
 
-  std::pair<Verdict, std::string> conclude(Method method) const {
+  std::pair<Verdict, std::string> conclude() const {
     if (!wrong_form.empty()) return {Verdict::kFail, wrong_form};
-    if (worst) {
-      const bool is_near =
-          method == Method::kFallback && worst->ratio < kFallbackLeeway;
-      return {is_near ? Verdict::kSuspect : Verdict::kFail, describe(*worst)};
-    }
+    if (worst) return {Verdict::kFail, describe(*worst)};
+    if (!shared_error.empty()) return {Verdict::kFail, shared_error};
     if (!bias.empty()) return {Verdict::kSuspect, bias};
     if (!too_wide.empty()) {
       return {
@@ -129,7 +132,7 @@ Judgement judge(const Reference& reference, const Arguments& outputs,
   judgement.method = reference.method;
   judgement.undecided = tally.undecided;
   std::tie(judgement.verdict, judgement.reason) =
-      tally.conclude(reference.method);
+      tally.conclude();
   if (tally.wrong_form.empty()) judgement.mismatch = std::move(tally.worst);
   return judgement;
 }

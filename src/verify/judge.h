@@ -8,16 +8,16 @@
 
 namespace optape {
 
-// The fallback's budget is a heuristic; within this factor it only suspects.
-inline constexpr double kFallbackLeeway = 4;
-
 // What a call should have produced, output by output.
 struct Reference {
   Method method;
   std::vector<Estimate> outputs;
-  // Set in place of `outputs` where the budgets depend on what a first
-  // comparison shows, as those of a compiled graph do.
-  std::function<Judgement()> judge_as_a_whole = nullptr;
+  // The numerics settings that would widen a simulated budget.
+  Numerics relevant = {};
+  // If not empty, why agreeing with it is not enough to pass.
+  std::string doubt = {};
+  // Set where more than the outputs is judged, as within compiled code.
+  std::function<Judgement(Detail)> judge_as_a_whole = nullptr;
 };
 
 // `outputs` are as Outcome::outputs() lists them, with their elements.

@@ -39,7 +39,8 @@ std::optional<Cause> cause_by_reference(Verifier& verifier, const Call& call,
                                         const NonFinite& found,
                                         bool is_undiagnosed_failure) {
   const Answer answer =
-      verifier.reference_for(call, {Evaluator::Mode::kOracle, call.numerics});
+      verifier.reference_for(call, {Evaluator::Mode::kOracle, call.numerics},
+ Effort::kValuesOnly);
   if (!answer.reference) return Cause::kUnknown;
   Pairing pairing{answer.reference->outputs, call.outcome.outputs(), {}};
   if (call.invocation)
@@ -90,7 +91,7 @@ std::optional<NonFinite> explain_non_finite(Verifier& verifier,
       if (!cause) return std::nullopt;
       found->cause = *cause;
     } catch (const Error&) {
-      // A compiled graph is judged, and has no one reference.
+      // The cause stays unknown.
     }
   }
   return found;

@@ -1,11 +1,8 @@
 #include "verify/providers.h"
 
 #include "bindings/aten/aten.h"
-#include "bindings/aten/cuda_rules.h"
-#include "bindings/aten/fallback_rules.h"
 #include "core/error.h"
-#include "verify/compiled.h"
-#include "verify/fallback.h"
+#include "verify/graph_references.h"
 
 namespace optape {
 namespace {
@@ -35,69 +32,76 @@ Answer by_binding(const ReferenceRequest& request) {
   });
 }
 
-// The function that --bind names runs in float64.
-Answer by_bound_function(const ReferenceRequest& request) {
-  const UserBinding* binding = binding_of(request);
-  if (binding == nullptr || !binding->is_function()) return {};
-  return attempt("", [&] { return fallback_reference(request, binding); });
+// The same for the graph oracle, which may find that it needs PyTorch.
+template <typename Make>
+Answer attempt_graph(const Make& make) {
+  try {
+    return attempt("", make);
+  } catch (const Unavailable& error) {
+    return Answer::declined(
+        fmt::format("its reference needs PyTorch: {}", error.what()));
+  }
 }
 
-// A function's `reference=` ran while the call was recorded.
-Answer by_stored_runs(const ReferenceRequest& request) {
+// The function that --bind names is traced in the worker.
+Answer by_bound_function(const ReferenceRequest& request) {
+  const UserBinding* binding = binding_of(request);
+  if (binding == nullptr || !binding->is_function() || request.worker == nullptr)
+    return {};
+  return attempt("", [&] {
+    return declared_reference(
+        request,
+        request.worker->trace(request.call, {.function = binding->target,
+                                             .attributes = binding->attributes}));
+  });
+}
+
+// A function's `reference=` was traced or run while the call was recorded.
+Answer by_own_reference(const ReferenceRequest& request) {
   const Call& call = request.call;
   if (!call.invocation || binding_of(request) != nullptr ||
       request.bindings.claims(call))
     return {};
-  if (!call.reference)
+  if (!call.reference && !call.traced)
     return Answer::declined(fmt::format(
         "it has no reference; give it one with like=, reference= or --bind "
         "{}=CORE_OP, or let `replay` compare it with the recorded output",
         call.op));
-  return attempt("", [&] {
-    return stored_reference(call, request.outcome, request.evaluator.numerics);
-  });
+  return attempt_graph([&] { return declared_reference(request, call); });
 }
 
-// The graph that was compiled runs in float64.
+// Compiled code and backward passes were recorded with their graph.
 Answer by_stored_graph(const ReferenceRequest& request) {
-  if (!request.call.compiled || binding_of(request) != nullptr ||
-      request.worker == nullptr)
+  if (!request.call.traced || request.call.invocation ||
+      binding_of(request) != nullptr)
     return {};
-  return {
-      Reference{
-          Method::kFallback, {}, [request] { return judge_compiled(request); }},
-      {}};
+  return attempt_graph([&] { return region_reference(request); });
 }
 
-// PyTorch's own operator runs in float64.
-Answer by_pytorch(const ReferenceRequest& request) {
+// Any other operator of PyTorch's is a graph of one node.
+Answer by_operator(const ReferenceRequest& request) {
   const Call& call = request.call;
-  if (call.invocation || binding_of(request) != nullptr) return {};
-  if (!is_aten(call.op)) {
-    if (request.bindings.claims(call)) return {};
-    return Answer::declined(
-        fmt::format("its only implementation is the one under test; give it a "
-                    "reference with --bind {}=CORE_OP or =package.function",
-                    call.op.substr(0, call.op.rfind(".default"))));
-  }
-  if (request.worker == nullptr) return {};
-  if (const std::string why = fallback_obstacle(call); !why.empty())
-    return Answer::declined("a run in float64 is no reference: " + why);
-  if (const std::string why = obstacle_on_cuda(call);
-      !why.empty() && request.device.starts_with("cuda"))
-    return Answer::declined("a run on the CPU is no reference: " + why);
-  try {
-    return attempt("", [&] { return fallback_reference(request, nullptr); });
-  } catch (const Unavailable& error) {
-    return Answer::declined(
-        fmt::format("the fallback cannot run: {}", error.what()));
-  }
+  if (call.invocation || call.traced || binding_of(request) != nullptr) return {};
+  if (is_aten(call.op))
+    return attempt_graph([&] { return operator_reference(request); });
+  if (request.bindings.claims(call)) return {};
+  return Answer::declined(
+      fmt::format("its only implementation is the one under test; give it a "
+                  "reference with --bind {}=CORE_OP or =package.function",
+                  call.op.substr(0, call.op.rfind(".default"))));
 }
 
 constexpr std::array kProviders = {by_binding, by_bound_function,
-                                   by_stored_runs, by_stored_graph, by_pytorch};
+                                   by_own_reference, by_stored_graph,
+                                   by_operator};
 
 }  // namespace
+
+bool is_judged_as_function(const ReferenceRequest& request) {
+  const UserBinding* binding = binding_of(request);
+  return request.call.invocation &&
+         (binding == nullptr || !binding->is_function());
+}
 
 Answer find_reference(const ReferenceRequest& request) {
   Answer last;

@@ -5,6 +5,7 @@
 #include "bindings/bindings.h"
 #include "engines/torch/torch_worker.h"
 #include "verify/judge.h"
+#include "oracle/simulation.h"
 
 // Where a call's reference comes from. Every job asks the same providers in the
 // same order, which is the list at the end of providers.cc.
@@ -18,7 +19,12 @@ struct ReferenceRequest {
   Evaluator evaluator;     // Its numerics are all that are declared.
   const Bindings& bindings;
   TorchWorker* worker;  // Null if no other process may be started.
+  Effort effort = Effort::kUntilClear;
 };
+
+// Whether the outputs are a function's: what it returned, and whichever
+// arguments it wrote. An operator's, or a --bind function's, come in order.
+bool is_judged_as_function(const ReferenceRequest& request);
 
 // A reference, or why there is none. An empty answer means "not my kind of
 // call".

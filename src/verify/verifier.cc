@@ -76,20 +76,26 @@ std::string input_changed_by_another(const Call& call,
 
 Judgement compare_with(const Reference& reference,
                        const ReferenceRequest& request, Detail detail) {
-  if (reference.judge_as_a_whole) return reference.judge_as_a_whole();
-  const Call& call = request.call;
-  const UserBinding* binding = request.bindings.user_binding(call);
-  // A function that --bind names returns its outputs, as an operator does.
-  if (call.invocation && (binding == nullptr || !binding->is_function()))
-    return judge_function(call, reference, request.outcome, detail);
-  return judge(reference, request.outcome.outputs(), detail);
+  Judgement judgement =
+      reference.judge_as_a_whole ? reference.judge_as_a_whole(detail)
+      : is_judged_as_function(request)
+          ? judge_function(request.call, reference, request.outcome, detail)
+          : judge(reference, request.outcome.outputs(), detail);
+  if (judgement.verdict == Verdict::kPass && !reference.doubt.empty()) {
+    judgement.verdict = Verdict::kUnchecked;
+    judgement.reason = "it agrees with its reference, but " + reference.doubt;
+  }
+  return judgement;
 }
 
 // Tries a failure against the worst-case bound, and under each numerics setting
 // that was not declared.
-void diagnose(ReferenceRequest request, Judgement& judgement) {
+void diagnose(ReferenceRequest request, const Reference& first,
+              Judgement& judgement) {
   const Numerics declared = request.evaluator.numerics;
-  request.worker = nullptr;
+  const bool has_formula = first.method == Method::kOracle;
+  request.effort = Effort::kQuick;
+  request.evaluator.operations = nullptr;
   const auto verdict_under = [&](Evaluator::Mode mode, Numerics numerics) {
     request.evaluator.mode = mode;
     request.evaluator.numerics = numerics;
@@ -99,13 +105,33 @@ void diagnose(ReferenceRequest request, Judgement& judgement) {
                      .verdict
                : Verdict::kUnchecked;
   };
-  judgement.exceeds_hard_bound =
-      verdict_under(Evaluator::Mode::kHardBound, declared) == Verdict::kFail;
+  if (has_formula) {
+    judgement.exceeds_hard_bound =
+        verdict_under(Evaluator::Mode::kHardBound, declared) == Verdict::kFail;
+  }
   for (const auto& [setting, name] : kSettings) {
-    if (!declared.has(setting) &&
+    if (!declared.has(setting) && (has_formula || first.relevant.has(setting)) &&
         verdict_under(Evaluator::Mode::kOracle, declared.with(setting)) ==
             Verdict::kPass)
       judgement.explained_by.emplace_back(name);
+  }
+}
+
+// Dynamo's own mistakes show only against the uncompiled function.
+void note_compiled_references(Results& results) {
+  const auto has = [&](std::string_view op) {
+    return std::ranges::any_of(results.calls, [&](const CallResult& call) {
+      return call.op == op && call.judgement().method != Method::kNone;
+    });
+  };
+  if (has("torch.compile")) {
+    results.notices.push_back(
+        {false, "compiled code was compared with the uncompiled function"});
+  } else if (has("inductor.graph")) {
+    results.notices.push_back(
+        {false,
+         "compiled code was compared with the graph that Dynamo captured; "
+         "`run --against-eager` also compares it with the uncompiled function"});
   }
 }
 
@@ -113,6 +139,7 @@ void diagnose(ReferenceRequest request, Judgement& judgement) {
 
 void JudgingOptions::annotate(Results& results) const {
   if (!diagnoses_every_failure) keep_first_diagnoses(results.calls);
+  note_compiled_references(results);
   std::vector<std::string>& flags = results.judging_flags;
   for (const std::string& binding : bindings) {
     const std::string glob = UserBinding::parse(binding).op;
@@ -146,7 +173,12 @@ std::optional<Judgement> Verifier::prepare(Call& call) {
   // A function may take a stream or a logger, on which its values do not
   // depend.
   std::string obstacle = missing_data(call.arguments, !call.invocation);
-  if (call.role == Role::kRandom) obstacle = "its output is random";
+  // Dropout returns its mask, and is recorded in full for that.
+  const bool has_its_mask =
+      call.op.starts_with("aten.native_dropout.") && !call.arguments.empty() &&
+      call.arguments[0].value.get_if<TensorValue>() != nullptr &&
+      call.arguments[0].value.get_if<TensorValue>()->absent.empty();
+  if (call.role == Role::kRandom && !has_its_mask) obstacle = "its output is random";
   if (call.role == Role::kCollective)
     obstacle = "it depends on other processes";
   if (call.role == Role::kOpaque) obstacle = call.remark;
@@ -215,10 +247,13 @@ Judgement judge_request(ReferenceRequest request, Detail detail) {
   const Answer answer = find_reference(request);
   if (!answer.reference) return unchecked(answer.reason);
   Judgement judgement = compare_with(*answer.reference, request, detail);
-  if (answer.reference->method != Method::kOracle) return judgement;
+  if (answer.reference->method == Method::kFallback) return judgement;
   judgement.operations = operations;
-  if (detail == Detail::kFull && is_diagnosable(judgement))
-    diagnose(request, judgement);
+  const bool has_failed = answer.reference->method == Method::kOracle
+                              ? is_diagnosable(judgement)
+                              : judgement.verdict == Verdict::kFail;
+  if (detail == Detail::kFull && has_failed)
+    diagnose(request, *answer.reference, judgement);
   return judgement;
 }
 
@@ -244,14 +279,12 @@ Judgement Verifier::judge_execution(const Call& call,
   return judgement;
 }
 
-Answer Verifier::reference_for(const Call& call, Evaluator evaluator) {
+Answer Verifier::reference_for(const Call& call, Evaluator evaluator,
+ Effort effort) {
   evaluator.numerics = evaluator.numerics.with(declared_);
   evaluator.has_shuffled_terms = call.plan.has_value();
-  Answer answer = find_reference({call, call.outcome, device_of(call.outcome),
-                                  evaluator, bindings_, &worker_});
-  if (answer.reference && answer.reference->judge_as_a_whole)
-    return Answer::declined("a compiled region has no budget of its own");
-  return answer;
+  return find_reference({call, call.outcome, device_of(call.outcome), evaluator,
+                         bindings_, &worker_, effort});
 }
 
 Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
@@ -269,7 +302,7 @@ Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,
     // A reference that the user named must not drop out unnoticed.
     return Judgement::without_method(
         Verdict::kError,
-        fmt::format("the fallback cannot run: {}", error.what()));
+        fmt::format("its reference cannot run: {}", error.what()));
   } catch (const std::exception& error) {
     return Judgement::without_method(
         Verdict::kError,

@@ -60,7 +60,7 @@ class Verifier {
   Judgement judge_execution(const Call& call, const Execution& execution);
 
   // What a prepared call should give. Throws what find_reference throws.
-  Answer reference_for(const Call& call, Evaluator evaluator);
+  Answer reference_for(const Call& call, Evaluator evaluator, Effort effort);
 
  private:
   Bindings bindings_;

@@ -135,6 +135,7 @@ class _Call:
         self.regions: dict[int, Any] = {}
         self.token = -1
         self.watch: Watch | None = None
+        self.traced: Any = None
 
     @functools.cached_property
     def arguments(self) -> dict[str, Any]:
@@ -257,6 +258,8 @@ class _Call:
                     self.watch.report(session.recorder, self.token)
             end = library.optape_end_call
             check_end(end(session.recorder, self.token, outcome, pointers, duration))
+            if self.traced is not None and self.traced.targets:
+                self.pytorch.watch_gradients(self.function, self.arguments, result, self.traced)
         if level >= 3:
             if session is None or level < 5:
                 describer = values.Describer(level >= 5)
@@ -290,10 +293,15 @@ class _Call:
     def _context(self) -> dict[str, Any]:
         declaration = self.function.declaration
         context = {**(self.launch or {}), **declaration.context()}
-        if declaration.reference is not None and not self.function.role:
-            owner = self.args[:1] if self.function.first else ()
-            count = len(self.passed)
-            context.update(references.run(declaration.reference, owner, self.arguments, count))
+        reference = declaration.reference
+        if reference is not None and not self.function.role:
+            # A module is its own `self`.
+            is_module = self.pytorch is not None and self.pytorch.is_module(reference)
+            owners = self.args[:1] if self.function.first and not is_module else ()
+            caller = references.caller_of(reference, len(self.passed))
+            made = references.run(caller, owners, self.arguments)
+            self.traced = made.traced
+            context.update(made.context)
         return context
 
     def _describe(self, describer: values.Describer, for_tape: bool = False) -> tuple[bytes, bytes]:
@@ -309,6 +317,7 @@ class _Call:
             "turn": history.turn if history else 0,
         }
         json = {"op": function.op, "invocation": invocation}
+        context = self._context() if for_tape else {}
         with self._unobserved():
             earlier = {}
             if for_tape and history is not None and not function.role:
@@ -324,6 +333,5 @@ class _Call:
                 json["role"] = "allocation"
             json["numerics"] = [*json.get("numerics", ()), *function.declaration.numerics]
             describer.regions = self.regions
-            context = {**earlier, **self._context()} if for_tape else {}
-            json["arguments"] = describer.named({**arguments, **context})
+            json["arguments"] = describer.named({**arguments, **earlier, **context})
         return _wire.dump(json), _wire.pack_pointers(describer.pointers)

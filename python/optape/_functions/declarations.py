@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,6 +34,17 @@ def declare(target: Any, declaration: Declaration) -> None:
     if declaration != NOTHING:
         with contextlib.suppress(AttributeError):
             getattr(target, "__func__", target)._optape_declaration = declaration
+
+
+# Targets that were decorated while nothing was logged or recorded, and so were left unwrapped.
+unwrapped: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
+
+
+def declared_early(target: Any) -> None:
+    """Remembers the target for a later optape.recording()."""
+    target = target.fget if isinstance(target, property) else getattr(target, "__func__", target)
+    with contextlib.suppress(TypeError):
+        unwrapped[target] = None
 
 
 def declaration_of(target: Any) -> Declaration:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from optape import _switches
+from optape._functions.gradients import watch_gradients
 from optape._hook import operators
 from optape._hook.calls import wait_for_device
 from optape._hook.descriptions import fingerprint, unobserved
@@ -14,7 +15,19 @@ from optape._hook.mode import left_off
 from optape._hook.sites import locate
 from optape._hook.tensors import named_tensors
 
-__all__ = ["fingerprint", "left_off", "locate", "named_tensors", "unobserved", "wait_for_device"]
+__all__ = [
+    "fingerprint",
+    "left_off",
+    "locate",
+    "named_tensors",
+    "unobserved",
+    "wait_for_device",
+    "watch_gradients",
+]
+
+
+def is_module(value: object) -> bool:
+    return isinstance(value, torch.nn.Module)
 
 
 def settings_for(op: str, tensor: torch.Tensor) -> dict[str, Any]:

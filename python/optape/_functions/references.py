@@ -1,18 +1,29 @@
-"""Runs the `reference=` of a function as the call is recorded, so a tape needs no code.
+"""Turns a `reference=` into data as the call is recorded, so that a tape needs no code.
 
-The runs are those of src/verify/fallback.cc: in float64, the same from nudged inputs, and plainly.
+A reference in PyTorch is traced. Any other is run three times: in float64, the same from nudged
+inputs, and in the call's own types.
 """
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from optape._functions import values
 
 _FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+
+
+# It takes a copy of the owners, as (self,) or (), and copies of the arguments by name.
+Caller = Callable[[Any, dict[str, Any]], Any]
+
+
+class Reference(NamedTuple):
+    context: dict[str, Any]  # The arguments that carry it on a tape.
+    traced: Any = None  # What the backward pass needs, if it was traced.
 
 
 def _dtype_name(tensor: Any) -> str:
@@ -52,10 +63,28 @@ def _differs(before: Any, after: Any) -> bool:
     return any(map(differs, values.tensors_in(before), values.tensors_in(after)))
 
 
-def run(
-    reference: Callable[..., Any], owner: Any, arguments: dict[str, Any], positional: int
-) -> dict[str, Any]:
-    """Context arguments with what each run returned and wrote. `owner` is (self,) or ()."""
+def caller_of(reference: Callable[..., Any], positional: int) -> Caller:
+    def call(owners: Any, arguments: dict[str, Any]) -> Any:
+        items = list(arguments.items())
+        args = [value for _, value in items[:positional]]
+        return reference(*owners, *args, **dict(items[positional:]))
+
+    return call
+
+
+def run(caller: Caller, owners: Any, arguments: dict[str, Any]) -> Reference:
+    tensors = list(values.tensors_in(arguments))
+    if tensors and all(map(values.is_tensor, tensors)):
+        from optape._graphs import references
+
+        # If the function itself is at fault, running it again says so.
+        with contextlib.suppress(Exception):
+            traced = references.trace(caller, owners, arguments)
+            return Reference(traced.context, traced)
+    return Reference(_stored_runs(caller, owners, arguments))
+
+
+def _stored_runs(caller: Caller, owner: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     names = [_dtype_name(tensor) for tensor in values.tensors_in(arguments)]
     bits = min((_FRACTION_BITS.get(name, 3) for name in names if "float" in name), default=23)
     nudge = (2.0 ** -(bits + 1) if bits < 23 else 0) + 8 * 2.0 ** -max(bits, 23)
@@ -65,9 +94,7 @@ def run(
     for label, convert in runs.items():
         try:
             first, own = _mapped(owner, arguments, convert)
-            items = list(own.items())
-            args = [value for _, value in items[:positional]]
-            result = reference(*first, *args, **dict(items[positional:]))
+            result = caller(first, own)
         except Exception as error:
             if label == "exact":
                 return {"reference.error": f"{error!r}, in float64 on the CPU"[:300]}

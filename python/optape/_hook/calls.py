@@ -97,7 +97,7 @@ def _first_use(
 def _describe_call(
     session: Session, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Description, bytes]:
-    numerics = _switches_for(operator, args) if operator.family else ()
+    numerics = operator.numerics + (_switches_for(operator, args) if operator.family else ())
     # torch.set_flush_denormal has no getter, but it governs Python's arithmetic too.
     if _SMALLEST_SUBNORMAL == 0.0:
         numerics += ("flush-subnormals",)
@@ -234,6 +234,8 @@ def record(
         if watch is not None:
             _end_watch(session, token, watch, operator, args, kwargs)
         writes = operator.writes(args, kwargs) if operator.written and not call.absent else {}
+        if operator.findings is not None and not call.absent:
+            writes.update(operator.findings())
         results = (result or ()) if operator.returns_tuple else (result,)
         outcome, outputs = _describe_outcome(session, call, results, writes)
         if status := _end_call(recorder, token, outcome.text, outputs, duration):

@@ -1,209 +1,313 @@
-"""Records each run of a graph that Inductor compiled as one call, with the graph as its reference.
+"""Records each run of a graph that Inductor compiled as one call, and its backward as another.
 
-The graph is taken before Inductor's passes, so that a wrong pass cannot vouch for itself. All of
+The reference is the graph that Dynamo captured, so that no later step can vouch for itself. All of
 this is private API: where a part is absent, the run is listed as unchecked.
 """
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
-import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
+from torch.autograd.graph import get_gradient_edge
 
-from optape._hook import graphs, imports, mode, operators, state
+from optape._graphs import gradients
+from optape._graphs.graph import Graph, UntraceableError, leaves
+from optape._hook import backward, dynamo_graphs, graph_calls, imports, inner_calls, mode, state
 from optape._hook.descriptions import unobserved
-from optape._hook.graphs import Graph, UndescribableError
-from optape._hook.operators import Operator
+from optape._hook.dynamo_graphs import Graphs, Snapshot
+from optape._hook.inner_calls import InnerCalls
+from optape._hook.tensors import why_unreadable
 
 _OP = "inductor.graph"
 _NO_GRAPH = (
     "its graph is not known; set TORCHDYNAMO_DISABLE=1, or compile with backend='aot_eager', to "
     "check the operators that Inductor's kernels replace"
 )
+_MOST_KEPT = 64
 Hide = Callable[[Callable[..., Any]], None]
 
 
-class _Region(NamedTuple):
-    operator: Operator
-    context: dict[str, Any]  # The arguments that were not passed.
-    is_whole: bool = False  # Its verdict can stand for the operators within it.
+class _Thread(threading.local):
+    is_compiling = False
+    is_recorded = False  # The graph that is running has its call on the tape already.
 
 
-class _Compiling(threading.local):
-    def __init__(self) -> None:
-        self.depth = 0
-        self.before_joint: Graph | None = None
-        self.changed_early: object = None  # The compile whose pre-grad passes changed its graph.
-
-
-_compiling = _Compiling()
-_regions: dict[int, _Region] = {}
+_thread = _Thread()
 
 
 def install(hide: Hide) -> None:
+    hide(InnerCalls.__torch_dispatch__)
     for module, patch in (
         ("torch._inductor.compile_fx", _watch_compiler),
-        ("torch._inductor.output_code", functools.partial(_watch_runs, hide)),
-        ("torch._functorch._aot_autograd.autograd_cache", _pass_over_cache),
+        ("torch._inductor.output_code", _watch_runs),
     ):
-        imports.when_imported(module, functools.partial(_try_to, patch))
+        imports.when_imported(module, functools.partial(_try_to, patch, hide))
 
 
-def _try_to(patch: Callable[[Any], None], module: Any) -> None:
+def _try_to(patch: Callable[[Hide, Any], None], hide: Hide, module: Any) -> None:
     try:
-        patch(module)
+        patch(hide, module)
     except AttributeError as error:
         if state.session is not None:
             state.session.note(f"on this PyTorch, compiled graphs are not all checked: {error}")
 
 
-def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        if state.session is None:
-            return original(*args, **kwargs)
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, wrapped)
+def _is_recording() -> bool:
+    session = state.session
+    return (
+        session is not None
+        and session.is_in_scope
+        and bool(session.switch[0])
+        and mode.is_on_stack()
+    )
 
 
-def _compile_id() -> object:
-    return torch._guards.CompileContext.current_compile_id()
+def _watch_compiler(hide: Hide, module: Any) -> None:
+    compile_fx = module.compile_fx
 
-
-def _pass_over_cache(module: Any) -> None:
-    """A hit here would skip the graph. Inductor's own cache still serves the compiled code."""
-    bypass = module.BypassAOTAutogradCache
-
-    def look_up(original: Any, *args: Any, **kwargs: Any) -> Any:
-        found = original(*args, **kwargs)
-        if found is not None and not module.config.strict_autograd_cache:
-            raise bypass("optape records the graph, which this cache's entry does not hold")
-        return found
-
-    _around(module.AOTAutogradCache, "_lookup", look_up)
-
-
-def _watch_compiler(module: Any) -> None:
-    # Those that guard a pass come first: without them no graph is to be trusted.
-    _around(module, "_recursive_pre_grad_passes", _run_pre_grad_passes)
-    _around(module, "_recursive_joint_graph_passes", _run_joint_passes)
-    _around(module, "_compile_fx_inner", _compile)
-
-
-def _outline(module: Any) -> list[tuple[str, ...]]:
-    return sorted((n.name, str(n.target), str(n.args), str(n.kwargs)) for n in module.graph.nodes)
-
-
-def _run_pre_grad_passes(passes: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
-    before = _outline(gm)
-    result = passes(gm, *args, **kwargs)
-    if _outline(result) != before:
-        _compiling.changed_early = _compile_id()
-    return result
-
-
-def _run_joint_passes(passes: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
-    if _compiling.depth == 0:
+    @functools.wraps(compile_fx)
+    def compile_and_wrap(gm: Any, *args: Any, **kwargs: Any) -> Any:
+        compile_id = torch._guards.CompileContext.current_compile_id()
+        if _thread.is_compiling or compile_id is None or not hasattr(gm, "graph"):
+            return compile_fx(gm, *args, **kwargs)
+        snapshot = Snapshot.of(gm)
+        _thread.is_compiling = True
         try:
-            _compiling.before_joint = graphs.describe(gm)
-        except Exception:
-            _compiling.before_joint = Graph()
-    _compiling.depth += 1
-    try:
-        return passes(gm, *args, **kwargs)
-    finally:
-        _compiling.depth -= 1
+            compiled = compile_fx(gm, *args, **kwargs)
+        finally:
+            _thread.is_compiling = False
+        if not callable(compiled) or getattr(compiled, "_boxed_call", False):
+            return compiled
+        region = _Region(snapshot, str(compile_id))
 
+        @functools.wraps(compiled)
+        def recorded(*inputs: Any) -> Any:
+            return region.run(compiled, inputs) if _is_recording() else compiled(*inputs)
 
-def _compile(compile_graph: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
-    context = {"region.compile_id": str(_compile_id() or "")}
-    try:
-        region = _region_of(gm, bool(kwargs.get("is_backward")), context)
-    except UndescribableError as error:
-        region = _Region(Operator(_OP, "opaque", f"its graph holds {error}"), context)
-    except Exception as error:
-        region = _Region(Operator(_OP, "opaque", f"{_NO_GRAPH} ({error!r})"), context)
-    compiled = compile_graph(gm, *args, **kwargs)
-    _regions[id(compiled)] = region
-    weakref.finalize(compiled, _regions.pop, id(compiled), None)
-    return compiled
+        hide(recorded)
+        return recorded
 
-
-def _earliest_form(graph: Graph, visible: list[int]) -> tuple[Graph, str]:
-    """The forward graph from before the joint passes, as far as that can be had; and why not."""
-    earlier, _compiling.before_joint = _compiling.before_joint, None
-    if earlier is None:
-        return graph, ""
-    if earlier.inputs == graph.inputs and len(earlier.outputs) == len(graph.outputs):
-        return earlier, ""
-    try:
-        return graphs.with_outputs_of(earlier, graph, visible), ""
-    except (UndescribableError, IndexError):
-        return graph, "its graph from before Inductor's joint passes is not known"
-
-
-def _region_of(gm: Any, is_backward: bool, context: dict[str, Any]) -> _Region:
-    graph, doubt = graphs.describe(gm), ""
-    output = next(iter(reversed(gm.graph.nodes)))
-    visible = output.meta.get("user_visible_output_idxs")
-    if is_backward or not visible:
-        visible = list(range(len(graph.outputs)))
-    config: Any = torch._inductor.config
-    if not is_backward:
-        graph, doubt = _earliest_form(graph, visible)
-    elif config.joint_custom_pre_pass or config.joint_custom_post_pass:
-        doubt = "its reference already holds what a custom joint pass did to the backward graph"
-    if _compiling.changed_early is not None and _compiling.changed_early == _compile_id():
-        doubt = "its reference already holds what Inductor's pre-grad passes changed"
-    if graph.foreign:
-        doubt = f"the only implementation of {min(graph.foreign)} is the one under test"
-    if graph.is_random:
-        return _Region(Operator(_OP, "random"), context)
-    operator = Operator(_OP)
-    operator.written = graph.written
-    families = {
-        operators.family_of(node["op"].split(".")[1]) for node in graph.nodes if "op" in node
-    }
-    operator.inner_families = sorted(families - {""})
-    operator.family = "graph" if operator.inner_families else ""
-    operator.returns_tuple = True
-    with unobserved(), torch._subclasses.fake_tensor.unset_fake_temporarily():
-        stored = torch.frombuffer(bytearray(graph.stored()), dtype=torch.uint8)
-    more = {"region.visible": list(visible), "region.doubt": doubt, "region.graph": stored}
-    operator.names = [*graph.inputs, *context, *more, *graph.constants]
-    return _Region(operator, {**context, **more, **graph.constants}, not doubt)
+    module.compile_fx = compile_and_wrap
 
 
 def _watch_runs(hide: Hide, module: Any) -> None:
     launch = module.CompiledFxGraph.__call__
-    unknown = _Region(Operator(_OP, "opaque", _NO_GRAPH), {})
 
     @functools.wraps(launch)
     def recorded(self: Any, inputs: Any) -> Any:
-        if state.session is None or not mode.is_on_stack():
+        if inner_calls.is_watching():
+            inner_calls.name_kernels(self)
+        if _thread.is_recorded or not _is_recording():
             return launch(self, inputs)
-        operator, context, is_whole = _regions.get(id(self), unknown)
-        results = []
-
-        def run(*_: object, **__: object) -> Any:
-            if not is_whole:
-                results.append(launch(self, inputs))
-            else:
-                with mode.left_off():
-                    results.append(launch(self, inputs))
-            return results[0] if operator.returns_tuple else None
-
-        # The call empties its list of inputs.
-        arguments = tuple(inputs) if operator.returns_tuple else ()
-        mode.run_and_record(operator, run, arguments, context)
-        return results[0]
+        return _record_unchecked(_NO_GRAPH, {}, lambda: launch(self, inputs))
 
     hide(recorded)
     module.CompiledFxGraph.__call__ = recorded
+
+
+def _marked(run: Callable[[], Any]) -> Any:
+    outer, _thread.is_recorded = _thread.is_recorded, True
+    try:
+        return run()
+    finally:
+        _thread.is_recorded = outer
+
+
+def _record_unchecked(why: str, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
+    """The operators that the compiled code calls are then recorded one by one."""
+    return graph_calls.record(graph_calls.unchecked(_OP, why), arguments, lambda: _marked(run))
+
+
+class _Stored:
+    """A graph, with what all its runs share."""
+
+    def __init__(self, graph: Graph, compile_id: str) -> None:
+        self.graph = graph
+        self.context = {**graph.context("compiled"), "region.compile_id": compile_id}
+        self._custom = graph.custom_operators()
+        self._draws = "optape.rand" in graph.operators()
+        self._operator = graph_calls.operator_for(_OP, graph)
+
+    def record(
+        self,
+        arguments: dict[str, Any],
+        run: Callable[[], Any],
+        results_of: Callable[[Any], Sequence[Any]],
+        earlier: Sequence[Any] = (),
+    ) -> tuple[Any, list[Any]]:
+        """Returns what `run` does, and the inner calls."""
+        watcher = InnerCalls(arguments, self._custom, self._draws and not earlier)
+        kernels: list[str] = []
+
+        def run_watched() -> Any:
+            with mode.left_off():
+                return watcher.watch(lambda: _marked(run))
+
+        def select(returned: Any) -> Sequence[Any]:
+            results = results_of(returned)
+            kernels.extend(map(watcher.writer_of, results))
+            return results
+
+        operator = copy.copy(self._operator)
+        # Compiled code, like any that is not PyTorch's own, may change an input that it should not.
+        operator.is_foreign = not self.graph.labels
+        operator.findings = lambda: {
+            "region.calls": [*([*call[:4], True] for call in earlier), *watcher.calls],
+            "region.kernels": kernels,
+        }
+        returned = graph_calls.record(operator, {**arguments, **self.context}, run_watched, select)
+        operator.findings = None
+        return returned, watcher.calls
+
+
+class _Region:
+    """One graph of Dynamo's. It is traced anew for each layout of its inputs."""
+
+    def __init__(self, snapshot: Snapshot, compile_id: str) -> None:
+        self._snapshot, self._compile_id = snapshot, compile_id
+        self._names = [node.name for node in snapshot.inputs]
+        self._traces: dict[object, tuple[Graphs, _Stored, _Stored | str] | str] = {}
+
+    def _traced(self, args: Sequence[Any]) -> tuple[Graphs, _Stored, _Stored | str] | str:
+        with unobserved():
+            args = [x.item() if i in self._snapshot.numbers else x for i, x in enumerate(args)]
+        tensors = [x for x in args if isinstance(x, torch.Tensor)]
+        for tensor in tensors:
+            if why := why_unreadable(tensor):
+                return f"one of its inputs cannot be read: {why}"
+        others = tuple(x.requires_grad if isinstance(x, torch.Tensor) else x for x in args)
+        if not all(isinstance(x, (int, float)) for x in others):
+            return "one of its inputs is neither a tensor nor a number"
+        key = gradients.layouts_of(tensors), others
+        if key not in self._traces:
+            if len(self._traces) >= _MOST_KEPT:
+                self._traces.clear()
+            self._traces[key] = self._trace(args)
+        return self._traces[key]
+
+    def _trace(self, args: Sequence[Any]) -> tuple[Graphs, _Stored, _Stored | str] | str:
+        problem = ""
+        # The stand-ins are leaves, which autograd lets nobody write to.
+        for takes_gradients in (True, False):
+            try:
+                graphs = dynamo_graphs.trace(self._snapshot, args, takes_gradients)
+            except UntraceableError as error:
+                return str(error)
+            except Exception as error:
+                problem = f"its graph cannot be traced: {error!r}".partition("\\n")[0][:300]
+                continue
+            gradient = problem or graphs.backward
+            if isinstance(gradient, Graph):
+                return (
+                    graphs,
+                    _Stored(graphs.forward, self._compile_id),
+                    _Stored(gradient, self._compile_id),
+                )
+            return graphs, _Stored(graphs.forward, self._compile_id), gradient
+        return problem
+
+    def run(self, compiled: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        arguments = dict(zip(self._names, args))
+        listed = {**arguments, "region.compile_id": self._compile_id}
+        run = functools.partial(compiled, *args)
+        traced = self._traced(args)
+        edges = [
+            tuple(get_gradient_edge(x)[:2]) if gradients.is_differentiable(x) else None
+            for x in (args if torch.is_grad_enabled() else ())
+        ]
+        if isinstance(traced, str):
+            outputs = _record_unchecked(traced, listed, run)
+            recorder: Any = functools.partial(self.list_backward, traced)
+        else:
+            graphs, forward, gradient = traced
+            held = backward.HeldInputs(arguments, [*forward.graph.writes]) if any(edges) else None
+            outputs, calls = forward.record(arguments, run, leaves)
+        node = _compiled_node(leaves(outputs)) if any(edges) else None
+        if node is None:
+            return outputs
+        if not isinstance(traced, str):
+            if isinstance(gradient, str) or held is None:
+                recorder = functools.partial(self.list_backward, gradient)
+            else:
+                targets = [(edges[i], backward.Outline.of(args[i])) for i in graphs.targets]
+                wanted = {i: leaves(outputs)[i] for i in graphs.differentiable}
+                recorder = _Backward(self, gradient, held, calls, node, wanted, targets).record
+        backward.watch(node, recorder)
+        return outputs
+
+    def list_backward(self, why: str, run: Callable[[], Any], upstream: Sequence[Any]) -> Any:
+        given = {gradients.upstream_name(i): x for i, x in enumerate(upstream)}
+        return _record_unchecked(why, {**given, "region.compile_id": self._compile_id}, run)
+
+
+def _compiled_node(outputs: Sequence[Any]) -> Any:
+    """AOTAutograd runs the whole backward graph in one node. An output may be a view of its own."""
+    for output in filter(gradients.is_differentiable, outputs):
+        for node in (output.grad_fn, getattr(output._base, "grad_fn", None)):
+            if node is not None and node.name() == "CompiledFunctionBackward":
+                if not backward.is_watched(node):
+                    return node
+    return None
+
+
+class _Backward:
+    """Finds the gradients of the graph's inputs and outputs among those of AOTAutograd's node."""
+
+    def __init__(
+        self,
+        region: _Region,
+        stored: _Stored,
+        held: backward.HeldInputs,
+        calls: list[Any],
+        node: Any,
+        outputs: dict[int, torch.Tensor],
+        targets: list[tuple[Any, backward.Outline]],
+    ) -> None:
+        self._region, self._stored, self._held, self._calls = region, stored, held, calls
+        self._outlines = {i: backward.Outline.of(y) for i, y in outputs.items()}
+        # One tensor that is returned twice gets its whole gradient once.
+        self._sources = {y.output_nr: i for i, y in outputs.items() if y.grad_fn is node}
+        places = [i for i, is_needed in enumerate(node.needs_input_grad) if is_needed]
+        edges = [edge for edge in node.next_functions if edge[0] is not None]
+        self._targets = [
+            ([place for place, one in zip(places, edges) if one == edge], outline)
+            for edge, outline in targets
+        ]
+        known = {edge for edge, _ in targets}
+        self._is_whole = len(known) == len(targets) and known.issuperset(edges)
+
+    def _obstacle(self, upstream: Sequence[Any]) -> str:
+        with unobserved():
+            others = [x for i, x in enumerate(upstream) if i not in self._sources and x is not None]
+            if not self._is_whole or any(why_unreadable(x) or bool(x.any()) for x in others):
+                return "a gradient reaches it through a view, or through an input that it changed"
+        return self._held.obstacle()
+
+    def record(self, run: Callable[[], Any], upstream: Sequence[Any]) -> Any:
+        if obstacle := self._obstacle(upstream):
+            return self._region.list_backward(obstacle, run, upstream)
+        found = {number: upstream[place] for place, number in self._sources.items()}
+        with unobserved():
+            given = {
+                gradients.upstream_name(i): outline.zeros() if found.get(i) is None else found[i]
+                for i, outline in self._outlines.items()
+            }
+
+        def results_of(returned: Sequence[Any]) -> list[Any]:
+            # Autograd takes None for zero.
+            parts = [
+                [returned[i] for i in places if returned[i] is not None]
+                for places, _ in self._targets
+            ]
+            return [
+                part[0] if part else outline.zeros()
+                for part, (_, outline) in zip(parts, self._targets)
+            ]
+
+        arguments = {**given, **self._held.values}
+        return self._stored.record(arguments, run, results_of, self._calls)[0]

@@ -11,7 +11,18 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from optape._hook import autocast, compiled, composites, imports, launches, mode, state
+from optape._hook import (
+    autocast,
+    backward,
+    compiled,
+    composites,
+    custom_functions,
+    imports,
+    launches,
+    mode,
+    state,
+    uncompiled,
+)
 
 
 def install() -> None:
@@ -25,6 +36,9 @@ def install() -> None:
     _hide_from_dynamo(mode.RecordingMode.__torch_dispatch__)
     composites.install(_hide_from_dynamo)
     compiled.install(_hide_from_dynamo)
+    uncompiled.install(_hide_from_dynamo)
+    backward.install(_hide_from_dynamo)
+    custom_functions.install(_hide_from_dynamo)
     autocast.install(_hide_from_dynamo)
     launches.install(_hide_from_dynamo)
     _follow_replaced_kernels()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -92,6 +93,9 @@ class Operator:
         self.is_view = False
         self.may_autocast_within = False
         self.is_indexing = False
+        self.numerics: tuple[str, ...] = ()  # Those that its author declares.
+        # Gives more to store with its outputs, once it has run.
+        self.findings: Callable[[], dict[str, Any]] | None = None
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument by its name, in the schema's order."""

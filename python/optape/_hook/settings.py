@@ -17,3 +17,4 @@ class Settings:
     max_tensor_size: int = 0
     keep_last: int = 0
     stop_on: str = ""
+    against_eager: bool = False

@@ -17,7 +17,7 @@ import torch
 from optape import _wire
 
 _MOST_KEPT = 65536
-_LIBRARY_FOLDERS = (
+LIBRARY_FOLDERS = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
@@ -85,7 +85,7 @@ def _from_stack() -> Site:
         elif user is None:
             is_library = _is_library.get(code.co_filename)
             if is_library is None:
-                is_library = code.co_filename.startswith(_LIBRARY_FOLDERS)
+                is_library = code.co_filename.startswith(LIBRARY_FOLDERS)
                 _is_library[code.co_filename] = is_library
             if not is_library:
                 user = frame

@@ -5,21 +5,26 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from optape import _switches
+from optape import _switches, _wire
+from optape._functions import references
+from optape._graphs.graph import tensor_leaves
+from optape._graphs.running import GraphRun
+from optape._graphs.tracer import Tracer
 from optape._wire import Json
 from optape._worker.ascend import bind_kernel
 from optape._worker.core_ops import bind_core_op
+from optape._worker.decompositions import decompose
 from optape._worker.functions import Functions, watch_writes
-from optape._worker.graphs import GraphRun
 from optape._worker.refusal import Refusal, import_for_user
 from optape._worker.renewal import RenewedInput
 from optape._worker.timing import time_repeats
-from optape._worker.torch_values import Exporter, Rebuilder
+from optape._worker.torch_values import Exporter, Rebuilder, torch_symbol
 
 _BUILT_IN_NAMESPACES = ("aten", "prims")
 # Registered with the dispatcher, but they reach files, the terminal or raw memory.
@@ -54,26 +59,24 @@ class Runner:
     def run(self, request: Json, buffers: list[bytearray]) -> tuple[Json, list[Any]]:
         call = request["call"]
         device = _device(request["device"])
-        function = _function(request["function"]) if request["function"] else None
-        if "invocation" in call and not function:
+        if request["task"] == "decompose":
+            return {"graph": self._decompose(call)}, []
+        if request["task"] == "trace":
+            return self._trace(request, Rebuilder(device, request, buffers))
+        if "invocation" in call:
             return self._run_function(request, buffers, device)
         core_result = request["core_result"]
         is_ascend = call["op"].startswith("ascend.") or call["op"] == "ring_mla"
         graph = request["graph"]
-        has_operator = not (function or core_result or is_ascend or graph)
-        operator = self._operator(call["op"]) if has_operator else None
+        operator = None if core_result or is_ascend or graph else self._operator(call["op"])
         torch.set_default_dtype(getattr(torch, request["default_dtype"]))
         rebuilder = Rebuilder(device, request, buffers)
         arguments = rebuilder.rebuild(call["arguments"])
         if request["threads"]:
             torch.set_num_threads(request["threads"])
         run: Callable[[], Any]
-        if function:
-            attributes = rebuilder.rebuild(request["attributes"])
-            run = functools.partial(_call_reference, function, arguments, attributes)
-        elif graph:
-            self._allow_inductors_operators()
-            run = GraphRun(graph, arguments, call["numerics"], self._operator, rebuilder.build)
+        if graph:
+            run = self._graph_run(graph, arguments, rebuilder)
         elif is_ascend:
             run = bind_kernel(call["op"], arguments, request["device"].startswith("npu"))
         elif operator is None:
@@ -82,15 +85,50 @@ class Runner:
             run = _bind_operator(operator, arguments, device)
         result, samples = _timed(run, request, arguments, rebuilder.renewed, device)
         results = [] if result is None else list(result) if isinstance(result, tuple) else [result]
-        # A reference may return what the kernel writes in place.
-        written = [] if function and results else call["written"]
         exporter = Exporter()
         reply = {
             "samples_ns": samples,
             "results": exporter.export(results),
-            "writes": {name: exporter.export(arguments[name]) for name in written},
+            "writes": {name: exporter.export(arguments[name]) for name in call["written"]},
         }
         return reply, exporter.buffers
+
+    def _decompose(self, call: Json) -> str:
+        def build(kind: str, content: Json) -> Any:
+            if kind == "tensor":
+                dtype = build("dtype", content["dtype"])
+                return torch.empty(content["shape"], dtype=dtype, device="meta")
+            return torch.device("meta") if kind == "device" else torch_symbol(kind, content)
+
+        torch.set_default_dtype(torch.float32)
+        arguments = {name: _wire.decode(v, build) for name, v in call["arguments"].items()}
+        return decompose(self._operator(call["op"]), arguments)
+
+    def _trace(self, request: Json, rebuilder: Rebuilder) -> tuple[Json, list[Any]]:
+        """Replies with the arguments that carry a reference on a tape, in the place of writes."""
+        torch.set_default_dtype(torch.float32)
+        arguments = rebuilder.rebuild(request["call"]["arguments"])
+        if request["function"]:
+            attributes = rebuilder.rebuild(request["attributes"])
+            caller = functools.partial(_call_reference, _function(request["function"]), attributes)
+            context = references.run(caller, (), arguments).context
+        else:
+            tracer = Tracer()
+            for name, tensor in tensor_leaves(arguments).items():
+                tracer.declare(name, tensor)
+            run = self._graph_run(request["graph"], arguments, rebuilder)
+            with tracer:
+                outputs = run()
+            context = tracer.graph(outputs).context("compiled")
+        exporter = Exporter()
+        writes = {name: exporter.export_any(value) for name, value in context.items()}
+        return {"writes": writes}, exporter.buffers
+
+    def _graph_run(self, text: str, arguments: dict[str, Any], rebuilder: Rebuilder) -> GraphRun:
+        graph = json.loads(text)
+        if "version" not in graph:
+            self._allow_inductors_operators()
+        return GraphRun(graph, arguments, self._operator, rebuilder.build)
 
     def _run_function(
         self, request: Json, buffers: list[bytearray], device: torch.device
@@ -185,7 +223,9 @@ def _bind_operator(
     return functools.partial(operator, *positional, **named)
 
 
-def _call_reference(function: Any, arguments: dict[str, Any], attributes: dict[str, Any]) -> Any:
+def _call_reference(
+    function: Any, attributes: dict[str, Any], _owners: Any, arguments: dict[str, Any]
+) -> Any:
     """Passes the arguments by name where the function knows them all, and else in order."""
     try:
         inspect.signature(function).bind(**arguments, **attributes)

@@ -26,6 +26,13 @@ def _end_of(tensor: Json) -> int:
     return int(tensor["offset"] + reach + 1)
 
 
+def torch_symbol(kind: str, name: str) -> Any:
+    value = vars(torch).get(name)
+    if not isinstance(value, _SYMBOL_TYPES.get(kind, ())):
+        raise Refusal("unsupported", f"an argument is the {kind} '{name}'")
+    return value
+
+
 class Rebuilder:
     """Makes tensors with their recorded strides, alignment and aliasing."""
 
@@ -67,10 +74,7 @@ class Rebuilder:
             return dict
         if kind == "enum":
             return enum_member(content)
-        value = vars(torch).get(content)
-        if not isinstance(value, _SYMBOL_TYPES.get(kind, ())):
-            raise Refusal("unsupported", f"an argument is the {kind} '{content}'")
-        return value
+        return torch_symbol(kind, content)
 
     def _build_tensor(self, tensor: Json) -> torch.Tensor:
         dtype, shape = self.build("dtype", tensor["dtype"]), tensor["shape"]

@@ -11,6 +11,7 @@ const BindingTable& table() {
     BindingTable bindings;
     add_aten_attention(bindings);
     add_aten_creation(bindings);
+    add_aten_dropout(bindings);
     add_aten_elementwise(bindings);
     add_aten_matmul(bindings);
     add_aten_movement(bindings);
@@ -38,12 +39,16 @@ std::vector<std::string> bound_aten_names() {
 
 Estimates lower_aten(const Call& call, const Evaluator& evaluator,
                      const Arguments& judged) {
-  constexpr std::string_view kForeach = "_foreach_";
-  const std::string name = aten_base_name(call.op);
-  if (name.starts_with(kForeach))
-    return lower_aten_foreach(call, name.substr(kForeach.size()), evaluator,
-                              judged);
-  const auto found = table().find(name);
+  if (const std::vector<Call> parts = split_foreach(call); !parts.empty()) {
+    Estimates estimates;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Arguments own =
+          i < judged.size() ? Arguments{judged[i]} : Arguments();
+      estimates.push_back(lower_aten(parts[i], evaluator, own).at(0));
+    }
+    return estimates;
+  }
+  const auto found = table().find(aten_base_name(call.op));
   if (found == table().end()) throw Unsupported("this operator");
   const Lowering lowering(call, evaluator, judged);
   Estimates estimates = found->second(lowering);

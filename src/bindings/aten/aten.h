@@ -22,14 +22,13 @@ std::vector<std::string> bound_aten_names();
 Estimates lower_aten(const Call& call, const Evaluator& evaluator,
                      const Arguments& judged);
 
-// `_foreach_OP` as OP on each tensor in turn.
-Estimates lower_aten_foreach(const Call& call, const std::string& op,
-                             const Evaluator& evaluator,
-                             const Arguments& judged);
+// `_foreach_OP` as a call of OP for each tensor. Nothing for another operator.
+std::vector<Call> split_foreach(const Call& call);
 
 // The families.
 void add_aten_attention(BindingTable& table);
 void add_aten_creation(BindingTable& table);
+void add_aten_dropout(BindingTable& table);
 void add_aten_elementwise(BindingTable& table);
 void add_aten_matmul(BindingTable& table);
 void add_aten_movement(BindingTable& table);

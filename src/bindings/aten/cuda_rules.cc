@@ -19,26 +19,6 @@ Tensor output(const Arguments& outputs, size_t i) {
   return i < outputs.size() ? elements_of(outputs[i].value) : Tensor();
 }
 
-// In evaluation the CPU returns no statistics. A GPU returns the running mean,
-// and the inverse of the running deviation.
-void add_running_statistics(const Call& call, Arguments& outputs,
-                            const Arguments& judged) {
-  const Tensor mean = argument(call, "running_mean");
-  const Tensor variance = argument(call, "running_var");
-  const auto is_empty = [](const Tensor& x) {
-    return !x.defined() || x.numel() == 0;
-  };
-  if (outputs.size() < 3 || !mean.defined() || !variance.defined() ||
-      !is_empty(output(outputs, 1)) || is_empty(output(judged, 1)))
-    return;
-  const Tensor inverse = variance.to(DType::kF64).clone();
-  const double eps = argument(call, "eps").at(0);
-  for (double& x : std::span(inverse.data<double>(), inverse.numel()))
-    x = 1 / std::sqrt(x + eps);
-  outputs[1].value = {TensorValue::of(mean.to(DType::kF64))};
-  outputs[2].value = {TensorValue::of(inverse)};
-}
-
 // Of several equal elements, a GPU may return the index of any.
 void accept_tied_indices(const Call& call, Arguments& outputs,
                          const Arguments& judged) {
@@ -75,11 +55,6 @@ std::string obstacle_on_cuda(const Call& call) {
 
 Arguments as_on_cuda(const Call& call, Arguments outputs,
                      const Arguments& judged) {
-  if (is_one_of(call, {"native_batch_norm", "_native_batch_norm_legit",
-                       "_native_batch_norm_legit_no_training",
-                       "_native_batch_norm_legit_functional",
-                       "_batch_norm_no_update"}))
-    add_running_statistics(call, outputs, judged);
   if (is_one_of(call, {"median", "nanmedian", "kthvalue", "mode"}))
     accept_tied_indices(call, outputs, judged);
   return outputs;
@@ -87,16 +62,14 @@ Arguments as_on_cuda(const Call& call, Arguments outputs,
 
 int64_t stored_additions_on_cuda(const Call& call, int64_t elements) {
   if (!is_aten(call.op) || elements == 0) return 0;
-  if (is_one_of(call, {"cumprod", "_logcumsumexp", "logcumsumexp"})) {
+  if (is_one_of(call, {"_logcumsumexp", "logcumsumexp"})) {
     const Tensor self = argument(call, "self");
     const int64_t length =
         self.rank() == 0 ? 1 : self.dim(argument(call, "dim").integer_at(0));
     // A log-sum-exp soon absorbs its terms, and so errs one way. That is worth
     // as much as the square of the number of random roundings.
-    return is_one_of(call, {"cumprod"}) ? length : length * length;
+    return length * length;
   }
-  if (is_one_of(call, {"embedding_dense_backward"}))
-    return most_repeats(argument(call, "indices"));
   if (is_one_of(call, {"scatter_reduce", "index_reduce"}))
     return most_repeats(argument(call, "index"));
   // These spread each element of a gradient over its sources with atomics.
@@ -108,12 +81,7 @@ int64_t stored_additions_on_cuda(const Call& call, int64_t elements) {
   if (name.find("upsample_") != std::string::npos &&
       name.find("nearest") == std::string::npos)
     return share << (name.find("cubic") != std::string::npos ? 2 * axes : axes);
-  const bool overlaps = name.starts_with("re")
-                            ? name.find("_pad") != std::string::npos
-                            : name.starts_with("_adaptive_") ||
-                                  name.starts_with("adaptive_") ||
-                                  name.find("pool3d") != std::string::npos;
-  return overlaps ? share << axes : 0;
+  return 0;
 }
 
 }  // namespace optape

@@ -1,7 +1,6 @@
 #include "bindings/aten/fallback_rules.h"
 
 #include <algorithm>
-#include <cmath>
 #include <initializer_list>
 #include <map>
 
@@ -17,13 +16,6 @@ bool has_narrow_input(const Call& call) {
     found |= is_narrow_float(tensor.dtype);
   });
   return found;
-}
-
-Shape shape_of(const Call& call, std::string_view name) {
-  const Value* value = find_argument(call.arguments, name);
-  const auto* tensor =
-      value != nullptr ? value->get_if<TensorValue>() : nullptr;
-  return tensor != nullptr ? tensor->shape : Shape();
 }
 
 // Whether the call has this flag, or this item of a list of flags, and it is
@@ -61,7 +53,7 @@ std::string fallback_obstacle(const Call& call) {
                        "linalg_lu_factor_ex", "linalg_qr"})) {
     return "its factors are not unique";
   }
-  if (is_one_of(call, {"nextafter", "nan_to_num", "view_copy", "linalg_pinv",
+  if (is_one_of(call, {"nextafter", "view_copy", "linalg_pinv",
                        "hash_tensor"})) {
     return "its meaning depends on the dtype";
   }
@@ -76,12 +68,14 @@ std::string fallback_obstacle(const Call& call) {
       has_narrow_input(call)) {
     return "its coordinates round to 16 bits, which moves them by whole pixels";
   }
-  const Value* sums = find_argument(call.arguments, "logsumexp");
-  if (sums != nullptr && elements_of(*sums).defined() &&
-      statistics_of(elements_of(*sums)).min < -0x1p16) {
-    return "a row lies wholly under a huge mask, which absorbs its scores";
-  }
+  if (is_one_of(call, {"native_dropout"})) return "its output is random";
   return {};
+}
+
+bool has_absorbed_scores(const Call& call) {
+  const Value* sums = find_argument(call.arguments, "logsumexp");
+  return sums != nullptr && elements_of(*sums).defined() &&
+         statistics_of(elements_of(*sums)).min < -0x1p16;
 }
 
 bool is_unspecified_output(const Call& call, size_t output) {
@@ -106,39 +100,6 @@ bool is_unspecified_output(const Call& call, size_t output) {
   if (is_one_of(call, {"nll_loss_forward", "nll_loss2d_forward"}))
     return output == 1 && is_off(call, "reduction");
   return is_aten(call.op) && is_off(call, "output_mask", output);
-}
-
-int64_t stored_additions_on_cpu(const Call& call, size_t output) {
-  if (output > 0 && is_one_of(call, {"native_layer_norm_backward"})) {
-    // Each row in turn.
-    return element_count(shape_of(call, "mean"));
-  }
-  if (output < 2 && is_one_of(call, {"convolution_backward"})) {
-    // Each tap into the input's gradient, and each image into the weight's.
-    return element_count(output == 0 ? slice(shape_of(call, "weight"), 2, 5)
-                                     : slice(shape_of(call, "input"), 0, 1));
-  }
-  const Value* indices = find_argument(call.arguments, "indices");
-  if (indices != nullptr && is_one_of(call, {"embedding_dense_backward"})) {
-    return most_repeats(elements_of(*indices));
-  }
-  return 0;
-}
-
-double instability_on_cpu(const Call& call, const Arguments& exact) {
-  if (!is_one_of(call, {"native_group_norm"}) || exact.size() != 3) return 1;
-  const Shape& strides =
-      find_argument(call.arguments, "input")->get_if<TensorValue>()->strides;
-  if (strides.size() < 3 || strides[1] != 1) return 1;
-  // With channels last the variance is E[x^2] - E[x]^2, which squares the loss
-  // from a mean that is large beside the deviation.
-  const Tensor means = elements_of(exact[1].value);
-  const Tensor scales = elements_of(exact[2].value);
-  double worst = 1;
-  for (int64_t i = 0; i < means.numel(); ++i) {
-    worst = std::max(worst, 1 + std::abs(means.at(i) * scales.at(i)));
-  }
-  return worst;
 }
 
 }  // namespace optape

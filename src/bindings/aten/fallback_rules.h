@@ -19,12 +19,8 @@ std::string fallback_obstacle(const Call& call);
 // Whether an output is a workspace, or otherwise differs between back ends.
 bool is_unspecified_output(const Call& call, size_t output);
 
-// How many times PyTorch's CPU kernel may add to an element of this output in
-// the output's own 16-bit type.
-int64_t stored_additions_on_cpu(const Call& call, size_t output);
-
-// How many times more PyTorch's CPU kernel errs than the problem calls for,
-// given the true outputs.
-double instability_on_cpu(const Call& call, const Arguments& exact);
+// Whether a row of an attention's backward lies wholly under a huge mask, so
+// that its log-sum-exp has lost the scores.
+bool has_absorbed_scores(const Call& call);
 
 }  // namespace optape

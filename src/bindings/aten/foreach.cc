@@ -17,17 +17,19 @@ std::string plain_name(const std::string& op, const std::string& name) {
 
 }  // namespace
 
-Estimates lower_aten_foreach(const Call& call, const std::string& op,
-                             const Evaluator& evaluator,
-                             const Arguments& judged) {
+std::vector<Call> split_foreach(const Call& call) {
+  constexpr std::string_view kPrefix = "_foreach_";
+  const std::string name = aten_base_name(call.op);
+  if (!name.starts_with(kPrefix)) return {};
+  const std::string op = name.substr(kPrefix.size());
   const Value* self = find_argument(call.arguments, "self");
   const List* tensors = self != nullptr ? self->get_if<List>() : nullptr;
   if (tensors == nullptr || call.writes_to("out"))
     throw Unsupported("this overload");
-  Estimates estimates;
+  std::vector<Call> calls(tensors->size());
   for (size_t i = 0; i < tensors->size(); ++i) {
-    Call one;
-    one.op = "aten." + op;
+    Call& one = calls[i];
+    one.op = "aten." + (op == "norm" ? "linalg_vector_norm" : op);
     one.written = call.written;
     for (const Argument& argument : call.arguments) {
       const List* list = argument.value.get_if<List>();
@@ -38,11 +40,8 @@ Estimates lower_aten_foreach(const Call& call, const std::string& op,
       one.arguments.push_back({plain_name(op, argument.name),
                                list != nullptr ? (*list)[i] : argument.value});
     }
-    const Arguments own =
-        i < judged.size() ? Arguments{judged[i]} : Arguments();
-    estimates.push_back(lower_aten(one, evaluator, own).at(0));
   }
-  return estimates;
+  return calls;
 }
 
 }  // namespace optape

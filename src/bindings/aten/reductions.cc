@@ -6,6 +6,7 @@
 #include "ops/elementwise.h"
 #include "ops/order.h"
 #include "ops/reduce.h"
+#include "ops/long_sums.h"
 
 namespace optape {
 namespace {
@@ -74,8 +75,11 @@ Estimates lower_vector_norm(const Lowering& call) {
   };
   if (order != 1 && order != 2) throw Unsupported("ord={}", order);
   const Estimate sum =
-      sum_rows(call.evaluator(), step(order == 1 ? "abs" : "square", r.input()),
-               r.dtype);
+      is_long(r.rows.matrix())
+          ? sum_long_rows(call.evaluator(), r.rows.matrix(),
+                          order == 1 ? Term::kAbsolute : Term::kSquare, r.dtype)
+          : sum_rows(call.evaluator(),
+                     step(order == 1 ? "abs" : "square", r.input()), r.dtype);
   return {(order == 1 ? sum : step("sqrt", sum)).reshape(r.shape)};
 }
 

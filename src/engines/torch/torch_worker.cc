@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/installation.h"
 #include "engines/worker/call_worker.h"
+#include "core/stored_call.h"
 
 namespace optape {
 
@@ -20,8 +21,8 @@ bool TorchWorker::allows(const std::string& module) const {
       });
 }
 
-Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
-                         TorchRun* details) {
+Message TorchWorker::ask(const char* task, Call call,
+                         const TorchRequest& request) {
   std::call_once(made_, [&] {
     worker_ = std::make_unique<CallWorker>(
         Words{options_.python.empty() ? default_python() : options_.python,
@@ -29,20 +30,16 @@ Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
         dump({{"imports", options_.allowed_imports}}),
         options_.timeout_seconds);
   });
-  Call sent = call;
-  if (!request.function.empty()) std::erase_if(sent.arguments, is_context);
-  Json graph;
-  if (call.compiled && request.function.empty()) {
-    const std::optional<Graph> stored = call.compiled->graph();
-    if (!stored) throw Unsupported("its graph is not on the tape");
-    graph = to_json(*stored);
-    graph["in_float64"] = request.widens_graph;
-    if (request.probe)
-      graph["probe"] = {request.probe->seed, request.probe->coarseness};
+  if (!request.function.empty()) std::erase_if(call.arguments, is_context);
+  std::string graph;
+  if (call.traced && !call.invocation && request.function.empty()) {
+    graph = call.traced->graph_json();
+    if (graph.empty()) throw Unsupported("its graph is not on the tape");
   }
-  const Message reply = worker_->run(
-      std::move(sent),
-      {{"device", request.device},
+  return worker_->run(
+      std::move(call),
+      {{"task", task},
+       {"device", request.device},
        {"function", request.function},
        {"graph", graph},
        {"attributes", to_json(request.attributes)},
@@ -50,6 +47,45 @@ Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
         request.core_result ? info(*request.core_result).long_name : ""},
        {"default_dtype", info(request.default_dtype).long_name}},
       request.repeats);
+}
+
+Call TorchWorker::trace(Call call, const TorchRequest& request) {
+  const Outcome reply = outcome_of(ask("trace", call, request));
+  if (!request.function.empty()) {
+    std::erase_if(call.arguments, is_context);
+    call.reference.reset();
+    call.traced.reset();
+  }
+  call.arguments.insert(call.arguments.end(), reply.writes.begin(),
+                        reply.writes.end());
+  read_stored_fields(call);
+  return call;
+}
+
+const Graph* TorchWorker::decompose(Call call) {
+  for_each_tensor(call.arguments, [](TensorValue& tensor) {
+    tensor = TensorValue::without_elements(tensor.dtype, tensor.shape);
+  });
+  const std::string key = call.op + dump(to_json(call.arguments));
+  const std::lock_guard lock(mutex_);
+  auto found = decompositions_.find(key);
+  if (found == decompositions_.end()) {
+    const Json reply = Json::parse(ask("decompose", std::move(call), {}).text);
+    const std::string text = reply.value("graph", "");
+    found = decompositions_
+                .emplace(key, text.empty() ? std::nullopt : parse_graph(text))
+                .first;
+  }
+  const std::optional<Graph>& graph = found->second;
+  return graph ? &*graph : nullptr;
+}
+
+Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
+                         TorchRun* details) {
+  if (call.traced && !call.invocation &&
+      call.traced->kind != TracedReference::Kind::kCompiled)
+    throw Unsupported("{} cannot be run apart from its program", call.op);
+  const Message reply = ask("run", call, request);
   if (details != nullptr)
     *details = {samples_of(reply),
                 Json::parse(reply.text).value("lacks_history", false)};

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 #include <vector>
+#include <map>
 
 #include "core/call.h"
 #include "kernels/timing.h"
@@ -11,6 +12,7 @@
 namespace optape {
 
 class CallWorker;
+struct Message;
 
 struct TorchWorkerOptions {
   std::string python;  // Empty for the default.
@@ -28,15 +30,6 @@ struct TorchRequest {
   // Set if the call is of a core op: the type of its result.
   std::optional<DType> core_result = std::nullopt;
   Repeats repeats = {};
-
-  // Has a compiled region's graph round each float64 result as its recorded
-  // type could have, or `coarseness` times as much.
-  struct Probe {
-    int64_t seed;
-    double coarseness;
-  };
-  std::optional<Probe> probe = std::nullopt;
-  bool widens_graph = false;  // Every float type that the graph names is f64.
 };
 
 struct TorchRun {
@@ -57,13 +50,24 @@ class TorchWorker {
   Outcome run(const Call& call, const TorchRequest& request,
               TorchRun* details = nullptr);
 
+  // The call with a traced reference: `request.function` on its arguments, or
+  // else its own graph of version 1. Throws what `run` throws.
+  Call trace(Call call, const TorchRequest& request);
+
+  // PyTorch's decomposition of a call, or null. It lives as long as the worker.
+  const Graph* decompose(Call call);
+
   // Whether --allow-import names the module, or a package around it.
   bool allows(const std::string& module) const;
 
  private:
+  Message ask(const char* task, Call call, const TorchRequest& request);
+
   TorchWorkerOptions options_;
   std::once_flag made_;
   std::unique_ptr<CallWorker> worker_;
+  std::mutex mutex_;
+  std::map<std::string, std::optional<Graph>> decompositions_;
 };
 
 }  // namespace optape

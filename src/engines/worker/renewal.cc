@@ -216,7 +216,7 @@ void mix(DType dtype, int64_t size, const std::byte* first,
 }
 
 std::optional<Call> with_new_values(const Call& call, Generator& random) {
-  if (call.reference) return std::nullopt;
+  if (call.has_reference_for_these_values()) return std::nullopt;
   Call renewed = call;
   const uint64_t seed = random.next();
   bool has_changed = false;

@@ -26,7 +26,7 @@ bool is_comparable(const Argument& leaf) {
 // The grid of a launch counts as an input. Graphs are compared apart.
 Arguments inputs_of(Call call) {
   call.reference.reset();
-  call.compiled.reset();
+  call.traced.reset();
   Arguments leaves;
   for (const Argument& argument : as_stored(std::move(call)).arguments) {
     for (Argument& leaf : leaves_of(argument)) {

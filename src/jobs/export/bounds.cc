@@ -43,7 +43,7 @@ Range range_of(double value, double budget, DType dtype) {
 
 }  // namespace
 
-Bounds bounds_of(const Estimate& expected, Method method) {
+Bounds bounds_of(const Estimate& expected) {
   const Tensor value = expected.value.as_real();
   const DType dtype = real_part(expected.dtype);
   const Tensor never = Tensor::full(DType::kBool, value.shape(), 0);
@@ -51,7 +51,6 @@ Bounds bounds_of(const Estimate& expected, Method method) {
     return {value.to(DType::kI64), value.to(DType::kI64), never};
   Bounds bounds{Tensor::empty(DType::kF64, value.shape()),
                 Tensor::empty(DType::kF64, value.shape()), never};
-  const double leeway = method == Method::kFallback ? kFallbackLeeway : 1;
   parallel_for(value.numel(), 1 << 12, [&](int64_t begin, int64_t end) {
     Shape positions(end - begin);
     std::iota(positions.begin(), positions.end(), begin);
@@ -62,7 +61,7 @@ Bounds bounds_of(const Estimate& expected, Method method) {
     for (int64_t i = begin; i < end; ++i) {
       const double budget = budgets[i - begin];
       const Range range =
-          range_of(value.at(i), budget > 0 ? leeway * budget : budget, dtype);
+          range_of(value.at(i), budget, dtype);
       bounds.lowest.data<double>()[i] = range.lowest;
       bounds.highest.data<double>()[i] = range.highest;
       bounds.may_be_nan.data<uint8_t>()[i] = range.may_be_nan ? 1 : 0;

@@ -12,6 +12,6 @@ struct Bounds {
 };
 
 // Outside them the verdict is `fail`.
-Bounds bounds_of(const Estimate& expected, Method method);
+Bounds bounds_of(const Estimate& expected);
 
 }  // namespace optape

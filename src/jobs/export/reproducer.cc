@@ -69,7 +69,7 @@ void add_checks(const Reference& reference, Reproducer& test) {
     const std::string name = fmt::format("output_{}", test.checks.size());
     test.checks.push_back({name, expected.written, own, expected.dtype});
     if (expected.is_statistic) test.checks.back().dtype.reset();
-    const Bounds bounds = bounds_of(expected, reference.method);
+    const Bounds bounds = bounds_of(expected);
     for (const auto& [suffix, tensor] :
          {std::pair(".expected", expected.value.as_real()),
           {".lowest", bounds.lowest},
@@ -84,8 +84,10 @@ void add_checks(const Reference& reference, Reproducer& test) {
 Reference required_reference(Verifier& verifier, const Call& call,
                              Numerics numerics) {
   const Answer answer =
-      verifier.reference_for(call, {Evaluator::Mode::kOracle, numerics});
+      verifier.reference_for(call, {Evaluator::Mode::kOracle, numerics}, Effort::kFull);
   if (!answer.reference) throw Unsupported("{}", answer.reason);
+  if (answer.reference->judge_as_a_whole)
+    throw Unsupported("compiled code and backward passes cannot be called alone");
   return *answer.reference;
 }
 

@@ -53,7 +53,7 @@ Statistics statistics_without_mask(const Tensor& tensor) {
 }
 
 Call randomised(Call call, uint64_t seed) {
-  call.reference.reset();  // It is of no use for other inputs.
+  call.drop_reference_for_these_values();
   std::map<uint64_t, Statistics> statistics;
   uint64_t unknown = 0;
   for (Argument& argument : call.arguments) {

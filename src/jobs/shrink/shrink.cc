@@ -34,7 +34,7 @@ Call for_variants(Call call) {
     tensor.device = device;
     tensor.storage = storage;
   });
-  call.reference.reset();  // It is of no use for other inputs.
+  call.drop_reference_for_these_values();
   return call;
 }
 

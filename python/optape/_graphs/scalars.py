@@ -1,4 +1,4 @@
-"""The Python functions that a stored graph may name: they index tuples and compute sizes."""
+"""The Python functions that a graph of version 1 may name, to index tuples and compute sizes."""
 
 from __future__ import annotations
 
