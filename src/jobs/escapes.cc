@@ -43,7 +43,7 @@ std::vector<std::string> EscapeWatch::poll() {
     if (maps.find("/libtorch_cpu.so") == std::string::npos) continue;
     settled_.insert(process);
     // The hook loads its library before it lets PyTorch load.
-    if (maps.find("/liboptape.so") != std::string::npos) continue;
+    if (maps.find("/liboptape_recorder.so") != std::string::npos) continue;
     std::string command = read_proc(fmt::format("/proc/{}/cmdline", process));
     // Inductor loads what it has built, to see whether this processor runs it.
     if (command.find("cdll.LoadLibrary(") != std::string::npos) continue;

@@ -81,13 +81,16 @@ def _watch_compiler(hide: Hide, module: Any) -> None:
             compiled = compile_fx(gm, *args, **kwargs)
         finally:
             _thread.is_compiling = False
-        if not callable(compiled) or getattr(compiled, "_boxed_call", False):
+        if not callable(compiled):
             return compiled
         region = _Region(snapshot, str(compile_id))
 
         @functools.wraps(compiled)
         def recorded(*inputs: Any) -> Any:
-            return region.run(compiled, inputs) if _is_recording() else compiled(*inputs)
+            # Compiled autograd passes one list, which the call empties.
+            if not _is_recording() or any(type(one) is list for one in inputs):
+                return compiled(*inputs)
+            return region.run(compiled, inputs)
 
         hide(recorded)
         return recorded
@@ -155,7 +158,7 @@ class _Stored:
 
         operator = copy.copy(self._operator)
         # Compiled code, like any that is not PyTorch's own, may change an input that it should not.
-        operator.is_foreign = not self.graph.labels
+        operator.is_foreign = not (self.graph.labels or self.graph.writes)
         operator.findings = lambda: {
             "region.calls": [*([*call[:4], True] for call in earlier), *watcher.calls],
             "region.kernels": kernels,
@@ -249,9 +252,9 @@ def _compiled_node(outputs: Sequence[Any]) -> Any:
     """AOTAutograd runs the whole backward graph in one node. An output may be a view of its own."""
     for output in filter(gradients.is_differentiable, outputs):
         for node in (output.grad_fn, getattr(output._base, "grad_fn", None)):
-            if node is not None and node.name() == "CompiledFunctionBackward":
-                if not backward.is_watched(node):
-                    return node
+            is_compiled = node is not None and node.name() == "CompiledFunctionBackward"
+            if is_compiled and not backward.is_watched(node):
+                return node
     return None
 
 

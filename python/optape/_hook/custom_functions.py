@@ -21,7 +21,7 @@ _derivatives: dict[tuple[object, ...], Graph | str] = {}
 
 
 def install(hide: Callable[[Callable[..., Any]], None]) -> None:
-    # Function.apply hands on to this base class, so a bound `apply` that was taken earlier does too.
+    # Function.apply hands on to this base class, even if it was bound before the recording.
     base: Any = torch.autograd.function._SingleLevelFunction
 
     def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:

@@ -91,7 +91,7 @@ class _CompiledTracer(Tracer):
         return self.add_node("aten.permute.default", arguments, torch.float32)
 
     def trace_random(self, operator: Operator, arguments: dict[str, Any], result: Any) -> None:
-        def add(op: str, dtype: torch.dtype, **given: Any) -> Any:
+        def add(op: str, dtype: torch.dtype, /, **given: Any) -> Any:
             return self.add_node(f"aten.{op}", given, dtype)
 
         name = operator.base_name

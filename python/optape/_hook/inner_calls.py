@@ -22,7 +22,20 @@ from optape._hook.tensors import why_unreadable
 _MOST_BYTES = 1 << 30
 _PRODUCTS = re.compile(r"mm|bmm|addmm|baddbmm|convolution(_backward)?|.*attention.*")
 _OPERANDS = frozenset(
-    "mat1 mat2 batch1 batch2 input weight grad_output query key value grad_out grad_out_".split()
+    [
+        "mat1",
+        "mat2",
+        "batch1",
+        "batch2",
+        "input",
+        "weight",
+        "grad_output",
+        "query",
+        "key",
+        "value",
+        "grad_out",
+        "grad_out_",
+    ]
 )
 _CPP_KERNEL = re.compile(r"^(\w+) = async_compile\.cpp_pybinding\(\[(.*?)\]", re.MULTILINE)
 
@@ -107,7 +120,7 @@ class InnerCalls(TorchDispatchMode):
             tensors = [
                 x
                 for key, x in named.items()
-                if key in _OPERANDS or key == "self" and "add" not in name
+                if key in _OPERANDS or (key == "self" and "add" not in name)
             ]
             operands = [self._inputs.get(_address(x)) or self._copy(x) for x in tensors]
             self.calls.append([str(func), operands, [*map(self.writer_of, tensors)], [], False])
