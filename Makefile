@@ -2,8 +2,8 @@ PYTHON ?= python3
 VENV := .venv/bin
 CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
-.PHONY: setup test lint format demo bench check-models check-operators check-budgets check-install \
-  wheel bundle gpu-check sanitize fuzz clean
+.PHONY: setup test lint format demo bench check-models check-operators check-budgets \
+  check-references check-install wheel bundle gpu-check sanitize fuzz clean
 
 # Installs missing system packages, builds, and fills .venv.
 setup:
@@ -61,6 +61,7 @@ bench: setup
 	$(VENV)/python benchmarks/report_speed.py
 	$(VENV)/python benchmarks/hunting_speed.py
 	$(VENV)/python benchmarks/engine_speed.py
+	$(VENV)/python benchmarks/graph_speed.py
 
 # Trained models in f32 and bf16. Downloads about 1 GB of weights.
 check-models: setup
@@ -73,6 +74,10 @@ check-operators: setup
 # The budgets of a GPU's coarse arithmetic, on emulated kernels and 1,000 seeds.
 check-budgets: setup
 	$(VENV)/python tests/python/budget_sweep.py
+
+# Right and wrong kernels for KernelBench's tasks, each judged by its reference.
+check-references: setup
+	$(VENV)/python tests/python/kernelbench_sweep.py
 
 bundle: setup
 	scripts/bundle.sh

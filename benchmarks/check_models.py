@@ -11,31 +11,28 @@ from pathlib import Path
 
 OPTAPE = str(Path(sys.executable).with_name("optape"))
 WORKLOADS = str(Path(__file__).with_name("model_workloads.py"))
-LEAST_SHARE = 0.95
+LEAST_SHARE = 0.99
+MODELS = ["distilgpt2", "smollm2", "bert", "train-transformer", "train-conv", "train-smollm2"]
+MODELS += ["compiled-train-conv", "compiled-train-smollm2"]
 
 
 def check(name: str, dtype: str, attention: str, folder: Path) -> bool:
-    program = [sys.executable, WORKLOADS, name, dtype, "--attention", attention]
-    command = [OPTAPE, "run", "-o", str(folder), "--overwrite", "--no-report", "--json", "--"]
-    finished = subprocess.run([*command, *program], capture_output=True, text=True)
-    calls = json.loads(finished.stdout)["calls"]
-    judged = [call for call in calls if call["verdict"] in ("pass", "suspect", "fail")]
-    by_oracle = sum(call["method"] == "oracle" for call in judged) / max(len(calls), 1)
-    checked = len(judged) / max(len(calls), 1)
+    program = [sys.executable, WORKLOADS, name.removeprefix("compiled-"), dtype]
+    program += ["--attention", attention, *["--compile"] * name.startswith("compiled-")]
+    command = [OPTAPE, "run", "-o", str(folder), "--overwrite", "--no-report", "--json"]
+    command += ["--max-size=16G", "--", *program]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    report = json.loads(finished.stdout)
+    calls, coverage, work = report["calls"], report["coverage"], report["work_coverage"]
     alarms = [call for call in calls if call["verdict"] not in ("pass", "unchecked")]
-    print(
-        f"{name:18}{dtype:10}{len(calls):7}{by_oracle:9.1%}{checked:9.1%}{len(alarms):8}",
-        flush=True,
-    )
+    print(f"{name:24}{dtype:10}{len(calls):7}{coverage:9.1%}{work:9.1%}{len(alarms):8}", flush=True)
     for call in alarms[:10]:
         print(
             f"  {call['verdict']} {call['id']} {call['op']} {call['signature']}: {call['reason']}"
         )
     if finished.returncode != 0 and not alarms:
         print(finished.stderr[-2000:])
-    # Backward operators have only the fallback.
-    share = checked if name.startswith("train") else by_oracle
-    return finished.returncode == 0 and share >= LEAST_SHARE
+    return finished.returncode == 0 and work >= LEAST_SHARE
 
 
 def names_planted_bug(folder: Path) -> bool:
@@ -51,18 +48,18 @@ def names_planted_bug(folder: Path) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", default="distilgpt2,smollm2,bert,train-transformer,train-conv")
+    parser.add_argument("--models", default=",".join(MODELS))
     parser.add_argument("--dtypes", default="float32,bfloat16")
     parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
     arguments = parser.parse_args()
-    print(f"{'':28}{'calls':>7}{'oracle':>9}{'checked':>9}{'alarms':>8}")
+    print(f"{'':34}{'calls':>7}{'checked':>9}{'of work':>9}{'alarms':>8}")
     with tempfile.TemporaryDirectory() as scratch:
         passed = [
             check(name, dtype, arguments.attention, Path(scratch, "out"))
             for name in arguments.models.split(",")
             for dtype in arguments.dtypes.split(",")
         ]
-        if "smollm2" in arguments.models:
+        if "smollm2" in arguments.models.split(","):
             passed.append(names_planted_bug(Path(scratch, "out")))
     sys.exit(0 if all(passed) else 1)
 

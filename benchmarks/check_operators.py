@@ -117,7 +117,7 @@ def check(name: str, mode: str, pattern: str, most: int, folder: Path) -> bool:
             alarms[call["verdict"], call["method"], call["op"]].append(call)
     for (verdict, method, op), calls in alarms.items():
         print(f"  {verdict} {method} {op} x{len(calls)}: {calls[0]['id']} {calls[0]['reason']}")
-    return all(op in REAL_FAULTS for verdict, _, op in alarms if verdict != "suspect")
+    return all(op in REAL_FAULTS for _, _, op in alarms)
 
 
 def main() -> None:

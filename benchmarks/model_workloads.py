@@ -15,6 +15,7 @@ PRETRAINED = {
     "gpt2": "openai-community/gpt2",
     "bert": "google-bert/bert-base-uncased",
 }
+TRAINED = ["train-transformer", "train-conv", "train-smollm2"]
 TEXTS = [
     "A kernel that is wrong in one column of one tile can train for a week before anyone notices. "
     "The loss goes down, the samples read well, and the benchmark moves by less than its noise. "
@@ -80,12 +81,37 @@ def conv_net() -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
     return model, torch.randn(16, 3, 32, 32), torch.randint(10, (16,))
 
 
-def train(name: str, dtype: torch.dtype) -> None:
-    model, inputs, targets = transformer() if name == "train-transformer" else conv_net()
+class Logits(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens: torch.Tensor) -> Any:
+        return self.model(tokens, use_cache=False).logits.flatten(0, 1)
+
+
+def smollm2(dropout: float) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
+    import transformers
+
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(PRETRAINED["smollm2"])
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        PRETRAINED["smollm2"], attention_dropout=dropout
+    )
+    tokens = tokenizer(TEXTS[0], return_tensors="pt").input_ids
+    return Logits(model).train(), tokens[:, :-1], tokens[0, 1:]
+
+
+def train(name: str, dtype: torch.dtype, compiles: bool) -> None:
+    if name == "train-smollm2":
+        model, inputs, targets = smollm2(0.1 if compiles else 0)
+    else:
+        model, inputs, targets = transformer() if name == "train-transformer" else conv_net()
     model.to(dtype)
+    if compiles:
+        model.compile()
     inputs = inputs.to(dtype) if inputs.is_floating_point() else inputs
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
-    for _ in range(2):
+    for _ in range(1 if name == "train-smollm2" else 2):
         optimizer.zero_grad()
         functional.cross_entropy(model(inputs), targets).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -94,17 +120,18 @@ def train(name: str, dtype: torch.dtype) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=[*PRETRAINED, "train-transformer", "train-conv"])
+    parser.add_argument("name", choices=[*PRETRAINED, *TRAINED])
     parser.add_argument("dtype")
     parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
     parser.add_argument("--plant", default="", help="a linear layer that gets a wrong kernel")
+    parser.add_argument("--compile", action="store_true", help="train under torch.compile")
     arguments = parser.parse_args()
     torch.manual_seed(0)
     dtype = getattr(torch, arguments.dtype)
     if arguments.name in PRETRAINED:
         run_pretrained(arguments.name, dtype, arguments.attention, arguments.plant)
     else:
-        train(arguments.name, dtype)
+        train(arguments.name, dtype, arguments.compile)
 
 
 if __name__ == "__main__":

@@ -168,8 +168,10 @@ class Trial:
         """Returns whether its output or its first gradient differs from eager PyTorch's."""
         count = len(self.inputs)
 
+        model = copy.deepcopy(self.model)
+
         def reference(*values):
-            return self.call(copy.deepcopy(self.model), values[:count], values[count:])
+            return self.call(model, values[:count], values[count:])
 
         kernel.__qualname__ = f"kernel_{name}"
         values = [*self.inputs, *self.weights.values()]

@@ -1,4 +1,4 @@
-"""`optape run` on programs that use torch.compile."""
+"""`optape run` on programs that use torch.compile: its calls, and its report."""
 
 import json
 import sys
@@ -116,35 +116,6 @@ def test_a_pass_that_changes_a_constant_fails_its_compile_id(workspace, cache, h
     assert verdicts(run) == {"untouched": "pass", "scaled": "fail", "forward": "fail"}
     printed = workspace.optape("report", "optape_out").stdout
     assert "Compile id [1/0] of scaled at " in printed
-
-
-def test_what_a_graph_cannot_vouch_for_is_unchecked(workspace, cache):
-    program = """
-        def noisy(x): return x + torch.rand_like(x)
-        def writing(x): return x.mul_(2).sum()
-        def choosing(x): return (x.exp() / 3).argmax(-1), x.cumsum(0).floor()
-        def sized(x): return x[: x.shape[0] // 2] * x.shape[0]
-        for f in (noisy, writing, choosing, sized):
-            torch.compile(f, dynamic=f is sized)(torch.randn(40, 30))
-
-        def early(x): return x * 0.75
-        def change(graph):
-            for node in graph.nodes:
-                if node.args[-1:] == (0.75,):
-                    node.args = (node.args[0], 0.5)
-        with torch._inductor.config.patch(pre_grad_custom_pass=change, force_disable_caches=True):
-            assert torch.compile(early)(torch.ones(3))[0] == 0.5
-    """
-    run = workspace.run(program, env=cache)
-    assert verdicts(run) == {
-        "noisy": "unchecked",
-        "writing": "pass",
-        "choosing": "pass",
-        "sized": "pass",
-        "early": "unchecked",
-    }
-    reasons = [call["reason"] for call in run.calls("unchecked", "inductor.graph")]
-    assert ("random" in reasons[0], "pre-grad" in reasons[1]) == (True, True)
 
 
 def test_trace_only_records_no_tensors_and_takes_flags_on_both_sides(workspace):

@@ -172,7 +172,7 @@ class Tracer(TorchDispatchMode):
         try:
             with torch._C.DisableTorchFunction():
                 yield
-        except (UntraceableError, RuntimeError, TypeError) as error:
+        except (UntraceableError, RuntimeError) as error:
             self.refuse(str(error).partition("\n")[0])
 
     def trace_random(self, operator: Operator, arguments: dict[str, Any], result: Any) -> None:

@@ -21,22 +21,7 @@ from optape._hook.tensors import why_unreadable
 # Beyond this the rest of a graph is judged as one part, to bound the memory of a recording.
 _MOST_BYTES = 1 << 30
 _PRODUCTS = re.compile(r"mm|bmm|addmm|baddbmm|convolution(_backward)?|.*attention.*")
-_OPERANDS = frozenset(
-    [
-        "mat1",
-        "mat2",
-        "batch1",
-        "batch2",
-        "input",
-        "weight",
-        "grad_output",
-        "query",
-        "key",
-        "value",
-        "grad_out",
-        "grad_out_",
-    ]
-)
+_OPERANDS = re.compile(r"mat[12]|batch[12]|input|weight|grad_out(put|_)?|query|key|value")
 _CPP_KERNEL = re.compile(r"^(\w+) = async_compile\.cpp_pybinding\(\[(.*?)\]", re.MULTILINE)
 
 
@@ -120,7 +105,7 @@ class InnerCalls(TorchDispatchMode):
             tensors = [
                 x
                 for key, x in named.items()
-                if key in _OPERANDS or (key == "self" and "add" not in name)
+                if _OPERANDS.fullmatch(key) or (key == "self" and "add" not in name)
             ]
             operands = [self._inputs.get(_address(x)) or self._copy(x) for x in tensors]
             self.calls.append([str(func), operands, [*map(self.writer_of, tensors)], [], False])

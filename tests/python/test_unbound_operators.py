@@ -1,4 +1,4 @@
-"""Operators with no budget of their own, and custom kernels."""
+"""Operators with no budget formula of their own, and custom kernels."""
 
 import sys
 
@@ -16,9 +16,10 @@ def test_a_training_step_raises_no_alarm(workspace, model, dtype):
     program = [sys.executable, ROOT / "benchmarks/model_workloads.py", model, dtype]
     run = workspace.optape("run", "--json", "--", *program)
     assert run.alarms == []
-    assert run.json["coverage"] >= 0.95
+    assert min(run.json["coverage"], run.json["work_coverage"]) >= 0.99
     assert run.status == 0
-    assert "fallback" in {call["method"] for call in run.calls("pass", "_backward")}
+    assert "graph" in {call["method"] for call in run.calls("pass", "_backward")}
+    assert "fallback" not in {call["method"] for call in run.calls("pass")}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -39,7 +40,7 @@ def test_bugs_planted_in_backward_operators_fail_alone(workspace, dtype):
         model(x).backward(seed)
     verified = workspace.verify()
     assert {op.split(".")[1] for op, _ in verified.alarms} == set(bugs)
-    assert [call["method"] for call in verified.calls("fail")] == ["fallback"] * 3
+    assert [call["method"] for call in verified.calls("fail")] == ["graph"] * 3
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -84,24 +85,34 @@ def test_stock_kernels_on_awkward_data_raise_no_failure(workspace):
     assert workspace.verify().calls("fail") == []
 
 
-def test_a_small_excess_is_only_suspect(workspace):
-    with spoiling("lgamma", lambda result: result.mul_(1 + 1.2e-5)), workspace.recording():
-        torch.full((16,), 20.0).lgamma()
-    assert workspace.verify().status == 0
-    strict = workspace.verify("--fail-on=suspect")
-    assert (strict.status, len(strict.calls("suspect"))) == (1, 1)
-
-
-def test_without_torch_only_the_fallback_is_lost(workspace):
+def test_the_same_kernel_in_float64_convicts_but_does_not_acquit(workspace):
+    x = torch.linspace(0.5, 20, 16)
     with workspace.recording():
-        torch.ones(3).lgamma()
+        torch.special.bessel_j0(x)
+    (call,) = workspace.verify().calls("unchecked")
+    assert "the same kernel in float64" in call["reason"]
+    with spoiling("special_bessel_j0", lambda y: y.mul_(1.001)), workspace.recording():
+        torch.special.bessel_j0(x)
+    assert outcomes(workspace.verify()) == [("fail", "fallback")]
+
+
+def test_a_small_excess_fails(workspace):
+    with spoiling("softplus", lambda result: result.mul_(1 + 1.2e-5)), workspace.recording():
+        nn.functional.softplus(torch.full((16,), 2.0))
+    assert [call["verdict"] for call in workspace.verify().calls()] == ["pass", "fail"]
+
+
+def test_without_torch_only_decomposed_operators_are_lost(workspace):
+    with workspace.recording():
+        torch.ones(3, 3).diag_embed()
+    assert outcomes(workspace.verify()) == [("pass", "oracle"), ("pass", "graph")]
     workspace.command(sys.executable, "-m", "venv", "--without-pip", "bare")
     for python in (workspace.folder / "bare/bin/python", "no-such-python"):
         verified = workspace.verify(env={"OPTAPE_PYTHON": str(python)})
         assert [call["verdict"] for call in verified.calls()] == ["pass", "unchecked"]
         assert str(python) in verified.calls()[1]["reason"]
         assert verified.status == 0
-    for gate in ("--min-coverage=0.6", "--fail-on=unchecked", "--op=lgamma"):
+    for gate in ("--min-coverage=0.6", "--fail-on=unchecked", "--op=diag_embed"):
         assert workspace.verify(gate, env={"OPTAPE_PYTHON": "no-such-python"}).status == 1
 
 
@@ -161,7 +172,7 @@ def test_bind_to_a_function(custom):
     verified = custom.verify(
         "--bind=gemm=kernels.gemm_reference", "--bind=norm=kernels.norm_reference"
     )
-    assert outcomes(verified) == [("pass", "fallback"), ("fail", "fallback"), ("pass", "fallback")]
+    assert outcomes(verified) == [("pass", "graph"), ("fail", "graph"), ("pass", "graph")]
     assert (
         "no function absent"
         in custom.verify("--bind=gemm=kernels.absent").calls("error")[0]["reason"]
