@@ -284,11 +284,11 @@ def test_a_wrong_log_sum_exp_fails(workspace):
     assert verdict_with(workspace, (output, lse + 1e-3), op, Q, K, K) == "fail"
 
 
-def test_an_option_that_is_not_modelled_goes_to_the_fallback(workspace):
+def test_an_option_that_is_not_modelled_goes_to_the_graph_oracle(workspace):
     with workspace.recording():
         torch.round(X, decimals=1)
     (call,) = workspace.verify().calls()
-    assert (call["verdict"], call["method"]) == ("pass", "fallback")
+    assert (call["verdict"], call["method"]) == ("pass", "graph")
 
 
 def test_torchs_switches_are_recorded_and_honoured(workspace):

@@ -233,7 +233,7 @@ def test_optape_need_not_be_installed_for_the_programs_python(workspace):
     python = workspace.folder / "other/bin/python"
     assert workspace.command(python, "-c", "import optape").status == 1
     run = workspace.optape(
-        "run", "--json", "--", python, "-c", "import torch; torch.ones(3).lgamma()"
+        "run", "--json", "--", python, "-c", "import torch; torch.ones(3).diag_embed()"
     )
-    assert run.calls("pass", "lgamma")[0]["method"] == "fallback"
+    assert run.calls("pass", "diag_embed")[0]["method"] == "graph"
     assert len(recorded(workspace.out)) == 2
