@@ -114,8 +114,8 @@ Value value_from(const Json& json, int depth = 0) {
   const Json& content = json.begin().value();
   if (kind == "tensor") return {tensor_from(content)};
   if (kind == "node")
-    return {NodeResult{content.at(0).get<int64_t>(),
-                       content.at(1).get<int64_t>()}};
+    return {
+        NodeResult{content.at(0).get<int64_t>(), content.at(1).get<int64_t>()}};
   if (kind == "float") return {real_from(content)};
   if (kind == "complex") {
     return {std::complex(real_from(content.at(0)), real_from(content.at(1)))};
@@ -153,9 +153,8 @@ Graph::Node node_from(const Json& json) {
   node.written = json.value("written", Words());
   node.line = json.value("line", "");
   for (const Json& dtype : json.at("dtypes")) {
-    node.dtypes.push_back(dtype.is_null()
-                              ? std::nullopt
-                              : find_dtype(dtype.get<std::string>()));
+    node.dtypes.push_back(
+        dtype.is_null() ? std::nullopt : find_dtype(dtype.get<std::string>()));
   }
   return node;
 }

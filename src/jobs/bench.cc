@@ -104,8 +104,8 @@ struct TimedRun {
   // A kernel that keeps its first result must not get that from the very inputs
   // which end every round, as they do where the reference is a stored one.
   void run_first(Verifier& verifier, const Call& call) {
-    const std::optional<Judgement> obstacle =
-        try_to_run(*engine, call, {call.has_reference_for_these_values() ? 1 : 0}, last);
+    const std::optional<Judgement> obstacle = try_to_run(
+        *engine, call, {call.has_reference_for_these_values() ? 1 : 0}, last);
     is_running = !obstacle;
     conclude(obstacle ? *obstacle : verifier.judge_execution(call, last));
   }

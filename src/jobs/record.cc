@@ -32,7 +32,7 @@ std::string hook_settings(const RecordOptions& options) {
        {"end_step", options.end_step ? Json(*options.end_step) : Json()},
        {"ranks", options.ranks},
        {"stop_on", options.stop_on},
-{"against_eager", options.compares_with_eager}});
+       {"against_eager", options.compares_with_eager}});
 }
 
 // Without a tape the hook only keeps the trace of a draft export.

@@ -24,7 +24,7 @@ struct RecordOptions {
   int toggle_signal = 0;
   std::string stop_on;  // "nan", "inf" or nothing.
   bool compares_with_eager = false;
-  Path trace_folder;    // For the logs of torch.compile.
+  Path trace_folder;  // For the logs of torch.compile.
   bool traces_exports = false;
   bool traces_provenance = false;
 };

@@ -20,7 +20,8 @@ struct Totals {
   double squares = 0;
 };
 
-Totals total_of_run(std::span<const double> elements, Term term, double center) {
+Totals total_of_run(std::span<const double> elements, Term term,
+                    double center) {
   Totals totals;
   for (const double element : elements) {
     const double x = element - center;
@@ -36,8 +37,8 @@ Totals total_of_run(std::span<const double> elements, Term term, double center) 
 
 }  // namespace
 
-Estimate sum_long_rows(const Evaluator& evaluator, const Tensor& rows, Term term,
-                       DType dtype, const Estimate* centers) {
+Estimate sum_long_rows(const Evaluator& evaluator, const Tensor& rows,
+                       Term term, DType dtype, const Estimate* centers) {
   const int64_t length = rows.dim(1);
   const Precision precision(evaluator, dtype);
   const double growth =
@@ -68,10 +69,11 @@ Estimate sum_long_rows(const Evaluator& evaluator, const Tensor& rows, Term term
              ? growth * all.absolute
              : growth * std::abs(sums.at(row)) +
                    precision.unit * (2 * std::sqrt(kLongestRun) * reach +
-                                     4 * std::sqrt(static_cast<double>(length) * all.squares))) +
+                                     4 * std::sqrt(static_cast<double>(length) *
+                                                   all.squares))) +
         static_cast<double>(length) * (precision.tiny + off * off);
-    const bool may_overflow = all.absolute > precision.max &&
-                              std::isfinite(sums.data<double>()[row]);
+    const bool may_overflow =
+        all.absolute > precision.max && std::isfinite(sums.data<double>()[row]);
     budgets.push_back(may_overflow || off < 0 ? Budget::kUndecided : budget);
   }
   return {sums, dtype,

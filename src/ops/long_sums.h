@@ -14,7 +14,8 @@ enum class Term : uint8_t { kPlain, kAbsolute, kSquare };
 
 // One column, with the sum of each row's terms. `centers`, a column, is first
 // subtracted from the elements.
-Estimate sum_long_rows(const Evaluator& evaluator, const Tensor& rows, Term term,
-                       DType dtype, const Estimate* centers = nullptr);
+Estimate sum_long_rows(const Evaluator& evaluator, const Tensor& rows,
+                       Term term, DType dtype,
+                       const Estimate* centers = nullptr);
 
 }  // namespace optape

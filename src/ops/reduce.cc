@@ -8,8 +8,8 @@
 #include "kernels/parallel.h"
 #include "ops/coarse_sums.h"
 #include "ops/elementwise.h"
-#include "ops/rounding.h"
 #include "ops/long_sums.h"
+#include "ops/rounding.h"
 
 namespace optape {
 namespace {

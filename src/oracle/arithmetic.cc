@@ -148,6 +148,21 @@ double one_sided_roundings(Terms terms, double share_of_equal) {
   return 0.15 * effective_length(terms.count) * share_of_equal;
 }
 
+// Common ways to compute a function that lose digits where its result is small.
+enum class Rewrite : uint8_t {
+  kNone,
+  kSubtractsOne,  // tanh(x) as 2 * sigmoid(2 * x) - 1, expm1(x) as exp(x) - 1.
+  kScalesOperands,  // (x - m) * c as x * c - m * c, as in a softmax in base 2.
+};
+
+Rewrite rewrite_of(const Function& function) {
+  if (&function == find_function("sub")) return Rewrite::kScalesOperands;
+  for (const char* name : {"tanh", "expm1", "log1p", "erf"}) {
+    if (&function == find_function(name)) return Rewrite::kSubtractsOne;
+  }
+  return Rewrite::kNone;
+}
+
 Arithmetic& owner_of(std::initializer_list<const Real*> operands) {
   for (const Real* operand : operands) {
     if (operand->math != nullptr) return *operand->math;
@@ -248,6 +263,9 @@ Real Arithmetic::apply(const Function& function, const Real& x, const Real& y,
   for (const Real* other : {&y, &z}) {
     if (other->defined()) shape = broadcast_shapes(shape, other->shape());
   }
+  const Rewrite rewrite = run_.noise && run_.conditions.allows_rewrites
+                              ? rewrite_of(function)
+                              : Rewrite::kNone;
   const bool rounds =
       run_.noise && (function.roundings > 0 || function.extra != nullptr);
   const auto operand = [&](const Real& one) {
@@ -277,6 +295,11 @@ Real Arithmetic::apply(const Function& function, const Real& x, const Real& y,
           sizes[i] += function.extra(a[i], b[i], block[i]);
         // The function's budget is a bound, and so is many deviations wide.
         run_.noise->approximate(block, sizes.data(), unit_ / 8);
+      }
+      if (rewrite != Rewrite::kNone) {
+        for (int64_t i = 0; i < count; ++i)
+          sizes[i] = rewrite == Rewrite::kScalesOperands ? std::abs(b[i]) : 1;
+        run_.noise->shake(block, sizes.data(), unit_ / 2);
       }
       run_.noise->round(block, working_, block.data());
     }
@@ -317,8 +340,9 @@ Real Arithmetic::narrowed(const Real& x) {
 double Arithmetic::growth(Terms terms) const {
   const double narrow = is_narrow_float(storage_) ? unit_roundoff(storage_) : 0;
   return 0.3 *
-         std::hypot(unit_ * std::sqrt(effective_length(terms.count) + 2),
-                    narrow * std::sqrt(effective_length(terms.stored_additions)));
+         std::hypot(
+             unit_ * std::sqrt(effective_length(terms.count) + 2),
+             narrow * std::sqrt(effective_length(terms.stored_additions)));
 }
 
 double Arithmetic::growth_on_matrix_unit(Terms terms) {
@@ -343,6 +367,30 @@ Tensor Arithmetic::jittered(const Tensor& x, double size, double drift) {
       });
 }
 
+// An addition errs in proportion to the running sum, which is large wherever
+// neighbouring terms have one sign. So neighbours share a part of their error.
+Tensor Arithmetic::jittered_terms(const Tensor& x, double size) {
+  constexpr int64_t kNeighbours = 64;
+  constexpr int64_t kParts = 8;
+  const Generator source = run_.noise->next_source();
+  const Generator shared = run_.noise->next_source();
+  const auto drawn = [&](int64_t index) {
+    return size * 1.75 * (shared.after(index).uniform() - 0.5);
+  };
+  return transformed(x, [&, total = x.numel()](int64_t at,
+                                               std::span<const double> values,
+                                               double* out) {
+    for (int64_t i = 0, count = 0; i < std::ssize(values); i += count) {
+      const int64_t group = (at + i) / kNeighbours;
+      count = std::min((group + 1) * kNeighbours - at, std::ssize(values)) - i;
+      run_.noise->jitter(
+          values.subspan(i, count), source.after(at + i), 0.8 * size,
+          drawn(kParts + group) + drawn(group * kNeighbours * kParts / total),
+          out + i);
+    }
+  });
+}
+
 Real Arithmetic::accumulated(const Real& x, Terms terms) {
   if (!run_.noise) return of(x.value);
   return of(jittered(x.value, growth(terms), growth({terms.count}) / 2));
@@ -362,9 +410,8 @@ Real Arithmetic::with_error_of(const Real& x, const Real& size, Terms terms) {
   if (!run_.noise) return x;
   const Tensor base = size.value.expand(x.shape());
   // One part is shared wherever `size` broadcasts, and one is each element's.
-  const Tensor moved =
-      jittered(jittered(size.value, growth(terms), 0).expand(x.shape()),
-               growth({}), 0);
+  const Tensor moved = jittered(
+      jittered(size.value, growth(terms), 0).expand(x.shape()), growth({}), 0);
   return of(transformed(
       x.value, [&](int64_t at, std::span<const double> values, double* out) {
         base.read(at, std::ssize(values), DType::kF64, out);
@@ -384,7 +431,7 @@ Real Arithmetic::linear(const Real& x, Terms terms,
   const double drift =
       growth({terms.count}) / 2 +
       unit_ * one_sided_roundings(terms, share_of_equal_terms(x.value));
-  return of(jittered(function(jittered(x.value, size, 0)), size, drift));
+  return of(jittered(function(jittered_terms(x.value, size)), size, drift));
 }
 
 Real Arithmetic::as_factor(const Real& x) {
@@ -428,7 +475,7 @@ Real Arithmetic::bilinear(
     drift += 0x1p-12;
   }
   Tensor& smaller = left.numel() <= right.numel() ? left : right;
-  smaller = jittered(smaller, size, 0);
+  smaller = jittered_terms(smaller, size);
   return of(jittered(function(left, right), size, drift));
 }
 

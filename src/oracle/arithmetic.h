@@ -7,7 +7,8 @@
 #include "oracle/run.h"
 
 // Tensor arithmetic in float64 that errs as a kernel's does. A rule is written
-// once with it, as a plain formula, and serves the exact run and the noisy ones.
+// once with it, as a plain formula, and serves the exact run and the noisy
+// ones.
 
 namespace optape {
 
@@ -88,7 +89,8 @@ class Arithmetic {
   Real narrowed(const Real& x);
   // The roundings of a running sum as large as `x`.
   Real accumulated(const Real& x, Terms terms);
-  // The errors of a kernel of which nothing is known but the length of its sums.
+  // The errors of a kernel of which nothing is known but the length of its
+  // sums.
   Real blurred(const Real& x, Terms terms);
   // An absolute error, as from summing terms as large as `size`, which
   // broadcasts.
@@ -111,6 +113,7 @@ class Arithmetic {
   double growth_on_matrix_unit(Terms terms);
   Real as_factor(const Real& x);
   Tensor jittered(const Tensor& x, double size, double drift);
+  Tensor jittered_terms(const Tensor& x, double size);
 
   GraphRun& run_;
   DType storage_;

@@ -27,10 +27,10 @@ std::string family_of(const std::string& op) {
 
 bool is_product_operand(const Graph::Node& node, const std::string& name) {
   if (name == "self") return node.op.find("add") == std::string::npos;
-  return contains({"mat1", "mat2", "batch1", "batch2", "input", "weight",
-                   "grad_output", "query", "key", "value", "grad_out",
-                   "grad_out_"},
-                  name);
+  return contains(
+      {"mat1", "mat2", "batch1", "batch2", "input", "weight", "grad_output",
+       "query", "key", "value", "grad_out", "grad_out_"},
+      name);
 }
 
 bool is_custom(const std::string& op) {
@@ -92,12 +92,14 @@ CutFinder::CutFinder(const Graph& graph, const std::vector<InnerCall>& calls)
     const std::string family = family_of(calls[i].op);
     for (size_t j = 0; !family.empty() && j < calls[i].operands.size(); ++j) {
       const Tensor operand = elements_of(calls[i].operands[j]);
-      if (!operand.defined() || !is_float(operand.dtype()) || operand.rank() < 2)
+      if (!operand.defined() || !is_float(operand.dtype()) ||
+          operand.rank() < 2)
         continue;
       readings_[i].push_back({j, operand, sample_of(operand)});
       // A compiler may compute the transpose of a product.
       const Tensor turned = operand.move_axis(-1, -2);
-      if (family == "mm") readings_[i].push_back({j, turned, sample_of(turned)});
+      if (family == "mm")
+        readings_[i].push_back({j, turned, sample_of(turned)});
     }
   }
 }
@@ -207,7 +209,8 @@ std::vector<Cut> CutFinder::inspect_custom(int64_t number,
   const InnerCall& call = calls_[*nearest];
   is_taken_[*nearest] = true;
   Tensors& results = substitutions_.results[number];
-  for (const Value& output : call.outputs) results.push_back(elements_of(output));
+  for (const Value& output : call.outputs)
+    results.push_back(elements_of(output));
   std::vector<Cut> cuts;
   for (size_t j = 0; j < sources.size() && !call.is_earlier; ++j) {
     const Cut cut{number, sources[j], lookup(sources[j]),
@@ -245,7 +248,8 @@ void add_seeds(Graph& graph, const std::vector<InnerCall>& calls) {
     const int64_t index = number("index");
     if (number("count") != std::ssize(seeds) || index < 0 ||
         index >= std::ssize(seeds))
-      throw Unsupported("it draws random numbers whose seeds are not on record");
+      throw Unsupported(
+          "it draws random numbers whose seeds are not on record");
     std::erase_if(node.arguments,
                   [](const Argument& one) { return one.name != "size"; });
     node.arguments.push_back({"seed", {seeds[index]}});

@@ -8,8 +8,8 @@
 
 // Compiled code calls libraries for its products, and their operands are on the
 // tape. Each one that the graph also has is a cut: the value is judged there,
-// and the graph goes on from the recorded one. So rounding does not pile up with
-// depth, and a wrong value is found beside the kernel that made it.
+// and the graph goes on from the recorded one. So rounding does not pile up
+// with depth, and a wrong value is found beside the kernel that made it.
 
 namespace optape {
 

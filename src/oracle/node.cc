@@ -79,7 +79,8 @@ class NodeEvaluation {
 
   std::optional<Tensors> by_rule() {
     const Rule* rule = find_rule(call_.op);
-    if (rule == nullptr || (has_complex_ && rule->kind < Rule::Kind::kMovement) ||
+    if (rule == nullptr ||
+        (has_complex_ && rule->kind < Rule::Kind::kMovement) ||
         (rule->kind == Rule::Kind::kArithmetic && !is_float(math_.storage())))
       return std::nullopt;
     const NodeCall node(call_, math_);
@@ -92,7 +93,8 @@ class NodeEvaluation {
     node.require_all_read();
     // Arithmetic has rounded each step to the working precision already.
     if (rule->kind == Rule::Kind::kAnyType ||
-        (rule->kind == Rule::Kind::kArithmetic && is_narrow_float(math_.storage())))
+        (rule->kind == Rule::Kind::kArithmetic &&
+         is_narrow_float(math_.storage())))
       store(results);
     return results;
   }
@@ -113,7 +115,8 @@ class NodeEvaluation {
     if (!is_exact && run_.noise) estimates = lower_aten(blurred(wide), {}, {});
     Tensors results;
     for (const Estimate& estimate : estimates) {
-      const bool is_whole = estimate.value.defined() && is_integral(estimate.dtype);
+      const bool is_whole =
+          estimate.value.defined() && is_integral(estimate.dtype);
       results.push_back(is_whole ? estimate.value.to(estimate.dtype)
                                  : estimate.value);
     }
@@ -147,7 +150,8 @@ class NodeEvaluation {
       throw Unsupported("a run of {} in float64 is no reference: {}", call_.op,
                         why);
     if (run_.conditions.library == nullptr || call_.op.starts_with("optape."))
-      throw Unsupported("the oracle does not model {} ({})", call_.op, refusal_);
+      throw Unsupported("the oracle does not model {} ({})", call_.op,
+                        refusal_);
     run_.has_run_pytorch = true;
     Tensors results = run_.conditions.library->run(blurred(in_float64(call_)));
     blur(results);
@@ -165,7 +169,8 @@ class NodeEvaluation {
   // Applies `change` to each element of a float or complex result.
   template <typename Change>
   static Tensor changed(const Tensor& x, const Change& change) {
-    if (!x.defined() || widened(x.dtype()) != x.dtype() || is_integral(x.dtype()))
+    if (!x.defined() || widened(x.dtype()) != x.dtype() ||
+        is_integral(x.dtype()))
       return x;
     return change(x.as_real()).value.reinterpret(x.dtype(), x.shape());
   }

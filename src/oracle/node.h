@@ -9,9 +9,9 @@ namespace optape {
 
 using ResultTypes = std::vector<std::optional<DType>>;
 
-// Computes one node. It tries in turn the oracle's rule, the operator's binding,
-// PyTorch's decomposition and PyTorch's float64 kernel. `depth` counts the
-// decompositions around it. Throws Unsupported if none of them serves.
+// Computes one node. It tries in turn the oracle's rule, the operator's
+// binding, PyTorch's decomposition and PyTorch's float64 kernel. `depth` counts
+// the decompositions around it. Throws Unsupported if none of them serves.
 Tensors evaluate_node(const Call& call, const ResultTypes& dtypes,
                       GraphRun& run, int depth);
 

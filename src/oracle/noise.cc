@@ -109,4 +109,15 @@ void Noise::approximate(std::span<double> results, const double* sizes,
   }
 }
 
+void Noise::shake(std::span<double> results, const double* sizes,
+                  double unit) const {
+  unit *= scale();
+  for (size_t i = 0; i < results.size(); ++i) {
+    const double y = results[i];
+    const double error =
+        unit * sizes[i] * draw(std::bit_cast<uint64_t>(y) - salt_);
+    if (y != 0 && std::isfinite(error)) results[i] = y + error;
+  }
+}
+
 }  // namespace optape

@@ -56,6 +56,8 @@ class Noise {
   // exp(0), is taken to be exact.
   void approximate(std::span<double> results, const double* sizes,
                    double unit) const;
+  // The same for any result but zero.
+  void shake(std::span<double> results, const double* sizes, double unit) const;
 
  private:
   double scale() const { return is_coarse() ? 4 : 1; }

@@ -32,6 +32,8 @@ struct Conditions {
   std::optional<DType> narrow = std::nullopt;
   // It may round every other intermediate result so, too.
   bool narrows_intermediates = false;
+  // It was written by hand, and may use formulas that cancel near zero.
+  bool allows_rewrites = false;
   // How many of Inductor's random numbers come from one Philox counter.
   int64_t random_lanes = 1;
   OperatorLibrary* library = nullptr;

@@ -61,11 +61,11 @@ class Simulation {
   void add_target(NodeResult value, const Tensor& exact, DType dtype,
                   const Tensor& actual, bool is_cut, size_t place) {
     const bool is_judged = request_.effort != Effort::kFull;
-    targets_.push_back({value,
-                        std::make_shared<Spread>(exact, dtype,
-                                                 is_judged ? actual : Tensor(),
-                                                 request_.resolution),
-                        is_cut, place});
+    targets_.push_back(
+        {value,
+         std::make_shared<Spread>(exact, dtype, is_judged ? actual : Tensor(),
+                                  request_.resolution),
+         is_cut, place});
   }
 
   void run_exactly() {

@@ -16,7 +16,8 @@ namespace optape {
 enum class Effort : uint8_t {
   kValuesOnly,
   kQuick,       // Enough to tell whether the outputs pass easily.
-  kUntilClear,  // Until they pass, or no run is left. So the verdict is kFull's.
+  kUntilClear,  // Until they pass, or no run is left. So the verdict is
+                // kFull's.
   kFull,        // All, for budgets that other outputs will be held to.
 };
 

@@ -121,7 +121,8 @@ bool has_equal_bytes(const Tensor& a, const Tensor& b) {
 Spread::Spread(const Tensor& exact, DType dtype, const Tensor& actual,
                const Resolution& resolution)
     : exact_(exact),
-      dtype_(is_integral(dtype) || is_complex(exact.dtype()) != is_complex(dtype)
+      dtype_(is_integral(dtype) ||
+                     is_complex(exact.dtype()) != is_complex(dtype)
                  ? exact.dtype()
                  : dtype),
       resolution_(resolution) {
@@ -158,7 +159,10 @@ void Spread::update_floors() {
   for (int64_t i = 0; i < total; i += (total / kSamples) | 1) {
     const double size = finite_or_zero(std::abs(reals_.data<double>()[i]));
     if (size > 0) sizes.push_back(size);
-    if (!squares_.defined() || !(squares_.data<double>()[i] > 0)) continue;
+    // Zeros that stay zero say nothing. Other elements that do not move count,
+    // or the few whose choices flip would set the floor of all.
+    if (!squares_.defined() || !(squares_.data<double>()[i] > 0 || size > 0))
+      continue;
     absolute.push_back(kMargin / scale_ *
                        std::sqrt(squares_.data<double>()[i] / kRoundingRuns));
     if (size > 0) relative.push_back(absolute.back() / size);
@@ -169,14 +173,13 @@ void Spread::update_floors() {
   const double storing = size_of(stored) == 2 ? unit_roundoff(stored) : 0;
   // Kernels may flush what is subnormal in their arithmetic.
   const double tiny = is_f64 ? 0x1p-1022 : 0x1p-126;
-  absolute_floor_ = std::max(
-      {absolute_floor_, median_of(absolute) / 2, tiny, 1e-150 / scale_,
-       storing / 256 * median_of(sizes),
-       stored == DType::kF16 ? 0x1p-26 : 0.0});
-  relative_floor_ = std::max(
-      {relative_floor_, working, storing / 8,
-       std::min(median_of(relative) / 2,
-                2 * std::max(working, resolution_.coarsest_unit))});
+  absolute_floor_ = std::max({absolute_floor_, median_of(absolute) / 2, tiny,
+                              1e-150 / scale_, storing / 256 * median_of(sizes),
+                              stored == DType::kF16 ? 0x1p-26 : 0.0});
+  relative_floor_ =
+      std::max({relative_floor_, working, storing / 8,
+                std::min(median_of(relative) / 2,
+                         2 * std::max(working, resolution_.coarsest_unit))});
 }
 
 inline double Spread::variance_at(int64_t i, bool with_held_out) const {
@@ -249,10 +252,10 @@ Spread::Survey Spread::survey(const Tensor& values, bool with_held_out) const {
               std::max(rounding.excess(actual, exact) - jump, 0.0) * scale_;
           const double square = excess * excess / variance_at(i, with_held_out);
           part.max = std::max(part.max, std::isnan(square) ? INFINITY : square);
-          found.squares[i] = static_cast<float>(
-              square < kElementLimit * kElementLimit
-                  ? square
-                  : kElementLimit * kElementLimit);
+          found.squares[i] =
+              static_cast<float>(square < kElementLimit * kElementLimit
+                                     ? square
+                                     : kElementLimit * kElementLimit);
           const double error = finite_or_zero(actual - exact);
           part.sum += outward(error - std::clamp(error, -jump, jump), exact);
         }
@@ -286,10 +289,10 @@ std::string Spread::shared_error(const Survey& found) const {
                 16 * (type.dtype == DType::kF64 ? 0x1p-51 : 0x1p-24)}) +
       std::max(spacing(type.dtype, 0), absolute_floor_ * 0x1p-20) *
           static_cast<double>(reals_.numel()) / total_size_;
-  const double chance =
-      std::sqrt(std::max(scale_squares_ / kRoundingRuns,
-                         held_out_scale_squares_ / kHeldOutRuns));
-  const double scale_limit = std::hypot(floor, kElementLimit * kMargin * chance);
+  const double chance = std::sqrt(std::max(
+      scale_squares_ / kRoundingRuns, held_out_scale_squares_ / kHeldOutRuns));
+  const double scale_limit =
+      std::hypot(floor, kElementLimit * kMargin * chance);
   if (reals_.numel() >= kShortestSlice &&
       std::abs(found.scale_error) > scale_limit) {
     return fmt::format(
@@ -307,8 +310,8 @@ std::string Spread::shared_error(const Survey& found) const {
       const double mean = own.sum / own.count;
       const double deviation =
           std::sqrt(std::max(own.squares / own.count - mean * mean, 0.0));
-      limit = std::max({limit, mean + kElementLimit * deviation,
-                        kMargin * own.highest});
+      limit = std::max(
+          {limit, mean + kElementLimit * deviation, kMargin * own.highest});
     }
     const auto worst = std::ranges::max_element(scores[group]);
     if (*worst <= limit) continue;
@@ -330,7 +333,8 @@ void Spread::add_integers(const Tensor& run) {
     const int64_t value = values.data<int64_t>()[i];
     if (value == exact.data<int64_t>()[i]) continue;
     flags_.resize(values.numel());
-    mark(i, actual_.defined() && actual_.integer_at(i) == value ? kSeen : kUnsure);
+    mark(i,
+         actual_.defined() && actual_.integer_at(i) == value ? kSeen : kUnsure);
   }
 }
 
@@ -348,7 +352,8 @@ bool Spread::add(RunKind kind, const Tensor& run, bool has_overflowed) {
   }
   if (kind == RunKind::kHeldOut) {
     calibrate(values);
-    held_out_scale_squares_ += std::pow(accumulate(values, held_out_squares_), 2);
+    held_out_scale_squares_ +=
+        std::pow(accumulate(values, held_out_squares_), 2);
     return true;
   }
   flags_.resize(values.numel());
@@ -368,7 +373,8 @@ bool Spread::add(RunKind kind, const Tensor& run, bool has_overflowed) {
         mark(i, kUnsure);
       } else if (kind == RunKind::kOtherSide) {
         lowest_.data<double>()[i] = std::min(lowest_.data<double>()[i], error);
-        highest_.data<double>()[i] = std::max(highest_.data<double>()[i], error);
+        highest_.data<double>()[i] =
+            std::max(highest_.data<double>()[i], error);
       }
     }
     return 0;
@@ -386,8 +392,9 @@ void Spread::set_deviations(const Tensor& deviations) {
     x = kRoundingRuns * std::pow(x * scale_, 2);
   }
   // Nothing says how much of the error the elements share.
-  scale_squares_ =
-      total_size_ > 0 ? kRoundingRuns * std::pow(total / total_size_ / 4, 2) : 0;
+  scale_squares_ = total_size_ > 0
+                       ? kRoundingRuns * std::pow(total / total_size_ / 4, 2)
+                       : 0;
   calibrations_.assign(reals_.rank() + 1, {1, 0, 0, 2});
   update_floors();
 }
@@ -411,7 +418,9 @@ bool Spread::needs_more_runs() {
   return !is_settled_;
 }
 
-double Spread::typical_budget() const { return kElementLimit * absolute_floor_; }
+double Spread::typical_budget() const {
+  return kElementLimit * absolute_floor_;
+}
 
 double Spread::budget_at(int64_t i, double enough) const {
   const uint8_t flags = flags_.empty() ? 0 : flags_[i];
@@ -421,8 +430,8 @@ double Spread::budget_at(int64_t i, double enough) const {
   }
   const double exact = reals_.data<double>()[i];
   if (!std::isfinite(exact)) {
-    const bool is_trusted =
-        std::isnan(exact) ? resolution_.trusts_nan : resolution_.trusts_infinity;
+    const bool is_trusted = std::isnan(exact) ? resolution_.trusts_nan
+                                              : resolution_.trusts_infinity;
     return is_trusted && flags == 0 ? 0 : Budget::kUndecided;
   }
   const double budget =
@@ -445,13 +454,14 @@ Estimate Spread::estimate() {
   if (!reals_.defined() && flags_.empty()) return estimate;
   const std::shared_ptr<const Spread> self = shared_from_this();
   estimate.budget = Budget::by_element(
-      relative_floor_ * kElementLimit, [self](int64_t i, double enough) {
-        return self->budget_at(i, enough);
-      });
+      relative_floor_ * kElementLimit,
+      [self](int64_t i, double enough) { return self->budget_at(i, enough); });
   if (!reals_.defined()) return estimate;
   // The judge looks at a gross error itself, even within the budget.
   estimate.budget.absolute_floor = std::min(typical_budget(), largest() / 10);
-  estimate.budget.alternatives = [self](int64_t i) { return self->sides_at(i); };
+  estimate.budget.alternatives = [self](int64_t i) {
+    return self->sides_at(i);
+  };
   estimate.shared_error = [self](const Tensor& actual) {
     if (self->is_settled_ && actual.data() == self->actual_.data())
       return std::string();

@@ -106,10 +106,10 @@ class Walker {
       return;
     }
     const auto given = substitutions_.results.find(number);
-    Tensors results = given != substitutions_.results.end()
-                          ? given->second
-                          : evaluate_node(call_of(number), node.dtypes, run_,
-                                          depth_);
+    Tensors results =
+        given != substitutions_.results.end()
+            ? given->second
+            : evaluate_node(call_of(number), node.dtypes, run_, depth_);
     for (size_t i = 0; i < results.size(); ++i) {
       const std::optional<DType> dtype =
           i < node.dtypes.size() ? node.dtypes[i] : std::nullopt;
@@ -133,7 +133,8 @@ class Walker {
         if (reference == nullptr) return;
         const NodeResult used = *reference;
         const Tensor* recorded = substitute(number, used);
-        leaf = recorded != nullptr ? Value{TensorValue::of(*recorded)} : at(used);
+        leaf =
+            recorded != nullptr ? Value{TensorValue::of(*recorded)} : at(used);
         if (is_of_data_[used.node]) is_of_data_[number] = true;
       });
     }

@@ -147,16 +147,19 @@ Tensor add_along_rows(const Tensor& values, const Tensor& positions,
   const Tensor places = positions.expand(values.shape()).to(DType::kI64);
   Tensor result = Tensor::full(DType::kF64, {values.dim(0), length}, 0);
   const int64_t columns = values.dim(1);
-  parallel_for(values.dim(0), grain_for(columns), [&](int64_t row, int64_t end) {
-    for (; row < end; ++row) {
-      for (int64_t i = row * columns; i < (row + 1) * columns; ++i) {
-        const int64_t place = places.data<int64_t>()[i];
-        if (place < 0 || place >= length)
-          throw InvalidCall("index {} is outside 0 to {}", place, length - 1);
-        result.data<double>()[row * length + place] += terms.data<double>()[i];
-      }
-    }
-  });
+  parallel_for(
+      values.dim(0), grain_for(columns), [&](int64_t row, int64_t end) {
+        for (; row < end; ++row) {
+          for (int64_t i = row * columns; i < (row + 1) * columns; ++i) {
+            const int64_t place = places.data<int64_t>()[i];
+            if (place < 0 || place >= length)
+              throw InvalidCall("index {} is outside 0 to {}", place,
+                                length - 1);
+            result.data<double>()[row * length + place] +=
+                terms.data<double>()[i];
+          }
+        }
+      });
   return result;
 }
 

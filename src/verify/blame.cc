@@ -42,7 +42,8 @@ std::string origin_of(const Graph& graph, NodeResult value,
   // The latest node comes first, so that the nearest ones are named.
   std::set<int64_t, std::greater<>> pending = {value.node};
   for (size_t seen = 0; !pending.empty() && seen < kMostNodes; ++seen) {
-    const Graph::Node& node = graph.nodes[pending.extract(pending.begin()).value()];
+    const Graph::Node& node =
+        graph.nodes[pending.extract(pending.begin()).value()];
     if (node.op.empty() || (is_library_call(node) && !ops.empty())) continue;
     if (!is_view_operator(node.op) && !node.op.starts_with("optape.")) {
       add_once(ops, short_name(node), 10);
@@ -51,9 +52,11 @@ std::string origin_of(const Graph& graph, NodeResult value,
     if (is_library_call(node)) continue;
     for (const NodeResult used : uses_of(node)) pending.insert(used.node);
   }
-  std::string text = kernel.empty() ? "it" : "the kernel " + kernel + " wrote it";
+  std::string text =
+      kernel.empty() ? "it" : "the kernel " + kernel + " wrote it";
   if (ops.empty()) return kernel.empty() ? "it is a view of an input" : text;
-  text += (kernel.empty() ? " comes from " : ", for the nodes ") + join(ops, ", ");
+  text +=
+      (kernel.empty() ? " comes from " : ", for the nodes ") + join(ops, ", ");
   return lines.empty() ? text : text + " at " + join(lines, ", ");
 }
 

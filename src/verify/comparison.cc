@@ -82,10 +82,10 @@ void screen_reals(const Estimate& expected, const Tensor& actual, int64_t begin,
       expected.value.read(begin, count, DType::kF64, converted.data());
     const double* reference =
         is_ready ? expected.value.data<double>() + begin : converted.data();
-    const double* floors =
-        budget.floor.defined()      ? budget.floor.data<double>() + begin
-        : budget.absolute_floor > 0 ? level.data()
-                                    : nullptr;
+    const double* floors = budget.floor.defined()
+                               ? budget.floor.data<double>() + begin
+                           : budget.absolute_floor > 0 ? level.data()
+                                                       : nullptr;
     const int64_t found =
         find_doubts(rounding.finite(), std::span(y).first(count), reference,
                     budget.relative_floor, floors, indices.data());

@@ -23,16 +23,17 @@ struct Slot {
 
 // `names` has an empty one for each result of the reference, and then the
 // arguments that it wrote.
-std::vector<Slot> slots_of(const ReferenceRequest& request, const Words& names) {
+std::vector<Slot> slots_of(const ReferenceRequest& request,
+                           const Words& names) {
   const Call& call = request.call;
   const auto results = static_cast<size_t>(std::ranges::count(names, ""));
   std::vector<Slot> slots;
   if (!is_judged_as_function(request)) {
     const Arguments outputs = request.outcome.outputs();
     for (size_t i = 0; i < (results > 0 ? results : names.size()); ++i) {
-      const Value* actual = results > 0 ? (i < outputs.size() ? &outputs[i].value
-                                                              : nullptr)
-                                        : find_argument(outputs, names[i]);
+      const Value* actual =
+          results > 0 ? (i < outputs.size() ? &outputs[i].value : nullptr)
+                      : find_argument(outputs, names[i]);
       slots.push_back({i, "", actual ? elements_of(*actual) : Tensor()});
     }
     return slots;
@@ -44,13 +45,15 @@ std::vector<Slot> slots_of(const ReferenceRequest& request, const Words& names) 
     slots.push_back({source, name, actual ? elements_of(*actual) : Tensor()});
   };
   // A reference may return what the kernel writes in place.
-  const Words places = results == names.size() ? output_arguments(call) : Words();
+  const Words places =
+      results == names.size() ? output_arguments(call) : Words();
   for (size_t i = 0; i < names.size(); ++i) {
     if (!names[i].empty()) {
       add_write(i, names[i]);
     } else if (!returned.empty() || i >= places.size()) {
       slots.push_back(
-          {i, "", i < returned.size() ? elements_of(returned[i].value) : Tensor()});
+          {i, "",
+           i < returned.size() ? elements_of(returned[i].value) : Tensor()});
     }
     if (i < places.size()) add_write(i, places[i]);
   }
@@ -81,7 +84,8 @@ void require_traced_shapes(const Graph& graph, const Call& call) {
     std::ranges::move(leaves_of(argument), std::back_inserter(leaves));
   for (const Graph::Node& node : graph.nodes) {
     const Value* leaf = find_argument(leaves, node.input);
-    const auto* tensor = leaf != nullptr ? leaf->get_if<TensorValue>() : nullptr;
+    const auto* tensor =
+        leaf != nullptr ? leaf->get_if<TensorValue>() : nullptr;
     if (tensor == nullptr) continue;
     const auto fits = [&](int64_t now, int64_t traced) {
       return now == traced || std::ranges::count(graph.free_sizes, traced) > 0;
@@ -122,13 +126,15 @@ Reference from_graph(const ReferenceRequest& request, Call call) {
     wanted.value = {std::ssize(graph.nodes) - 1, 0};
   }
   simulation.conditions.narrow = narrow_type_of(call);
+  simulation.conditions.allows_rewrites = true;
   simulation.resolution.trusts_nan = facts_of_inputs(call).nans > 0;
   Simulated simulated = simulate_for(request, std::move(simulation));
   request.evaluator.count(simulated.operations);
   for (size_t i = 0; i < slots.size(); ++i) {
     const Value& value = values[slots[i].source];
     Estimate& estimate = simulated.outputs[i];
-    if (elements_of(value).defined()) estimate = Estimate::exact(elements_of(value));
+    if (elements_of(value).defined())
+      estimate = Estimate::exact(elements_of(value));
     if (!estimate.value.defined())
       throw Unsupported("its reference gives {}", to_string(value));
     estimate.written = slots[i].written;
@@ -185,7 +191,8 @@ double growth_of_sums(const Call& call, DType dtype, Numerics numerics) {
 
 Reference from_stored_runs(const ReferenceRequest& request, const Call& call) {
   const StoredReference& stored = *call.reference;
-  if (!stored.error.empty()) throw Error("the reference raised '{}'", stored.error);
+  if (!stored.error.empty())
+    throw Error("the reference raised '{}'", stored.error);
   const Arguments exact = outputs_of(stored.exact);
   const Arguments plain = outputs_of(stored.plain);
   const Arguments nudged = outputs_of(stored.nudged);
@@ -211,7 +218,8 @@ Reference from_stored_runs(const ReferenceRequest& request, const Call& call) {
     const auto spread = std::make_shared<Spread>(
         value, dtype, Tensor(), Resolution{.trusts_nan = true});
     if (is_integral(dtype)) {
-      for (const Tensor& run : runs) spread->add(Spread::RunKind::kRounding, run);
+      for (const Tensor& run : runs)
+        spread->add(Spread::RunKind::kRounding, run);
     } else if (value.numel() > 0) {
       spread->set_deviations(deviations_of(
           value.as_real(), runs,
@@ -225,7 +233,8 @@ Reference from_stored_runs(const ReferenceRequest& request, const Call& call) {
 
 }  // namespace
 
-Reference declared_reference(const ReferenceRequest& request, const Call& call) {
+Reference declared_reference(const ReferenceRequest& request,
+                             const Call& call) {
   Reference reference =
       call.traced ? from_graph(request, call) : from_stored_runs(request, call);
   if (reference.outputs.empty())

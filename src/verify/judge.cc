@@ -131,8 +131,7 @@ Judgement judge(const Reference& reference, const Arguments& outputs,
   Judgement judgement;
   judgement.method = reference.method;
   judgement.undecided = tally.undecided;
-  std::tie(judgement.verdict, judgement.reason) =
-      tally.conclude();
+  std::tie(judgement.verdict, judgement.reason) = tally.conclude();
   if (tally.wrong_form.empty()) judgement.mismatch = std::move(tally.worst);
   return judgement;
 }

@@ -38,9 +38,8 @@ bool is_pole(const Call& call) {
 std::optional<Cause> cause_by_reference(Verifier& verifier, const Call& call,
                                         const NonFinite& found,
                                         bool is_undiagnosed_failure) {
-  const Answer answer =
-      verifier.reference_for(call, {Evaluator::Mode::kOracle, call.numerics},
- Effort::kValuesOnly);
+  const Answer answer = verifier.reference_for(
+      call, {Evaluator::Mode::kOracle, call.numerics}, Effort::kValuesOnly);
   if (!answer.reference) return Cause::kUnknown;
   Pairing pairing{answer.reference->outputs, call.outcome.outputs(), {}};
   if (call.invocation)

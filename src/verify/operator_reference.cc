@@ -31,8 +31,9 @@ Reference operator_reference(const ReferenceRequest& request) {
     }
     const NodeResult value{0, std::ssize(node.dtypes)};
     const bool is_specified = !is_unspecified_output(call, node.dtypes.size());
-    simulation.outputs.push_back({is_specified ? std::optional(value) : std::nullopt,
-                                  dtype.value_or(DType::kF32), actual});
+    simulation.outputs.push_back(
+        {is_specified ? std::optional(value) : std::nullopt,
+         dtype.value_or(DType::kF32), actual});
     node.dtypes.push_back(dtype);
   }
   // PyTorch's 16-bit kernels store many values that its decompositions do not.

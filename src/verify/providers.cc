@@ -46,13 +46,14 @@ Answer attempt_graph(const Make& make) {
 // The function that --bind names is traced in the worker.
 Answer by_bound_function(const ReferenceRequest& request) {
   const UserBinding* binding = binding_of(request);
-  if (binding == nullptr || !binding->is_function() || request.worker == nullptr)
+  if (binding == nullptr || !binding->is_function() ||
+      request.worker == nullptr)
     return {};
   return attempt("", [&] {
     return declared_reference(
-        request,
-        request.worker->trace(request.call, {.function = binding->target,
-                                             .attributes = binding->attributes}));
+        request, request.worker->trace(request.call,
+                                       {.function = binding->target,
+                                        .attributes = binding->attributes}));
   });
 }
 
@@ -81,7 +82,8 @@ Answer by_stored_graph(const ReferenceRequest& request) {
 // Any other operator of PyTorch's is a graph of one node.
 Answer by_operator(const ReferenceRequest& request) {
   const Call& call = request.call;
-  if (call.invocation || call.traced || binding_of(request) != nullptr) return {};
+  if (call.invocation || call.traced || binding_of(request) != nullptr)
+    return {};
   if (is_aten(call.op))
     return attempt_graph([&] { return operator_reference(request); });
   if (request.bindings.claims(call)) return {};

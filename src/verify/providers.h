@@ -4,8 +4,8 @@
 
 #include "bindings/bindings.h"
 #include "engines/torch/torch_worker.h"
-#include "verify/judge.h"
 #include "oracle/simulation.h"
+#include "verify/judge.h"
 
 // Where a call's reference comes from. Every job asks the same providers in the
 // same order, which is the list at the end of providers.cc.

@@ -63,12 +63,13 @@ class Region {
       return Judgement::without_method(
           Verdict::kUnchecked,
           "it differs from its graph, but may have drawn its random numbers in "
-          "another order: " + judgement.reason);
+          "another order: " +
+              judgement.reason);
     }
     if (traced_.kind == Kind::kDerivative) {
       judgement.verdict = Verdict::kSuspect;
-      judgement.reason = "it is not the derivative of its forward: " +
-                         judgement.reason;
+      judgement.reason =
+          "it is not the derivative of its forward: " + judgement.reason;
     }
     return judgement;
   }
@@ -94,8 +95,10 @@ class Region {
                 elements_of(outputs_[i].value)};
     }
     // A hand-written backward is a fused kernel, like any with a reference.
-    if (traced_.kind == Kind::kDeclared || traced_.kind == Kind::kDerivative)
+    if (traced_.kind == Kind::kDeclared || traced_.kind == Kind::kDerivative) {
       simulation.conditions.narrow = narrow_type_of(call_);
+      simulation.conditions.allows_rewrites = true;
+    }
     simulation.conditions.random_lanes = random_lanes;
     simulation.resolution.trusts_nan = facts_of_inputs(call_).nans > 0;
     simulation.inner_calls = &traced_.inner_calls;
@@ -116,10 +119,9 @@ class Region {
   // graph is all that the forward computes.
   bool forward_agrees() const {
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      if (!is_visible(i) &&
-          judge({Method::kGraph, {simulated_.outputs[i]}}, {outputs_[i]},
-                Detail::kVerdictOnly)
-                  .verdict == Verdict::kFail)
+      if (!is_visible(i) && judge({Method::kGraph, {simulated_.outputs[i]}},
+                                  {outputs_[i]}, Detail::kVerdictOnly)
+                                    .verdict == Verdict::kFail)
         return false;
     }
     return true;
@@ -129,10 +131,10 @@ class Region {
   Judgement judge_values(Detail detail) const {
     std::optional<Judgement> undecided;
     for (const auto& [cut, estimate] : simulated_.cuts) {
-      Judgement judgement =
-          judge({Method::kGraph, {estimate}},
-                {{name_of_operand(graph_, cut), {TensorValue::of(cut.recorded)}}},
-                detail);
+      Judgement judgement = judge(
+          {Method::kGraph, {estimate}},
+          {{name_of_operand(graph_, cut), {TensorValue::of(cut.recorded)}}},
+          detail);
       if (judgement.verdict == Verdict::kFail) {
         judgement.add_note(origin_of(graph_, cut.source, cut.kernel));
         return judgement;
@@ -157,7 +159,8 @@ class Region {
     }
     if (!wrong) return;
     if (*wrong < graph_.labels.size() && !graph_.labels[*wrong].empty())
-      judgement.add_note(outputs_[*wrong].name + " is " + graph_.labels[*wrong]);
+      judgement.add_note(outputs_[*wrong].name + " is " +
+                         graph_.labels[*wrong]);
     if (traced_.kind != Kind::kCompiled || !is_recorded_) return;
     const auto* value = values_[*wrong].get_if<NodeResult>();
     if (const std::optional<Cut>& stray = simulated_.first_stray) {

@@ -24,7 +24,8 @@ class TorchLibrary : public OperatorLibrary {
       outputs =
           asked_.worker->run(call, {.default_dtype = DType::kF64}).outputs();
     } catch (const InvalidCall& error) {
-      throw Unsupported("{} does not run in float64: {}", call.op, error.what());
+      throw Unsupported("{} does not run in float64: {}", call.op,
+                        error.what());
     }
     if (call.op == asked_.call.op && asked_.device.starts_with("cuda"))
       outputs = as_on_cuda(call, std::move(outputs), asked_.outcome.outputs());
@@ -56,7 +57,8 @@ Simulated simulate_for(const ReferenceRequest& asked,
 std::optional<DType> narrow_type_of(const Call& call) {
   std::optional<DType> narrow;
   for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
-    if (tensor.dtype == DType::kBF16 || (tensor.dtype == DType::kF16 && !narrow))
+    if (tensor.dtype == DType::kBF16 ||
+        (tensor.dtype == DType::kF16 && !narrow))
       narrow = tensor.dtype;
   });
   return narrow;

@@ -110,7 +110,8 @@ void diagnose(ReferenceRequest request, const Reference& first,
         verdict_under(Evaluator::Mode::kHardBound, declared) == Verdict::kFail;
   }
   for (const auto& [setting, name] : kSettings) {
-    if (!declared.has(setting) && (has_formula || first.relevant.has(setting)) &&
+    if (!declared.has(setting) &&
+        (has_formula || first.relevant.has(setting)) &&
         verdict_under(Evaluator::Mode::kOracle, declared.with(setting)) ==
             Verdict::kPass)
       judgement.explained_by.emplace_back(name);
@@ -131,7 +132,8 @@ void note_compiled_references(Results& results) {
     results.notices.push_back(
         {false,
          "compiled code was compared with the graph that Dynamo captured; "
-         "`run --against-eager` also compares it with the uncompiled function"});
+         "`run --against-eager` also compares it with the uncompiled "
+         "function"});
   }
 }
 
@@ -178,7 +180,8 @@ std::optional<Judgement> Verifier::prepare(Call& call) {
       call.op.starts_with("aten.native_dropout.") && !call.arguments.empty() &&
       call.arguments[0].value.get_if<TensorValue>() != nullptr &&
       call.arguments[0].value.get_if<TensorValue>()->absent.empty();
-  if (call.role == Role::kRandom && !has_its_mask) obstacle = "its output is random";
+  if (call.role == Role::kRandom && !has_its_mask)
+    obstacle = "its output is random";
   if (call.role == Role::kCollective)
     obstacle = "it depends on other processes";
   if (call.role == Role::kOpaque) obstacle = call.remark;
@@ -280,7 +283,7 @@ Judgement Verifier::judge_execution(const Call& call,
 }
 
 Answer Verifier::reference_for(const Call& call, Evaluator evaluator,
- Effort effort) {
+                               Effort effort) {
   evaluator.numerics = evaluator.numerics.with(declared_);
   evaluator.has_shuffled_terms = call.plan.has_value();
   return find_reference({call, call.outcome, device_of(call.outcome), evaluator,

@@ -33,7 +33,11 @@ COMPOSITES = {
     for suffix in ("", "_backward", "_backward_data")
 }
 # The places of the weight and of eps among each norm's arguments.
-NORMS = {aten.native_layer_norm: (2, 4), aten.native_group_norm: (1, 7), aten.native_batch_norm: (1, 7)}
+NORMS = {
+    aten.native_layer_norm: (2, 4),
+    aten.native_group_norm: (1, 7),
+    aten.native_batch_norm: (1, 7),
+}
 PRODUCTS = {aten.mm: 0, aten.bmm: 0, aten.mv: 0, aten.addmm: 1, aten.convolution: 0}
 CLAMPS = (aten.relu, aten.leaky_relu, aten.hardtanh, aten.clamp, aten.elu, aten.abs)
 MAXIMA = (aten.max_pool2d_with_indices, aten.max_pool3d_with_indices, aten.amax, aten.max)
@@ -43,7 +47,11 @@ def decomposed(op, *args, **kwargs):
     """Other formulas, and products that add one term at a time."""
     if op.overloadpacket in COMPOSITES and op in decomposition_table:
         return decomposition_table[op](*args, **kwargs)
-    if op in (aten.mm.default, aten.addmm.default) and args[-1].dtype is torch.float32 and not kwargs:
+    if (
+        op in (aten.mm.default, aten.addmm.default)
+        and args[-1].dtype is torch.float32
+        and not kwargs
+    ):
         total = args[0] if len(args) == 3 else 0
         for column, row in zip(args[-2].T, args[-1]):
             total = total + column[:, None] * row
@@ -110,7 +118,10 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def forward(context, run, spoil, *inputs):
         with torch.enable_grad():
-            context.inputs = [x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in inputs]
+            context.inputs = [
+                x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x
+                for x in inputs
+            ]
             context.output, context.mode = run(*context.inputs)
         context.spoil = spoil
         return context.output.detach()
@@ -148,8 +159,13 @@ class Trial:
         def run(*values):
             if name == "wider":
                 wide = torch.float64 if values[0].dtype is torch.float32 else torch.float32
-                values = [x.to(wide) if torch.is_tensor(x) and x.is_floating_point() else x for x in values]
-                return self.call(model.to(wide), values[:count], values[count:]).to(self.right.dtype), plain
+                values = [
+                    x.to(wide) if torch.is_tensor(x) and x.is_floating_point() else x
+                    for x in values
+                ]
+                return self.call(model.to(wide), values[:count], values[count:]).to(
+                    self.right.dtype
+                ), plain
             mode = Kernels(decomposed) if name == "decomposed" else plain
             with with_bug(name, []) if isinstance(name, tuple) else mode:
                 output = self.call(model, values[:count], values[count:])
@@ -259,16 +275,24 @@ def summarise(rows):
             for key in (f"{side} bugs in {row['dtype']}", name):
                 planted[key] += 1
                 caught[key] += is_caught
-    print(len({row["task"] for row in rows}), "tasks;", json.dumps(dict(sorted(right.items())), indent=1))
+    print(
+        len({row["task"] for row in rows}),
+        "tasks;",
+        json.dumps(dict(sorted(right.items())), indent=1),
+    )
     for key in sorted(planted):
         print(f"{key}: {caught[key]} of {planted[key]} caught ({caught[key] / planted[key]:.1%})")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--every", type=int, default=1, help="only tasks whose number, modulo this,")
+    parser.add_argument(
+        "--every", type=int, default=1, help="only tasks whose number, modulo this,"
+    )
     parser.add_argument("--offset", type=int, default=0, help="is this")
-    parser.add_argument("--compile-every", type=int, default=1, help="compile one in so many trials")
+    parser.add_argument(
+        "--compile-every", type=int, default=1, help="compile one in so many trials"
+    )
     parser.add_argument("--task", default="*", help="a glob on the tasks' file names")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     options = parser.parse_args()

@@ -34,7 +34,7 @@ def custom(x):
     return out + 1
 def flexible(x):
     q = x.view(1, 2, 20, 32)
-    return flex_attention(q, q, q, lambda s, b, h, i, j: s + (i - j) / 8, MASK) * 0.75
+    return flex_attention(q * 0.75, q, q, lambda s, b, h, i, j: s + (i - j) / 8, MASK)
 
 MASK = create_block_mask(lambda b, h, i, j: i >= j, 1, 1, 20, 20, device="cpu")
 
@@ -64,7 +64,9 @@ def features(shared_workspace):
 
 
 def test_right_graphs_of_every_kind_pass(features):
-    assert [(call["verdict"], call["reason"]) for call in features[:CALLS]] == [("pass", "")] * CALLS
+    assert [(call["verdict"], call["reason"]) for call in features[:CALLS]] == [
+        ("pass", "")
+    ] * CALLS
 
 
 def test_wrong_graphs_of_every_kind_fail(features):
@@ -114,8 +116,6 @@ def test_depth_does_not_hide_a_bug(workspace):
 
 def test_mistakes_before_inductor_show(workspace):
     program = """
-        from torch._functorch._aot_autograd import runtime_wrappers
-
         def change(graph):
             for node in graph.nodes:
                 if node.args[-1:] == (0.75,):
@@ -124,6 +124,7 @@ def test_mistakes_before_inductor_show(workspace):
         with torch._inductor.config.patch(pre_grad_custom_pass=change, force_disable_caches=True):
             assert torch.compile(lambda x: x * 0.75)(torch.ones(3))[0] == 0.5
 
+        from torch._functorch._aot_autograd import runtime_wrappers
         def row(x): return x[1]
         torch.compile(row)(torch.randn(3, 4))
         runtime_wrappers.gen_alias_from_base = lambda base, *_, **__: base[0]

@@ -122,7 +122,10 @@ def test_a_reference_in_numpy_is_run_and_its_outputs_are_stored(workspace):
 
     kernels = [lambda x: np.exp(x) @ np.tri(40, dtype="f4").T, lambda x: reference(x * 1.001)]
     calls = judged(workspace, reference, kernels, torch.randn(8, 40).numpy())
-    assert [(c["verdict"], c["method"]) for c in calls] == [("pass", "fallback"), ("fail", "fallback")]
+    assert [(c["verdict"], c["method"]) for c in calls] == [
+        ("pass", "fallback"),
+        ("fail", "fallback"),
+    ]
 
 
 def rms_norm(x, weight):
@@ -144,7 +147,11 @@ class FusedNorm(torch.autograd.Function):
         unit, weighted = x * scale, upstream * weight
         along = 0 if context.bug == "no projection" else (weighted * unit).mean(-1, keepdim=True)
         rows = (upstream * unit)[: -1 if context.bug == "last row dropped" else None]
-        return (weighted - unit * along) * scale, None if context.bug == "none" else rows.sum(0), None
+        return (
+            (weighted - unit * along) * scale,
+            None if context.bug == "none" else rows.sum(0),
+            None,
+        )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

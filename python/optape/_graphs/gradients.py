@@ -25,7 +25,8 @@ def apart_from_program() -> Iterator[None]:
     """Hides tracing from the program's modes, and from hooks that count saved tensors."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_disable_current_modes())
-        with contextlib.suppress(RuntimeError):  # torch.func forbids such hooks.
+        # torch.func forbids such hooks, so they are only set to cover the program's own.
+        if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda x: x))
         yield
 

@@ -53,8 +53,8 @@ std::string fallback_obstacle(const Call& call) {
                        "linalg_lu_factor_ex", "linalg_qr"})) {
     return "its factors are not unique";
   }
-  if (is_one_of(call, {"nextafter", "view_copy", "linalg_pinv",
-                       "hash_tensor"})) {
+  if (is_one_of(call,
+                {"nextafter", "view_copy", "linalg_pinv", "hash_tensor"})) {
     return "its meaning depends on the dtype";
   }
   if (is_one_of(call, {"_euclidean_dist"})) {

@@ -4,9 +4,9 @@
 #include "bindings/aten/promotion.h"
 #include "core/error.h"
 #include "ops/elementwise.h"
+#include "ops/long_sums.h"
 #include "ops/order.h"
 #include "ops/reduce.h"
-#include "ops/long_sums.h"
 
 namespace optape {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/installation.h"
-#include "engines/worker/call_worker.h"
 #include "core/stored_call.h"
+#include "engines/worker/call_worker.h"
 
 namespace optape {
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
-#include <map>
 
 #include "core/call.h"
 #include "kernels/timing.h"

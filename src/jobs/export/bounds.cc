@@ -60,8 +60,7 @@ Bounds bounds_of(const Estimate& expected) {
       expected.budget.compute(positions, budgets);
     for (int64_t i = begin; i < end; ++i) {
       const double budget = budgets[i - begin];
-      const Range range =
-          range_of(value.at(i), budget, dtype);
+      const Range range = range_of(value.at(i), budget, dtype);
       bounds.lowest.data<double>()[i] = range.lowest;
       bounds.highest.data<double>()[i] = range.highest;
       bounds.may_be_nan.data<uint8_t>()[i] = range.may_be_nan ? 1 : 0;

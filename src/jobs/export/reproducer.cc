@@ -83,11 +83,12 @@ void add_checks(const Reference& reference, Reproducer& test) {
 
 Reference required_reference(Verifier& verifier, const Call& call,
                              Numerics numerics) {
-  const Answer answer =
-      verifier.reference_for(call, {Evaluator::Mode::kOracle, numerics}, Effort::kFull);
+  const Answer answer = verifier.reference_for(
+      call, {Evaluator::Mode::kOracle, numerics}, Effort::kFull);
   if (!answer.reference) throw Unsupported("{}", answer.reason);
   if (answer.reference->judge_as_a_whole)
-    throw Unsupported("compiled code and backward passes cannot be called alone");
+    throw Unsupported(
+        "compiled code and backward passes cannot be called alone");
   return *answer.reference;
 }
 

@@ -130,7 +130,8 @@ std::optional<std::vector<Shape>> Validity::output_shapes(const Call& call) {
   evaluator.on_sizes = [&](const OpSizes& sizes) { sizes_ = sizes; };
   Estimates estimates;
   try {
-    Answer answer = verifier_.reference_for(call, evaluator, Effort::kValuesOnly);
+    Answer answer =
+        verifier_.reference_for(call, evaluator, Effort::kValuesOnly);
     if (!answer.reference) return std::nullopt;
     estimates = std::move(answer.reference->outputs);
   } catch (const Error&) {

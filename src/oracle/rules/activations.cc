@@ -66,7 +66,8 @@ Real elu_gradient(const NodeCall& call, const Real& gradient, const Real& x) {
   const Real floor = call.factor("alpha") * call.factor("scale");
   const Real negative =
       call.flag("is_result") ? x + floor : (x * rate).map("exp") * floor;
-  return gradient * where(x.map("le", 0), negative * rate, call.factor("scale"));
+  return gradient *
+         where(x.map("le", 0), negative * rate, call.factor("scale"));
 }
 
 void add_forward_rules(RuleTable& table) {

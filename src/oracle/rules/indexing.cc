@@ -58,7 +58,8 @@ Shape padding_sources(int64_t size, int64_t before, int64_t after,
   Shape sources;
   for (int64_t at = -before; at < size + after; ++at) {
     const int64_t mirrored = at < 0 ? -at : std::min(at, 2 * (size - 1) - at);
-    sources.push_back(reflects ? mirrored : std::clamp<int64_t>(at, 0, size - 1));
+    sources.push_back(reflects ? mirrored
+                               : std::clamp<int64_t>(at, 0, size - 1));
   }
   return sources;
 }
@@ -85,8 +86,8 @@ Rule edge_padding(bool reflects) {
         const Tensor rows = all.move_axis(axis, 0);
         Shape folded = rows.shape();
         folded[0] = shape[axis];
-        return add_rows(rows.reshape({index.numel(), element_count(folded) /
-                                                         shape[axis]}),
+        return add_rows(rows.reshape({index.numel(),
+                                      element_count(folded) / shape[axis]}),
                         sources, shape[axis])
             .reshape(folded)
             .move_axis(0, axis);

@@ -32,10 +32,10 @@ struct Targets {
         shares.data<double>()[i] = by_class.defined() ? by_class.at(target) : 1;
       }
     }
-    positions = positions_along(
-                    scores, axis,
-                    axis == 0 ? classes.reshape({1}) : classes.unsqueeze(1))
-                    .reshape(classes.shape());
+    positions =
+        positions_along(scores, axis,
+                        axis == 0 ? classes.reshape({1}) : classes.unsqueeze(1))
+            .reshape(classes.shape());
     is_kept = call.math.of(kept);
     weights = call.math.of(shares);
   }

@@ -10,9 +10,9 @@ namespace optape {
 namespace {
 
 struct NormLayout {
-  Shape shape;    // Of the input, as it is reshaped.
-  Shape reduced;  // The axes of one mean.
-  Shape shared;   // The axes along which one weight is used.
+  Shape shape;       // Of the input, as it is reshaped.
+  Shape reduced;     // The axes of one mean.
+  Shape shared;      // The axes along which one weight is used.
   Shape statistics;  // The shape in which the operator returns its means.
   Shape parameters;  // And the shape of its weights.
 
@@ -101,10 +101,10 @@ Reals normalize(const NodeCall& call, const NormLayout& layout,
                 const Moments& moments, const Real& eps) {
   const Real rstd = (moments.variance + eps).map("rsqrt");
   const Real y = standardized(input_of(call, layout), moments.mean, rstd, 1);
-  return {with_weights(call, layout, y),
-          moments.mean.defined() ? moments.mean.reshape(layout.statistics)
-                                 : Real(),
-          rstd.reshape(layout.statistics)};
+  return {
+      with_weights(call, layout, y),
+      moments.mean.defined() ? moments.mean.reshape(layout.statistics) : Real(),
+      rstd.reshape(layout.statistics)};
 }
 
 Reals layer_norm_forward(const NodeCall& call) {

@@ -100,8 +100,9 @@ Rule comparison(std::string_view function) {
 Real convert_to(const NodeCall& call, const Tensor& x) {
   const DType dtype = call.math.storage();
   if (is_float(dtype) && size_of(dtype) > 1) {
-    const bool is_held = is_float(x.dtype()) &&
-                         (x.dtype() == dtype || size_of(x.dtype()) < size_of(dtype));
+    const bool is_held =
+        is_float(x.dtype()) &&
+        (x.dtype() == dtype || size_of(x.dtype()) < size_of(dtype));
     return is_held || x.dtype() == DType::kF64 ? x : x.to(DType::kF64);
   }
   const Tensor result = x.to(dtype);
@@ -127,10 +128,10 @@ Reals replace_non_finite(const NodeCall& call) {
 
 void add_function_rules(RuleTable& table) {
   for (const char* name :
-       {"abs",  "acos",  "asin", "atan",  "ceil",       "cos",   "erf",
-        "exp",  "exp2",  "expm1", "floor", "log",       "log10", "log1p",
-        "log2", "neg",   "relu", "round", "reciprocal", "sigmoid", "sign",
-        "silu", "sin",   "sqrt", "tan",   "tanh",       "trunc"}) {
+       {"abs",  "acos", "asin",  "atan",  "ceil",       "cos",     "erf",
+        "exp",  "exp2", "expm1", "floor", "log",        "log10",   "log1p",
+        "log2", "neg",  "relu",  "round", "reciprocal", "sigmoid", "sign",
+        "silu", "sin",  "sqrt",  "tan",   "tanh",       "trunc"}) {
     table[name] = {[name](const NodeCall& call) -> Reals {
       return {call.input("self").map(name)};
     }};
@@ -182,8 +183,8 @@ void add_pointwise_rules(RuleTable& table) {
   table["pow"] = {raise};
   table["rsqrt"] = {[](const NodeCall& call) -> Reals {
     const Real x = call.input("self");
-    const bool stores_root = call.conditions().is_on_cpu() &&
-                             is_narrow_float(call.math.storage());
+    const bool stores_root =
+        call.conditions().is_on_cpu() && is_narrow_float(call.math.storage());
     return {stores_root ? 1 / x.map("sqrt").stored() : x.map("rsqrt")};
   }};
   table["addcmul"] = {[](const NodeCall& call) -> Reals {

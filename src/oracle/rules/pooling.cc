@@ -93,7 +93,8 @@ Terms overlaps_in(const Windows& windows) {
 Reals average_backward(const NodeCall& call, const Windows& windows) {
   return {call.math.linear(
       (call.input("grad_output") / divisor_of(call, windows)).stored(),
-      overlaps_in(windows), [&](const Tensor& x) { return windows.spread(x); })};
+      overlaps_in(windows),
+      [&](const Tensor& x) { return windows.spread(x); })};
 }
 
 // One row for each plane.

@@ -126,8 +126,8 @@ Real convolve(const NodeCall& call, const Real& x, const Real& weight,
         return convolution({}, a.to(DType::kF64), b, {}, options).value;
       });
   return may_transform
-             ? call.math.with_error_of(
-                   result, result.map("abs").mean({2, 3}), {1 << 14, 16})
+             ? call.math.with_error_of(result, result.map("abs").mean({2, 3}),
+                                       {1 << 14, 16})
              : result;
 }
 
@@ -233,12 +233,12 @@ Reals convolution_backward(const NodeCall& call) {
   if (call.wants("output_mask", 1)) {
     const bool is_transposed = geometry.options.transposed;
     const Real& narrow = is_transposed ? input : gradient;
-    results[1] = call.math.bilinear(
-        is_transposed ? gradient : input, narrow,
-        {narrow.value.numel() / narrow.value.dim(1), stored},
-        [&](const Tensor& a, const Tensor& b) {
-          return correlate(a, b, geometry);
-        });
+    results[1] =
+        call.math.bilinear(is_transposed ? gradient : input, narrow,
+                           {narrow.value.numel() / narrow.value.dim(1), stored},
+                           [&](const Tensor& a, const Tensor& b) {
+                             return correlate(a, b, geometry);
+                           });
   }
   if (call.wants("output_mask", 2)) {
     const Shape axes = concatenate({0}, axes_between(2, input.value.rank()));

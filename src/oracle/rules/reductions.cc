@@ -186,8 +186,10 @@ void add_softmax_rules(RuleTable& table) {
 }  // namespace
 
 void add_reduction_rules(RuleTable& table) {
-  table["sum"] = reduction([](const NodeCall&, const Real& x,
-                              const Shape& axes) { return Reals{x.sum(axes)}; });
+  table["sum"] =
+      reduction([](const NodeCall&, const Real& x, const Shape& axes) {
+        return Reals{x.sum(axes)};
+      });
   table["mean"] =
       reduction([](const NodeCall&, const Real& x, const Shape& axes) {
         return Reals{x.mean(axes)};

@@ -165,18 +165,18 @@ DType holding_type(const Tensor& x) {
 // `self` with `src` in the place of one of its views; or the same with zeros
 // and a gradient.
 Rule scattered(View view) {
-  return {[view](const NodeCall& call) -> Reals {
-            const Tensor part =
-                call.tensor(call.first_of({"src", "grad_output"}));
-            const Tensor whole =
-                call.has("self")
-                    ? call.tensor("self").to(holding_type(part)).clone()
-                    : Tensor::full(holding_type(part),
-                                   call.integers("input_sizes"), 0);
-            view(call, whole).copy_from(part);
-            return {whole};
-          },
-          Rule::Kind::kMovement};
+  return {
+      [view](const NodeCall& call) -> Reals {
+        const Tensor part = call.tensor(call.first_of({"src", "grad_output"}));
+        const Tensor whole =
+            call.has("self")
+                ? call.tensor("self").to(holding_type(part)).clone()
+                : Tensor::full(holding_type(part), call.integers("input_sizes"),
+                               0);
+        view(call, whole).copy_from(part);
+        return {whole};
+      },
+      Rule::Kind::kMovement};
 }
 
 // A view of flat memory, from [offset, sizes..., strides...].
@@ -257,14 +257,15 @@ void add_view_rules(RuleTable& table) {
   add("optape.window", [](const NodeCall& call, const Tensor& x) {
     return window_of(x.contiguous(), call.value("layout"));
   });
-  for (const auto& [name, view] : {std::pair<std::string, View>{"slice", sliced},
-                                   {"select", selected},
-                                   {"diagonal", diagonal_of}}) {
+  for (const auto& [name, view] :
+       {std::pair<std::string, View>{"slice", sliced},
+        {"select", selected},
+        {"diagonal", diagonal_of}}) {
     add(name, view);
     table[name + "_scatter"] = table[name + "_backward"] = scattered(view);
   }
-  for (const char* name : {"split", "split_with_sizes", "unsafe_split",
-                           "unsafe_split_with_sizes"})
+  for (const char* name :
+       {"split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"})
     table[name] = {pieces, Rule::Kind::kView};
   table["unbind"] = {unbound, Rule::Kind::kView};
   table["optape.overlay"] = {overlay, Rule::Kind::kMovement};
