@@ -1,4 +1,4 @@
-"""Times the judging of graphs beside one eager float64 run of each in PyTorch, on the same threads."""
+"""Times the judging of graphs beside one eager float64 run in PyTorch, on the same threads."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "bindings/aten/aten.h"
 #include "core/text.h"
@@ -57,6 +58,11 @@ std::string origin_of(const Graph& graph, NodeResult value,
   if (ops.empty()) return kernel.empty() ? "it is a view of an input" : text;
   text +=
       (kernel.empty() ? " comes from " : ", for the nodes ") + join(ops, ", ");
+  std::string file;
+  for (std::string& line : lines) {
+    const std::string own = line.substr(0, line.rfind(':') + 1);
+    if (std::exchange(file, own) == own) line.erase(0, own.size());
+  }
   return lines.empty() ? text : text + " at " + join(lines, ", ");
 }
 

@@ -6,6 +6,7 @@
 import argparse
 import collections
 import copy
+import functools
 import json
 import multiprocessing
 import tempfile
@@ -113,7 +114,7 @@ def with_bug(chosen, found):
 
 
 class Fused(torch.autograd.Function):
-    """A kernel with a backward of its own, as `run` computes both. It shares the model's weights."""
+    """A kernel with a backward of its own. `run` computes both."""
 
     @staticmethod
     def forward(context, run, spoil, *inputs):
@@ -219,19 +220,18 @@ def verdicts_of(workspace, trial, kernels):
 
 
 def study(path, dtype, compiles, probes=tuple(small_tasks.PROBES), source=None):
-    """Counts the verdicts on the right kernels, and finds out which of the bugs some probe shows."""
+    """Counts the verdicts on the right kernels, and finds out which bugs some probe shows."""
     row = {"task": path.stem, "dtype": str(dtype), "right": collections.Counter(), "alarms": []}
     source = source or small_tasks.small_source(path)
-    planted, caught, compiled, first = set(), set(), None, None
+    planted, caught, compiled = set(), set(), None
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
         for probe in probes:
             trial = Trial(source, probe, dtype)
-            first = first or trial
             if compiles and compiled is None:
                 torch.compiler.reset()
                 model = copy.deepcopy(trial.model)
-                compiled = torch.compile(lambda x, w, model=model: first.call(model, x, w))
+                compiled = torch.compile(functools.partial(trial.call, model))
             bugs = [*trial.bugs, ("zeros",), ("last element unwritten",)]
             if trial.upstream is not None and trial.inputs[0].requires_grad:
                 bugs += GRADIENT_BUGS

@@ -37,7 +37,7 @@ def _excess(tree):
 
 
 def small_source(path):
-    """Divides the largest of the task's top-level numbers until it is small. None if it stays big."""
+    """Divides the task's largest top-level numbers until it is small. None if it stays big."""
     tree = ast.parse(path.read_text())
     assignments = [line.value for line in tree.body if isinstance(line, ast.Assign)]
     literals = [node for value in assignments for node in ast.walk(value)]

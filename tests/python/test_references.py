@@ -116,6 +116,19 @@ def test_a_module_with_weights_and_control_flow(workspace):
     assert (module.norm.num_batches_tracked, module.norm.running_mean.any()) == (0, False)
 
 
+def test_arguments_that_overlap_do_so_for_the_reference_too(workspace):
+    def reference(head, tail):
+        return head.mul_(5) + tail
+
+    def stale(head, tail):
+        before = tail.clone()
+        return head.mul_(5) + before
+
+    line = torch.randn(80)
+    kernels = [lambda head, tail: reference(head, tail), stale]
+    assert verdicts(workspace, reference, kernels, line[:60], line[20:]) == ["pass", "fail"]
+
+
 def test_a_reference_in_numpy_is_run_and_its_outputs_are_stored(workspace):
     def reference(x):
         return np.cumsum(np.exp(x), -1)

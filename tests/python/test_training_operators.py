@@ -146,6 +146,17 @@ def test_grouped_products_forward_and_backward(workspace):
     assert judged_with_and_without(workspace, "_grouped_mm", run) == ({"pass"}, {"fail"})
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_embedding_bags_forward_and_backward(workspace, mode):
+    def run():
+        bag = torch.nn.EmbeddingBag(10, 24, mode=mode, padding_idx=3)
+        bag(torch.randint(10, (40,)), torch.tensor([0, 7, 7, 30])).backward(torch.randn(4, 24))
+
+    for name in ("_embedding_bag", "_embedding_bag_backward"):
+        right, wrong = judged_with_and_without(workspace, name, run)
+        assert (right, "fail" in wrong) == ({"pass"}, True)
+
+
 def test_dropout_is_judged_given_its_mask(workspace):
     def run():
         aten.native_dropout(torch.randn(64, 64), 0.25, True)

@@ -14,7 +14,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from optape._graphs import gradients
 from optape._graphs.graph import CONSTANT_PREFIX, Graph, UntraceableError, leaves, tensor_leaves
+from optape._graphs.memory import Layout
 from optape._graphs.tracer import Tracer
+from optape._hook.tensors import why_unreadable
 from optape._wire import Json
 
 _Tensor = torch.Tensor
@@ -78,6 +80,23 @@ def _keeping_random_state(tensors: list[torch.Tensor]) -> Iterator[None]:
     kind = next((device.type for device in devices), "cpu")
     with torch.random.fork_rng([*devices], device_type=kind):
         yield
+
+
+def _copies_of(tensors: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+    """Views that may overlap stay views of one buffer, so that a write to one shows in the others."""
+    copies = {key: x.clone() for key, x in tensors.items()}
+    groups: dict[object, dict[int, Layout]] = {}
+    for key, x in tensors.items():
+        if not (x.requires_grad or why_unreadable(x)) and x.numel():
+            groups.setdefault((x.untyped_storage().data_ptr(), x.dtype), {})[key] = Layout.of(x)
+    for group in (group for group in groups.values() if len(group) > 1):
+        start = min(layout.offset for layout in group.values())
+        length = max(layout.end() for layout in group.values()) - start
+        if length < sum(layout.end() - layout.offset for layout in group.values()):
+            buffer = tensors[min(group)].as_strided([length], [1], start).clone()
+            for key, layout in group.items():
+                copies[key] = buffer.as_strided(layout.shape, layout.strides, layout.offset - start)
+    return copies
 
 
 def _run(
@@ -150,7 +169,7 @@ def trace(caller: Caller, owners: Any, arguments: dict[str, Any], kind: str = "d
             key: x.detach().requires_grad_(x.requires_grad and not x.is_inference())
             for key, x in originals.items()
         }
-        copies = {key: root.clone() for key, root in roots.items()}
+        copies = _copies_of(roots)
         try:
             result = _run(tracer, caller, owners, arguments, copies)
             outputs = leaves(result) if kind == "declared" else outputs_of(result)

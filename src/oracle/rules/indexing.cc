@@ -30,26 +30,94 @@ Tensor add_rows(const Tensor& x, const Shape& indices, int64_t rows) {
   return result;
 }
 
-Reals embedding_gradient(const NodeCall& call) {
-  const Tensor given = call.tensor("indices");
-  Real gradient = call.input("grad_output");
-  gradient = gradient.reshape({given.numel(), gradient.value.dim(-1)});
-  Shape indices;
+Shape integers_of(const Tensor& x) {
+  Shape numbers;
+  for (int64_t i = 0; i < x.numel(); ++i) numbers.push_back(x.integer_at(i));
+  return numbers;
+}
+
+// For each index, how often it occurs, as a column.
+Tensor frequencies_of(const Shape& indices) {
   std::map<int64_t, double> counts;
-  for (int64_t i = 0; i < given.numel(); ++i)
-    ++counts[indices.emplace_back(given.integer_at(i))];
-  if (call.flag("scale_grad_by_freq")) {
-    const Tensor repeats = zeros({given.numel(), 1});
-    for (int64_t i = 0; i < given.numel(); ++i)
-      repeats.data<double>()[i] = counts[indices[i]];
-    gradient = (gradient / repeats).stored();
-  }
+  for (const int64_t index : indices) ++counts[index];
+  Tensor column = zeros({std::ssize(indices), 1});
+  for (size_t i = 0; i < indices.size(); ++i)
+    column.data<double>()[i] = counts[indices[i]];
+  return column;
+}
+
+// `gradient` has a row for each index.
+Real table_gradient(const NodeCall& call, Real gradient) {
+  const Tensor given = call.tensor("indices");
+  Shape indices = integers_of(given);
+  if (call.flag("scale_grad_by_freq"))
+    gradient = (gradient / frequencies_of(indices)).stored();
   std::ranges::replace(indices, call.integer("padding_idx"), -1);
   // Each repeat of an index adds to the stored row.
   const int64_t repeats = most_repeats(given);
-  return {call.math.linear(gradient, {repeats, repeats}, [&](const Tensor& x) {
+  return call.math.linear(gradient, {repeats, repeats}, [&](const Tensor& x) {
     return add_rows(x, indices, call.integer("num_weights"));
-  })};
+  });
+}
+
+Reals embedding_gradient(const NodeCall& call) {
+  const Real gradient = call.input("grad_output");
+  return {table_gradient(call, gradient.reshape({call.tensor("indices").numel(),
+                                                 gradient.value.dim(-1)}))};
+}
+
+// The bags of an EmbeddingBag that sums or averages.
+struct Bags {
+  Bags(const NodeCall& call, int64_t count) {
+    constexpr int64_t kMean = 1;
+    const Tensor indices = call.tensor("indices");
+    const Shape starts = integers_of(call.tensor("offsets"));
+    if (call.integer("mode") > kMean || count < 1 || indices.numel() == 0 ||
+        (count < std::ssize(starts) && starts[count] != indices.numel()))
+      throw Unsupported("this mode, or these offsets");
+    for (int64_t i = 0; i < indices.numel(); ++i) {
+      const int64_t bag =
+          std::ranges::upper_bound(starts, i) - starts.begin() - 1;
+      const bool is_padding =
+          indices.integer_at(i) == call.integer("padding_idx");
+      of_index.push_back(is_padding ? -1 : bag);
+    }
+    weights = call.has("per_sample_weights")
+                  ? call.input("per_sample_weights").reshape({indices.numel(), 1})
+                  : call.math.constant(1);
+    if (call.integer("mode") == kMean)
+      weights = weights / frequencies_of(of_index);
+  }
+
+  Shape of_index;  // -1 for padding.
+  Real weights;
+};
+
+Real rows_at(const NodeCall& call, std::string_view name, const Tensor& indices) {
+  const Tensor x = call.tensor(name);
+  return call.math.of(take(x, positions_of_slices(x.shape(), 0, indices)));
+}
+
+// The other three results are for the backward pass alone.
+Reals embedding_bag(const NodeCall& call) {
+  call.ignore({"scale_grad_by_freq", "sparse"});
+  const int64_t count = call.tensor("offsets").numel() -
+                        (call.flag("include_last_offset") ? 1 : 0);
+  const Bags bags(call, count);
+  const Real rows = rows_at(call, "weight", call.tensor("indices"));
+  const int64_t longest = most_repeats(Tensor::from_integers(bags.of_index));
+  const Real sums = call.math.linear(
+      (rows * bags.weights).stored(), {longest + 1},
+      [&](const Tensor& x) { return add_rows(x, bags.of_index, count); });
+  return {sums, {}, {}, {}};
+}
+
+Reals embedding_bag_gradient(const NodeCall& call) {
+  call.ignore({"offset2bag", "bag_size", "maximum_indices", "sparse"});
+  Bags bags(call, call.shape("grad").at(0));
+  std::ranges::replace(bags.of_index, -1, 0);
+  const Real rows = rows_at(call, "grad", Tensor::from_integers(bags.of_index));
+  return {table_gradient(call, (rows * bags.weights.stored()).stored())};
 }
 
 // For each position along a padded axis, the one that it copies.
@@ -127,6 +195,8 @@ Reals nonzero_indices(const NodeCall& call) {
 
 void add_indexing_rules(RuleTable& table) {
   table["embedding_dense_backward"] = {embedding_gradient};
+  table["_embedding_bag"] = table["_embedding_bag_forward_only"] = {embedding_bag};
+  table["_embedding_bag_backward"] = {embedding_bag_gradient};
   table["masked_scatter"] = {masked_scatter};
   table["nonzero"] = {nonzero_indices, Rule::Kind::kAnyType};
   for (const int axes : {1, 2, 3}) {
