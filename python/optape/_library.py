@@ -47,6 +47,7 @@ _READING: dict[str, tuple[Any, ...]] = {
     "optape_call_read": (c_int, c_void_p, c_int64, c_void_p, c_int64),
     "optape_call_free": (None, c_void_p),
     "optape_judge": (c_char_p, c_char_p, c_char_p, c_char_p),
+    "optape_test": (c_char_p, c_char_p, c_void_p),
 }
 
 

@@ -7,6 +7,9 @@ namespace optape {
 namespace {
 
 constexpr auto kCommands = std::to_array<CommandEntry>({
+    {"test", make_test_command,
+     "Tell whether a kernel is right, on inputs made from one example",
+     "optape test kernel.py"},
     {"run", make_run_command, "Record a program, verify it, and write a report",
      "optape run -- python model.py"},
     {"verify", make_verify_command,

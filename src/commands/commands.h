@@ -12,6 +12,7 @@ Words words_after(const std::string& command);
 // status.
 int run_command_line(const Words& words);
 
+std::unique_ptr<Command> make_test_command();
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_verify_command();
 std::unique_ptr<Command> make_replay_command();

@@ -57,6 +57,8 @@ class JobFlags {
   // Prints completed results, and returns the exit status.
   int deliver(const Results& results, const std::string& trace_text = "",
               const std::string& trace_json = "") const;
+  // The same, with this text in place of the usual one.
+  int deliver_text(const Results& results, const std::string& text) const;
 
  private:
   bool prints_json_ = false;

@@ -155,6 +155,7 @@ struct CallResult {
   Numerics numerics;
   std::vector<std::string> assumptions;
   std::string compile_id;  // Of a compiled region.
+  std::string probe;       // Of `optape test`, as --probe takes it.
   std::optional<Judgement> recorded;
   std::optional<Judgement> replayed;
   // `replayed` only says whether the new output is the recorded one.

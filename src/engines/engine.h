@@ -37,6 +37,8 @@ struct Execution {
   // unspecified.
   bool is_binding = false;
   bool lacks_history = false;  // Its object has not made the calls that it had.
+  // Loads and program instances, where Triton's interpreter ran the kernel.
+  int64_t interpreted_steps = 0;
 };
 
 // Runs calls. Thread-safe.

@@ -10,11 +10,6 @@ namespace {
 
 using Way = Trial::Way;
 
-std::string without_numbers(std::string text) {
-  std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; });
-  return text;
-}
-
 // "it wrote", "it left" or "it changed".
 std::string kind_of_fault(const std::string& fault) {
   const size_t start =
@@ -34,6 +29,11 @@ Way way_of_error(const std::string& message) {
 }
 
 }  // namespace
+
+std::string without_numbers(std::string text) {
+  std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; });
+  return text;
+}
 
 std::string_view name_of(Way way) {
   constexpr std::array<std::string_view, 8> kNames = {
@@ -58,8 +58,10 @@ Trial try_call(Verifier& verifier, Engine& engine, const Call& call) {
       trial.detail = without_numbers(trial.judgement.reason);
     return trial;
   }
-  const Judgement& judgement = trial.judgement =
-      verifier.judge_execution(call, trial.execution);
+  // A function that has never run shows only now what kind of outputs it has.
+  const bool is_new = call.invocation && call.state == CallState::kNotRun;
+  const Judgement& judgement = trial.judgement = verifier.judge_execution(
+      is_new ? as_tried(call, trial) : call, trial.execution);
   if (judgement.verdict == Verdict::kPass) {
     trial.way = Way::kPass;
   } else if (!judgement.faults.empty()) {
@@ -89,6 +91,18 @@ Call load_call(const Source& source, const std::string& id) {
   return call;
 }
 
+Call for_variants(Call call) {
+  for_each_outcome_tensor(call.outcome, [](TensorValue& tensor) {
+    const std::string device = tensor.device;
+    const uint64_t storage = tensor.storage;
+    tensor = TensorValue::without_elements(tensor.dtype, tensor.shape);
+    tensor.device = device;
+    tensor.storage = storage;
+  });
+  call.drop_reference_for_these_values();
+  return call;
+}
+
 std::string recorded_engine(const Call& call) {
   std::string engine = "torch";
   for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
@@ -102,6 +116,7 @@ Call as_tried(Call call, const Trial& trial) {
   call.state = has_returned ? CallState::kReturned : CallState::kUnfinished;
   call.numerics = call.numerics.with(trial.execution.numerics);
   call.outcome = trial.execution.outcome;
+  call.outcome.faults = trial.execution.faults;
   return call;
 }
 

@@ -35,6 +35,13 @@ Trial try_call(Verifier& verifier, Engine& engine, const Call& call);
 // The call of this id, with its inputs and any outputs loaded. Throws Error.
 Call load_call(const Source& source, const std::string& id);
 
+// The call, ready to have its inputs changed. Its outcome keeps only its types,
+// which some bindings ask for.
+Call for_variants(Call call);
+
+// Messages that differ only in sizes are equal after this.
+std::string without_numbers(std::string text);
+
 // PyTorch, on the device of the call.
 std::string recorded_engine(const Call& call);
 

@@ -70,6 +70,7 @@ Json call_json(const CallResult& call) {
   json["numerics"] = call.numerics.names();
   if (!call.assumptions.empty()) json["assumptions"] = call.assumptions;
   if (!call.compile_id.empty()) json["compile_id"] = call.compile_id;
+  if (!call.probe.empty()) json["probe"] = call.probe;
   if (const std::optional<NonFinite>& found = call.non_finite)
     json["non_finite"] = {{"value", found->is_nan ? "nan" : "inf"},
                           {"cause", name_of(found->cause)},

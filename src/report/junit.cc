@@ -54,7 +54,10 @@ std::string results_as_junit(const Results& results, const Gate& gate) {
       if (element != "skipped" || is_suspect)
         body += "\n" + markup_escaped(replay_command(results, call));
     }
-    add(call.op, call.group ? call.id + " on " + call.group->engine : call.id,
+    add(call.op,
+        call.group           ? call.id + " on " + call.group->engine
+        : call.probe.empty() ? call.id
+                             : call.probe,
         call.timing ? static_cast<int64_t>(call.timing->median_ns)
                     : call.duration_ns,
         element, (is_suspect ? "suspect: " : "") + call.judgement().reason,

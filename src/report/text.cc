@@ -22,24 +22,6 @@ std::string painted(Verdict verdict, const std::string& text, bool uses_color) {
   return fmt::format("\x1b[1;{}m{}\x1b[0m", color, text);
 }
 
-std::string counts_line(const Results& results, bool uses_color) {
-  std::vector<std::string> parts;
-  for (const Verdict verdict : kVerdicts) {
-    const int64_t count = results.count(verdict);
-    parts.push_back(painted(verdict,
-                            fmt::format("{} {}", count, name_of(verdict)),
-                            uses_color && count != 0));
-  }
-  std::string line =
-      fmt::format("{}; {} skipped", join(parts, ", "), results.skipped);
-  int64_t undecided = 0;
-  for (const CallResult& call : results.calls) {
-    undecided += call.judgement().undecided;
-  }
-  if (undecided > 0) line += "; " + counted(undecided, "undecided element");
-  return line + "\n";
-}
-
 // Each of the commonest unchecked operators, with its commonest reason.
 std::string unchecked_lines(const Results& results) {
   constexpr size_t kShown = 5;
@@ -142,12 +124,33 @@ std::string timing_lines(const Results& results) {
 
 }  // namespace
 
-std::string verdict_as_text(const CallResult& call, bool uses_color) {
-  const Verdict verdict = call.judgement().verdict;
+std::string counts_line(const Results& results, bool uses_color) {
+  std::vector<std::string> parts;
+  for (const Verdict verdict : kVerdicts) {
+    const int64_t count = results.count(verdict);
+    parts.push_back(painted(verdict,
+                            fmt::format("{} {}", count, name_of(verdict)),
+                            uses_color && count != 0));
+  }
+  std::string line =
+      fmt::format("{}; {} skipped", join(parts, ", "), results.skipped);
+  int64_t undecided = 0;
+  for (const CallResult& call : results.calls) {
+    undecided += call.judgement().undecided;
+  }
+  if (undecided > 0) line += "; " + counted(undecided, "undecided element");
+  return line + "\n";
+}
+
+std::string verdict_label(Verdict verdict, bool uses_color) {
   std::string label(name_of(verdict));
   for (char& letter : label) letter = static_cast<char>(std::toupper(letter));
+  return painted(verdict, label, uses_color);
+}
+
+std::string verdict_as_text(const CallResult& call, bool uses_color) {
   std::string text = fmt::format(
-      "{} {}\n", painted(verdict, label, uses_color),
+      "{} {}\n", verdict_label(call.judgement().verdict, uses_color),
       printable(fmt::format("{} {} {}", call.id, call.op, call.signature)));
   const auto add = [&](const std::string& indent, const std::string& line) {
     if (!line.empty()) text += indent + printable(line) + "\n";

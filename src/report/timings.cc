@@ -34,7 +34,7 @@ std::string change_text(const Timing& timing) {
 }
 
 // Powers of ten, laid along pixels.
-struct Axis {
+struct ChartAxis {
   double from_pixel;
   double to_pixel;
   int lowest = INT32_MAX;
@@ -58,7 +58,7 @@ std::string label(double x, double y, std::string_view anchor,
       markup_escaped(text));
 }
 
-std::string grid_of(const Axis& x, const Axis& y, const std::string& across,
+std::string grid_of(const ChartAxis& x, const ChartAxis& y, const std::string& across,
                     const std::string& upward) {
   std::string svg;
   for (int power = x.lowest; power <= x.highest; ++power) {
@@ -128,15 +128,15 @@ std::string sampling_sentence(const Sampling& sampling) {
 
 std::string durations_svg(const Results& results) {
   constexpr size_t kMostPoints = 5000;
-  Axis x{56, 700};
-  Axis y{330, 30};
+  ChartAxis x{56, 700};
+  ChartAxis y{330, 30};
   std::vector<const CallResult*> calls;
   for (const CallResult& call : results.calls) {
     if (!call.timing || call.timing->min_ns <= 0 || call.duration_ns <= 0 ||
         calls.size() == kMostPoints)
       continue;
     calls.push_back(&call);
-    for (Axis* axis : {&x, &y}) {
+    for (ChartAxis* axis : {&x, &y}) {
       axis->cover(static_cast<double>(call.duration_ns) / 1e3);
       axis->cover(call.timing->min_ns / 1e3);
     }
@@ -165,8 +165,8 @@ std::string roofline_svg(const Results& results) {
   if (!results.sampling || !results.sampling->ceilings) return {};
   const auto [peak, bandwidth] = *results.sampling->ceilings;
   const double ridge = peak / bandwidth;
-  Axis x{56, 700};
-  Axis y{330, 30};
+  ChartAxis x{56, 700};
+  ChartAxis y{330, 30};
   x.cover(ridge / 10);
   x.cover(ridge * 3);
   y.cover(peak);

@@ -114,7 +114,8 @@ std::string replay_command(const Results& results, const CallResult& call) {
   if (results.rerun.empty()) return {};
   Words words = {"optape"};
   append(words, results.rerun);
-  append(words, {"--call", call.id});
+  append(words, call.probe.empty() ? Words{"--call", call.id}
+                                   : Words{"--probe", call.probe});
   if (!results.engine.empty()) {
     words.insert(words.end(), {"--engine", call.group ? call.group->engine
                                                       : results.engine});

@@ -22,7 +22,7 @@ class TorchLibrary : public OperatorLibrary {
     Arguments outputs;
     try {
       outputs =
-          asked_.worker->run(call, {.default_dtype = DType::kF64}).outputs();
+          asked_.worker->run(call, {.default_dtype = DType::kF64}).outcome.outputs();
     } catch (const InvalidCall& error) {
       throw Unsupported("{} does not run in float64: {}", call.op,
                         error.what());

@@ -81,10 +81,10 @@ def run(caller: Caller, owners: Any, arguments: dict[str, Any]) -> Reference:
         with contextlib.suppress(Exception):
             traced = references.trace(caller, owners, arguments)
             return Reference(traced.context, traced)
-    return Reference(_stored_runs(caller, owners, arguments))
+    return Reference(stored_runs(caller, owners, arguments))
 
 
-def _stored_runs(caller: Caller, owner: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+def stored_runs(caller: Caller, owner: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     names = [_dtype_name(tensor) for tensor in values.tensors_in(arguments)]
     bits = min((_FRACTION_BITS.get(name, 3) for name in names if "float" in name), default=23)
     nudge = (2.0 ** -(bits + 1) if bits < 23 else 0) + 8 * 2.0 ** -max(bits, 23)

@@ -159,7 +159,13 @@ def _add_free_sizes(graph: Graph, caller: Caller, owners: Any, arguments: dict[s
     graph.free_sizes = _known_free_sizes[key]
 
 
-def trace(caller: Caller, owners: Any, arguments: dict[str, Any], kind: str = "declared") -> Traced:
+def trace(
+    caller: Caller,
+    owners: Any,
+    arguments: dict[str, Any],
+    kind: str = "declared",
+    finds_free_sizes: bool = True,
+) -> Traced:
     """Raises UntraceableError, and whatever the function raises."""
     named = tensor_leaves(arguments)
     originals = {id(x): x for x in [*named.values(), *tensors_of(owners)]}
@@ -189,7 +195,7 @@ def trace(caller: Caller, owners: Any, arguments: dict[str, Any], kind: str = "d
                     traced = Traced(graph, {}, backward.context(kind), [*wanted], sources)
         finally:
             tracer.undo_writes()
-        if kind == "declared" and not tracer.reads_values:
+        if kind == "declared" and finds_free_sizes and not tracer.reads_values:
             _add_free_sizes(graph, caller, owners, arguments)
     traced.context = graph.context(kind)
     traced.last_node = torch._C._autograd._get_sequence_nr()

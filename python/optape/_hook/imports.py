@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -54,6 +55,11 @@ class _Finder:
 _finder = _Finder()
 
 
+def _call_both(first: Callable[[Any], None], second: Callable[[Any], None], module: Any) -> None:
+    first(module)
+    second(module)
+
+
 def when_imported(
     name: str, after: Callable[[Any], None], before: Callable[[], None] | None = None
 ) -> None:
@@ -63,6 +69,9 @@ def when_imported(
             before()
         after(sys.modules[name])
         return
+    if name in _finder.watched:
+        before, earlier = _finder.watched[name]
+        after = functools.partial(_call_both, earlier, after)
     _finder.watched[name] = before, after
     _install()
 

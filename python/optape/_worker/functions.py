@@ -86,7 +86,7 @@ def _restored(name: str, value: Any, tuples: Sequence[str], as_numpy: bool) -> A
     return tuple(items) if name in tuples else items
 
 
-def _all_restored(arguments: dict[str, Any], tuples: Sequence[str], as_numpy: bool) -> Any:
+def all_restored(arguments: dict[str, Any], tuples: Sequence[str], as_numpy: bool) -> Any:
     return {name: _restored(name, value, tuples, as_numpy) for name, value in arguments.items()}
 
 
@@ -153,7 +153,7 @@ class Functions:
         function = (
             owner if receiver is None else functools.partial(_lookup(owner, [method]), receiver)
         )
-        return _bound(function, _all_restored(own, tuples, as_numpy), positional)()
+        return _bound(function, all_restored(own, tuples, as_numpy), positional)()
 
     def _receiver(self, call: Json, arguments: dict[str, Any]) -> tuple[Any, bool]:
         how = call["invocation"]
@@ -195,8 +195,13 @@ class Functions:
                 launch(*args, **kwargs)
 
         passed = {name: value for name, value in arguments.items() if "." not in name}
-        passed = _all_restored(passed, how["tuples"], how["numpy"])
+        passed = all_restored(passed, how["tuples"], how["numpy"])
         return _bound(function, passed, how["positional"]), passed, lacks_history
+
+
+def random_state(device: torch.device) -> list[torch.Tensor]:
+    own = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    return [torch.get_rng_state(), *own]
 
 
 def watch_writes(passed: dict[str, Any]) -> Callable[[], dict[str, Any]]:

@@ -18,19 +18,23 @@ from optape._wire import Json
 from optape._worker.refusal import Refusal
 
 
-class _Channel:
-    def __init__(self) -> None:
-        self._socket = socket.socket(fileno=3)
-        self._socket.set_inheritable(False)
-        self._reader: io.BufferedReader = self._socket.makefile("rb")
-        threading.Thread(target=self._end_with_parent, daemon=True).start()
+def end_with_parent(descriptor: int) -> None:
+    """A long or hung kernel must not outlive a parent that was killed."""
 
-    def _end_with_parent(self) -> None:
-        """A long or hung kernel must not outlive a parent that was killed."""
+    def wait() -> None:
         watch = select.poll()
-        watch.register(self._socket, select.POLLRDHUP)
+        watch.register(descriptor, select.POLLRDHUP)
         watch.poll()
         os._exit(0)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+class _Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+        self._reader: io.BufferedReader = self._socket.makefile("rb")
 
     def _read(self, size: int) -> bytearray:
         data = bytearray(size)
@@ -62,7 +66,13 @@ def serve() -> None:
     warnings.simplefilter("ignore")
     # A replayed library must not dump its calls again.
     os.environ.update({f"{name}_LOGLEVEL": "0" for name in ("OPTAPE", "MATE", "FLASHINFER")})
-    channel = _Channel()
+    end_with_parent(3)
+    serve_on(3, {})
+
+
+def serve_on(descriptor: int, subjects: dict[str, Any]) -> None:
+    """`subjects` are kernels under test that need no import, by the name of their module."""
+    channel = _Channel(descriptor)
     hello, _ = channel.receive()
     try:
         try:
@@ -71,7 +81,7 @@ def serve() -> None:
             remedy = "set OPTAPE_PYTHON to a Python that has it"
             message = f"{sys.executable} cannot import PyTorch ({error}); {remedy}"
             raise Refusal("unavailable", message) from error
-        runner = Runner(hello["imports"])
+        runner = Runner(hello["imports"], subjects)
     except Exception as error:
         channel.send_failure(error, "unavailable")
         return
@@ -81,8 +91,11 @@ def serve() -> None:
         try:
             reply = runner.run(request, buffers)
         except NotImplementedError as error:
-            channel.send_failure(error, "unsupported")
+            is_refusal = runner.is_under_test(request["call"])
+            channel.send_failure(error, "error" if is_refusal else "unsupported")
         except Exception as error:
-            channel.send_failure(error, "error" if request["device"] == "cpu" else "fault")
+            # A kernel under test says itself whether it has left its device broken.
+            is_harmless = request["device"] == "cpu" or runner.is_under_test(request["call"])
+            channel.send_failure(error, "error" if is_harmless else "fault")
         else:
             channel.send(*reply)

@@ -16,12 +16,14 @@ from optape._functions import references
 from optape._graphs.graph import tensor_leaves
 from optape._graphs.running import GraphRun
 from optape._graphs.tracer import Tracer
+from optape._testing.subject import Subject
+from optape._testing.tasks import Tasks
 from optape._wire import Json
 from optape._worker.ascend import bind_kernel
 from optape._worker.core_ops import bind_core_op
 from optape._worker.decompositions import decompose
-from optape._worker.functions import Functions, watch_writes
-from optape._worker.refusal import Refusal, import_for_user
+from optape._worker.functions import Functions, random_state, watch_writes
+from optape._worker.refusal import Refusal, import_for_user, module_name
 from optape._worker.renewal import RenewedInput
 from optape._worker.timing import time_repeats
 from optape._worker.torch_values import Exporter, Rebuilder, torch_symbol
@@ -47,18 +49,28 @@ def _registered_operators() -> set[str]:
 
 
 class Runner:
-    def __init__(self, imports: Sequence[str]) -> None:
+    def __init__(self, imports: Sequence[str], subjects: dict[str, Subject]) -> None:
         before = _registered_operators()
-        for name in imports:
-            import_for_user(name)
+        self._modules = {module_name(name): import_for_user(name) for name in imports}
+        self._tests = {name: Tasks(subject) for name, subject in subjects.items()}
         self._allowed = {name for name in before if name.split("::")[0] in _BUILT_IN_NAMESPACES}
         self._allowed |= _registered_operators() - before
-        self._functions = Functions(imports)
+        self._functions = Functions([*self._modules])
         torch.set_grad_enabled(False)
+
+    def is_under_test(self, call: Json) -> bool:
+        """Whether `optape test` made the call, of a module that may be run."""
+        module = call.get("invocation", {}).get("module")
+        return "test.may_write" in call["arguments"] and module in {*self._modules, *self._tests}
 
     def run(self, request: Json, buffers: list[bytearray]) -> tuple[Json, list[Any]]:
         call = request["call"]
         device = _device(request["device"])
+        if self.is_under_test(call):
+            module = call["invocation"]["module"]
+            if module not in self._tests:
+                self._tests[module] = Tasks(Subject.of(self._modules[module]))
+            return self._tests[module].answer(request, buffers, device)
         if request["task"] == "decompose":
             return {"graph": self._decompose(call)}, []
         if request["task"] == "trace":
@@ -140,11 +152,11 @@ class Runner:
             torch.set_num_threads(request["threads"])
         rebuilder = Rebuilder(device, request, buffers)
         arguments = rebuilder.rebuild(call["arguments"])
-        random_state = _random_state(device)
+        before = random_state(device)
         run, passed, lacks_history = self._functions.bind(function, call, arguments)
         written = watch_writes(passed)
         result, samples = _timed(run, request, arguments, rebuilder.renewed, device)
-        if not all(map(torch.equal, random_state, _random_state(device))):
+        if not all(map(torch.equal, before, random_state(device))):
             raise Refusal("unsupported", "it, or its constructor, draws random numbers")
         exporter = Exporter()
         reply = {
@@ -181,11 +193,6 @@ def _timed(
     changed = [arguments[name] for name in call["written"]]
     with _switches.applied(call["numerics"]):
         return time_repeats(run, changed, renewed, device, request["repeats"], request["cold"])
-
-
-def _random_state(device: torch.device) -> list[torch.Tensor]:
-    own = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
-    return [torch.get_rng_state(), *own]
 
 
 def _device(name: str) -> torch.device:

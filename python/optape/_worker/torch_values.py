@@ -52,6 +52,9 @@ class Rebuilder:
         _wire.decode(list(values.values()), self._measure)
         return {name: _wire.decode(value, self.build) for name, value in values.items()}
 
+    def allocate(self, count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        return torch.empty(count, dtype=dtype, device=device)
+
     @staticmethod
     def _storage_key(tensor: Json) -> object:
         return (tensor["storage"], tensor["dtype"]) if tensor["storage"] else id(tensor)
@@ -89,7 +92,7 @@ class Rebuilder:
         key = self._storage_key(tensor)
         first, end = self._extents[key]
         if key not in self._storages:
-            storage = self._storages[key] = torch.empty(end - first, dtype=dtype, device=device)
+            storage = self._storages[key] = self.allocate(end - first, dtype, device)
             # A kernel that reads between the rows of a view meets NaN, and fails alike each time.
             if storage.nbytes <= _MOST_POISONED_BYTES:
                 storage.view(torch.uint8).fill_(1 if dtype == torch.bool else 255)
@@ -117,8 +120,9 @@ class Rebuilder:
 class Exporter:
     """Describes values, and collects the row-major bytes of their tensors."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_layouts: bool = False) -> None:
         self.buffers: list[bytearray] = []
+        self._keeps_layouts = keeps_layouts
 
     def export(self, value: object) -> Json:
         return _wire.encode(value, self._export_other)
@@ -142,7 +146,10 @@ class Exporter:
             ctypes.memmove(start, host.data_ptr(), host.nbytes)
         self.buffers.append(memory)
         # The identity tells which results are the written arguments.
-        identity = {"storage": id(value), "device": str(value.device)}
+        identity: Json = {"storage": id(value), "device": str(value.device)}
+        if self._keeps_layouts:
+            identity["storage"] = value.untyped_storage().data_ptr()
+            identity |= {"strides": value.stride(), "offset": value.storage_offset()}
         return {"tensor": {"dtype": dtype, "shape": list(value.shape), **identity}}
 
 

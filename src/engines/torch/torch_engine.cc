@@ -33,13 +33,8 @@ class TorchEngine : public Engine {
                          .default_dtype = default_dtype_of(call)};
     if (is_core_op(call.op)) request.core_result = default_result_type(call);
     if (call.invocation) require_permission(call);
-    Execution execution{{}, device_, call.numerics};
     request.repeats = repeats;
-    TorchRun details;
-    execution.outcome = worker_.run(call, request, &details);
-    execution.samples = std::move(details.samples);
-    execution.lacks_history = details.lacks_history;
-    return execution;
+    return worker_.run(call, request);
   }
 
  private:

@@ -17,26 +17,36 @@ TorchWorker::~TorchWorker() = default;
 bool TorchWorker::allows(const std::string& module) const {
   return std::ranges::any_of(
       options_.allowed_imports, [&](const std::string& allowed) {
+        if (allowed.ends_with(".py")) return module == Path(allowed).stem();
         return module == allowed || module.starts_with(allowed + ".");
       });
 }
 
-Message TorchWorker::ask(const char* task, Call call,
-                         const TorchRequest& request) {
+CallWorker& TorchWorker::worker() {
   std::call_once(made_, [&] {
     worker_ = std::make_unique<CallWorker>(
-        Words{options_.python.empty() ? default_python() : options_.python,
-              package_folder() / "_boot" / "torch_worker.py"},
-        dump({{"imports", options_.allowed_imports}}),
+        options_.start
+            ? options_.start
+            : start_of({options_.python.empty() ? default_python() : options_.python,
+                        package_folder() / "_boot" / "torch_worker.py"}),
+        // A worker that is started so has its modules already.
+        dump({{"imports", options_.start ? Words() : options_.allowed_imports}}),
         options_.timeout_seconds);
   });
+  return *worker_;
+}
+
+void TorchWorker::start() { worker().greeting(); }
+
+Message TorchWorker::ask(const char* task, Call call,
+                         const TorchRequest& request) {
   if (!request.function.empty()) std::erase_if(call.arguments, is_context);
   std::string graph;
   if (call.traced && !call.invocation && request.function.empty()) {
     graph = call.traced->graph_json();
     if (graph.empty()) throw Unsupported("its graph is not on the tape");
   }
-  return worker_->run(
+  return worker().run(
       std::move(call),
       {{"task", task},
        {"device", request.device},
@@ -80,16 +90,21 @@ const Graph* TorchWorker::decompose(Call call) {
   return graph ? &*graph : nullptr;
 }
 
-Outcome TorchWorker::run(const Call& call, const TorchRequest& request,
-                         TorchRun* details) {
+Execution TorchWorker::run(const Call& call, const TorchRequest& request) {
   if (call.traced && !call.invocation &&
       call.traced->kind != TracedReference::Kind::kCompiled)
     throw Unsupported("{} cannot be run apart from its program", call.op);
-  const Message reply = ask("run", call, request);
-  if (details != nullptr)
-    *details = {samples_of(reply),
-                Json::parse(reply.text).value("lacks_history", false)};
-  return outcome_of(reply);
+  const Message reply = ask(request.task, call, request);
+  const Json json = Json::parse(reply.text);
+  return {.outcome = outcome_of(reply),
+          .device = request.device,
+          .numerics = call.numerics.with(
+              Numerics::parse(json.value("numerics", Words()))),
+          .faults = json.value("faults", Words()),
+          .hint = json.value("hint", ""),
+          .samples = samples_of(reply),
+          .lacks_history = json.value("lacks_history", false),
+          .interpreted_steps = json.value("interpreted_steps", int64_t{0})};
 }
 
 }  // namespace optape

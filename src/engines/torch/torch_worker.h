@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/call.h"
-#include "kernels/timing.h"
+#include "engines/engine.h"
 
 namespace optape {
 
@@ -16,12 +15,15 @@ struct Message;
 
 struct TorchWorkerOptions {
   std::string python;  // Empty for the default.
-  // Imported at the start, so that their operators are registered.
+  // Modules or .py files. They are imported at the start, so that their operators are registered.
   std::vector<std::string> allowed_imports;
   double timeout_seconds = 300;
+  // If set, it starts the worker in place of `python`, as a WorkerStart does.
+  std::function<int(int, int)> start = nullptr;
 };
 
 struct TorchRequest {
+  const char* task = "run";  // Of TorchWorker::run.
   std::string device = "cpu";
   // Called in place of the operator, with `attributes` as more keywords.
   std::string function = {};
@@ -30,11 +32,6 @@ struct TorchRequest {
   // Set if the call is of a core op: the type of its result.
   std::optional<DType> core_result = std::nullopt;
   Repeats repeats = {};
-};
-
-struct TorchRun {
-  Samples samples;
-  bool lacks_history = false;
 };
 
 // Runs calls in a PyTorch process, which starts at the first call and again
@@ -47,8 +44,12 @@ class TorchWorker {
   // Throws Unavailable without PyTorch or the device, Unsupported for an
   // operator that is not there or not allowed, InvalidCall where the operator
   // raised, and WorkerFailure.
-  Outcome run(const Call& call, const TorchRequest& request,
-              TorchRun* details = nullptr);
+  Execution run(const Call& call, const TorchRequest& request);
+
+  // The answer to any task. Throws the same.
+  Message ask(const char* task, Call call, const TorchRequest& request);
+  // Waits until the worker has started. Throws Unavailable.
+  void start();
 
   // The call with a traced reference: `request.function` on its arguments, or
   // else its own graph of version 1. Throws what `run` throws.
@@ -61,7 +62,7 @@ class TorchWorker {
   bool allows(const std::string& module) const;
 
  private:
-  Message ask(const char* task, Call call, const TorchRequest& request);
+  CallWorker& worker();
 
   TorchWorkerOptions options_;
   std::once_flag made_;

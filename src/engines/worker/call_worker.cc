@@ -25,8 +25,8 @@ void require_success(const Json& reply) {
 
 }  // namespace
 
-CallWorker::CallWorker(Words command, std::string hello, double timeout_seconds)
-    : command_(std::move(command)),
+CallWorker::CallWorker(WorkerStart start, std::string hello, double timeout_seconds)
+    : start_(std::move(start)),
       hello_(std::move(hello)),
       timeout_seconds_(timeout_seconds) {}
 
@@ -35,7 +35,7 @@ void CallWorker::start() {
   constexpr double kStartSeconds = 600;
   if (!worker_ && unavailable_.empty()) {
     try {
-      worker_ = std::make_unique<Worker>(command_);
+      worker_ = std::make_unique<Worker>(start_);
       greeting_ = worker_->exchange({hello_, {}}, kStartSeconds).text;
       require_success(parse_reply(greeting_));
     } catch (const Error& error) {

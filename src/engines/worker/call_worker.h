@@ -17,7 +17,9 @@ namespace optape {
 class CallWorker {
  public:
   // `hello` is the first message of each process.
-  CallWorker(Words command, std::string hello, double timeout_seconds);
+  CallWorker(WorkerStart start, std::string hello, double timeout_seconds);
+  CallWorker(Words command, std::string hello, double timeout_seconds)
+      : CallWorker(start_of(std::move(command)), std::move(hello), timeout_seconds) {}
 
   // The answer to `hello`. Throws Unavailable if the worker does not start.
   std::string greeting();
@@ -30,7 +32,7 @@ class CallWorker {
  private:
   void start();
 
-  Words command_;
+  WorkerStart start_;
   std::string hello_;
   double timeout_seconds_;
   std::mutex mutex_;

@@ -46,18 +46,24 @@ Message read_message(const Transfer& transfer) {
   return message;
 }
 
-Worker::Worker(const std::vector<std::string>& command) {
+WorkerStart start_of(std::vector<std::string> command) {
+  return [words = std::move(command)](int own_end, int /*other_end*/) {
+    // A worker must not record itself when optape runs under `optape run`.
+    return launch({words,
+                   {{"OPTAPE_RECORD", std::nullopt}},
+                   {{STDOUT_FILENO, STDERR_FILENO}, {3, own_end}},
+                   true});
+  };
+}
+
+Worker::Worker(const WorkerStart& start) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw Error("cannot reach a worker: {}", system_message(errno));
   }
   socket_ = ends[0];
   try {
-    // A worker must not record itself when optape runs under `optape run`.
-    process_ = launch({command,
-                       {{"OPTAPE_RECORD", std::nullopt}},
-                       {{STDOUT_FILENO, STDERR_FILENO}, {3, ends[1]}},
-                       true});
+    process_ = start(ends[1], ends[0]);
   } catch (const Error&) {
     close(ends[0]);
     close(ends[1]);
@@ -72,6 +78,7 @@ Worker::~Worker() {
 }
 
 int Worker::stop() {
+  if (process_ <= 0) return 0;
   kill(process_, SIGKILL);
   return wait_for(std::exchange(process_, -1));
 }

@@ -31,11 +31,16 @@ void write_message(const Message& message, const Transfer& transfer);
 // Throws WorkerFailure for what is no message.
 Message read_message(const Transfer& transfer);
 
+// Starts a worker that serves `own_end` of a socket. Returns its process, or 0
+// if it is a thread of this one.
+using WorkerStart = std::function<pid_t(int own_end, int other_end)>;
+WorkerStart start_of(std::vector<std::string> command);
+
 // A process that runs foreign code, and answers one message with another on
 // its descriptor 3. What it prints goes to stderr. It ends with this object.
 class Worker {
  public:
-  explicit Worker(const std::vector<std::string>& command);
+  explicit Worker(const WorkerStart& start);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();

@@ -19,6 +19,19 @@ void visit_leaves(const std::string& name, Value& value, const Visit& visit) {
     visit_leaves(name + "[" + std::to_string(i) + "]", (*list)[i], visit);
 }
 
+void wrap_indices(TensorValue& tensor, int64_t size) {
+  if (!tensor.data.defined() ||
+      (tensor.dtype != DType::kI64 && tensor.dtype != DType::kI32))
+    return;
+  const Tensor numbers = tensor.data.to(DType::kI64).clone();
+  for (int64_t& number : std::span(numbers.data<int64_t>(), numbers.numel())) {
+    if (number >= size) number %= size;
+  }
+  set_elements(tensor, numbers);
+}
+
+}  // namespace
+
 Shape strides_for(const TensorValue& tensor, const Shape& shape,
                   int64_t most_gap) {
   Shape axes(shape.size());
@@ -40,19 +53,6 @@ Shape strides_for(const TensorValue& tensor, const Shape& shape,
   }
   return strides;
 }
-
-void wrap_indices(TensorValue& tensor, int64_t size) {
-  if (!tensor.data.defined() ||
-      (tensor.dtype != DType::kI64 && tensor.dtype != DType::kI32))
-    return;
-  const Tensor numbers = tensor.data.to(DType::kI64).clone();
-  for (int64_t& number : std::span(numbers.data<int64_t>(), numbers.numel())) {
-    if (number >= size) number %= size;
-  }
-  set_elements(tensor, numbers);
-}
-
-}  // namespace
 
 void for_each_passed(Call& call, const Visit& visit) {
   for (Argument& argument : call.arguments) {

@@ -35,7 +35,10 @@ Call cut(Call call, const SizeSlots& slots, int64_t start, int64_t length,
 bool has_aliases(const Call& call);
 Call without_aliases(Call call);
 
-// The same order of axes in memory, with gaps of at most so many elements.
+// These two keep the order of axes in memory, with gaps of at most so many
+// elements.
+Shape strides_for(const TensorValue& tensor, const Shape& shape,
+                  int64_t most_gap);
 void limit_gaps(TensorValue& tensor, int64_t most);
 // Gives it these elements, which have its shape, in its own layout.
 void set_elements(TensorValue& tensor, const Tensor& elements);

@@ -25,19 +25,6 @@ Shape ladder_below(int64_t size) {
   return {sizes.lower_bound(1), sizes.lower_bound(std::max<int64_t>(size, 1))};
 }
 
-// The outcome keeps its types, which some bindings ask for.
-Call for_variants(Call call) {
-  for_each_outcome_tensor(call.outcome, [](TensorValue& tensor) {
-    const std::string device = tensor.device;
-    const uint64_t storage = tensor.storage;
-    tensor = TensorValue::without_elements(tensor.dtype, tensor.shape);
-    tensor.device = device;
-    tensor.storage = storage;
-  });
-  call.drop_reference_for_these_values();
-  return call;
-}
-
 // An engine, and the worker that it may use.
 struct Bench {
   Bench(const std::string& name, const JudgingOptions& judging)

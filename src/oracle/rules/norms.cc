@@ -64,15 +64,15 @@ NormLayout batch_layout(const NodeCall& call) {
 }
 
 // Kernels fold the mean into a bias, x * rstd - mean * rstd, which loses the
-// digits that a large mean takes up. So much is allowed up to a mean of 256
-// deviations; beyond that a kernel must subtract first.
+// digits that a large mean takes up. So much is allowed up to a mean of 65536
+// deviations, which costs 1% of one. Beyond that a kernel must subtract first.
 Real standardized(const Real& x, const Real& mean, const Real& rstd,
                   int64_t length) {
   if (!mean.defined()) return x * rstd;
   const Real result = (x - mean) * rstd;
   if (!x.math->run().noise) return result;
   return x.math->with_error_of(
-      result, (mean * rstd).map("abs").map("minimum", 256), {length});
+      result, (mean * rstd).map("abs").map("minimum", 0x1p16), {length});
 }
 
 Real with_weights(const NodeCall& call, const NormLayout& layout, Real y) {

@@ -1,0 +1,88 @@
+"""Runs Triton kernels in Triton's interpreter when their tensors are on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import types
+from typing import Any
+
+import torch
+
+from optape._graphs.graph import leaves
+from optape._hook import imports, launches
+
+
+class Usage:
+    """What the interpreter has done since these were reset."""
+
+    steps = 0  # Loads and program instances, by which its time can be told.
+    has_bf16 = False
+
+
+@functools.cache
+def install() -> None:
+    launches.install(lambda _: None)
+    imports.when_imported("triton.runtime.interpreter", _count_steps)
+    imports.when_imported("triton.runtime.jit", _interpret_on_cpu)
+    imports.when_imported("triton.runtime.autotuner", _skip_tuning)
+
+
+def _tensors_in(*arguments: Any) -> list[torch.Tensor]:
+    return [x for x in leaves(arguments) if isinstance(x, torch.Tensor)]
+
+
+def _is_on_cpu(*arguments: Any) -> bool:
+    tensors = _tensors_in(*arguments)
+    return bool(tensors) and all(x.is_cpu for x in tensors)
+
+
+def _count_steps(module: Any) -> None:
+    def counting(method: Any) -> Any:
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            Usage.steps += 1
+            return method(*args, **kwargs)
+
+        return counted
+
+    for name in ("create_masked_load", "set_grid_idx"):
+        setattr(module.InterpreterBuilder, name, counting(getattr(module.InterpreterBuilder, name)))
+    execute = module.GridExecutor.__call__
+
+    def executed(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        Usage.has_bf16 |= any(x.dtype is torch.bfloat16 for x in _tensors_in(args, kwargs))
+        return execute(self, *args, **kwargs)
+
+    module.GridExecutor.__call__ = executed
+
+
+def _interpret_on_cpu(module: Any) -> None:
+    """For kernels that were decorated without TRITON_INTERPRET, as in a process that runs pytest."""
+    run = module.JITFunction.run
+
+    def interpreted(kernel: Any) -> Any:
+        return importlib.import_module("triton.runtime.interpreter").InterpretedFunction(kernel.fn)
+
+    def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not _is_on_cpu(args, kwargs):
+            return run(kernel, *args, **kwargs)
+        with module.knobs.runtime.scope():
+            module.knobs.runtime.interpret = True
+            return interpreted(kernel).run(*args, **kwargs)
+
+    def bound(kernel: Any, owner: Any, _: Any = None) -> Any:
+        is_method = type(owner).__module__ == "triton.language.core" and module.knobs.runtime.interpret
+        return types.MethodType(kernel, owner) if is_method else kernel
+
+    module.JITFunction.run, module.JITFunction.__get__ = launch, bound
+    module.JITFunction.__call__ = lambda kernel, /, *a, **k: interpreted(kernel)(*a, **k)
+
+
+def _skip_tuning(module: Any) -> None:
+    """Timing needs a GPU, so all configurations tie and the first is taken."""
+    bench = module.Autotuner._bench
+
+    def timed(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return [0.0] * 3 if _is_on_cpu(args, kwargs) else bench(self, *args, **kwargs)
+
+    module.Autotuner._bench = timed

@@ -1,0 +1,316 @@
+#include "jobs/test/inputs.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "bindings/outputs.h"
+#include "generate/values.h"
+
+namespace optape {
+namespace {
+
+std::vector<Input> inputs_of(const Subject& subject, const ReferenceFacts& facts) {
+  std::vector<Input> inputs;
+  for (const Argument& argument : subject.example.arguments) {
+    const bool is_weight = argument.name.starts_with(kWeightPrefix);
+    if (is_context(argument) && !is_weight) continue;
+    for (const auto& [name, value] : leaves_of(argument)) {
+      const auto* tensor = value.get_if<TensorValue>();
+      if (tensor == nullptr) continue;
+      const bool has_values = tensor->data.defined() && !is_complex(tensor->dtype);
+      inputs.push_back({.name = name,
+                        .example = *tensor,
+                        .profile = Profile(has_values ? tensor->data : Tensor::scalar(1)),
+                        .facts = facts.of(name),
+                        .is_weight = is_weight,
+                        .is_written = contains(subject.may_write, name) ||
+                                      contains(subject.may_write, argument.name)});
+    }
+  }
+  return inputs;
+}
+
+std::map<std::string, int64_t> ranks_of(const std::vector<Input>& inputs) {
+  std::map<std::string, int64_t> ranks = {{Probe::kUpstream, 0}};
+  for (const Input& input : inputs) ranks[input.name] = std::ssize(input.example.shape);
+  return ranks;
+}
+
+// `order` lists the axes from the outermost in memory to the innermost.
+Shape strides_in_order(const Shape& shape, const Shape& order, int64_t step, int64_t padding) {
+  Shape strides(shape.size());
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = step;
+    step = step * std::max<int64_t>(shape[*axis], 1) + std::exchange(padding, 0);
+  }
+  return strides;
+}
+
+void lay_out(TensorValue& tensor, const std::string& layout) {
+  const Shape& shape = tensor.shape;
+  const int64_t rank = std::ssize(shape);
+  if (!contains(layouts_for_rank(rank), layout))
+    throw InvalidCall("a tensor of rank {} has no layout '{}'", rank, layout);
+  Shape order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  if (layout == "transposed") std::swap(order[rank - 1], order[rank - 2]);
+  if (layout == "permuted") std::swap(order[rank - 2], order[rank - 3]);
+  if (layout == "channels-last") std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  if (layout == "offset") {
+    tensor.offset = 1;
+    return;
+  }
+  tensor.strides = strides_in_order(shape, order, layout == "strided" ? 2 : 1, layout == "sliced" ? 16 : 0);
+  if (layout == "expanded") tensor.strides[0] = 0;
+  if (layout == "scalar") std::ranges::fill(tensor.strides, 0);
+}
+
+Tensor draw_offsets(const Input& input, int64_t count, int64_t total, uint64_t seed) {
+  const bool starts_at_zero = input.profile.lowest() == 0;
+  const int64_t cuts = count - (starts_at_zero ? 2 : 1);
+  if (cuts < 0 || cuts >= total) throw InvalidCall("`{}` would have an empty segment", input.name);
+  Generator random{seed};
+  Shape offsets = random_indices(random, cuts, total - 1);
+  for (int64_t& offset : offsets) ++offset;
+  offsets.push_back(total);
+  if (starts_at_zero) offsets.push_back(0);
+  std::ranges::sort(offsets);
+  return Tensor::from_integers(offsets);
+}
+
+void set_leaf(Arguments& arguments, const std::string& name, const Value& value) {
+  for (Argument& argument : arguments) {
+    if (!name.starts_with(argument.name)) continue;
+    const Arguments leaves = leaves_of(argument);
+    size_t next = 0;
+    for_each_leaf(argument.value, [&](Value& leaf) {
+      if (leaves[next++].name == name) leaf = value;
+    });
+  }
+}
+
+}  // namespace
+
+std::string Axis::key() const {
+  return fmt::format("{}.shape[{}]", members[0].slot.leaf, members[0].slot.axis);
+}
+
+int64_t Axis::size_in(const Probe& probe) const {
+  return parse_integer(probe.at(key())).value_or(base);
+}
+
+Words layouts_for_rank(int64_t rank) {
+  if (rank == 0) return {};
+  Words layouts = {"contiguous", "strided", "offset", "expanded", "scalar"};
+  if (rank >= 2) append(layouts, {"transposed", "sliced"});
+  if (rank >= 3) layouts.emplace_back("permuted");
+  if (rank >= 4) layouts.emplace_back("channels-last");
+  return layouts;
+}
+
+InputMaker::InputMaker(const Subject& subject, ReferenceFacts facts, uint64_t seed)
+    : subject_(subject),
+      facts_(std::move(facts)),
+      seed_(seed),
+      inputs_(inputs_of(subject, facts_)),
+      pins_(subject.pins, ranks_of(inputs_)) {
+  for (Input& input : inputs_) classify(input);
+  for (const std::string& name : subject.may_write) {
+    if (find(name) == nullptr && name != Probe::kUpstream &&
+        find_argument(subject.example.arguments, name) == nullptr)
+      throw UsageError("may_write: there is no input `{}`", name);
+  }
+}
+
+void InputMaker::classify(Input& input) const {
+  Profile& profile = input.profile;
+  const DType dtype = input.example.dtype;
+  if (is_float(dtype) && !profile.is_discrete()) input.kind = Input::Kind::kReal;
+  if (input.facts.needs_positive && profile.lowest() >= 0) profile.least_allowed = 0;
+  if (input.facts.is_probability && profile.lowest() >= 0 && profile.highest() <= 1)
+    std::tie(profile.least_allowed, profile.most_allowed) = std::pair(0, 1);
+  if (const auto range = pins_.range_of(input.name))
+    std::tie(profile.least_allowed, profile.most_allowed) = *range;
+  if (dtype != DType::kI64 && dtype != DType::kI32) return;
+  const bool may_be_offsets = input.example.shape.size() == 1 && profile.is_sorted();
+  for (const Input& other : inputs_) {
+    const Shape& shape = other.example.shape;
+    const auto axis = std::ranges::find(shape, static_cast<int64_t>(profile.highest()));
+    if (may_be_offsets && &other != &input && axis != shape.end() && !input.segmented)
+      input.segmented = SizeSlot{other.name, axis - shape.begin()};
+  }
+  if (input.segmented) input.kind = Input::Kind::kOffsets;
+  if (input.facts.index && profile.highest() < static_cast<double>(input.facts.index->bound))
+    input.kind = Input::Kind::kIndices;
+}
+
+const Input* InputMaker::find(const std::string& name) const {
+  const auto found = std::ranges::find(inputs_, name, &Input::name);
+  return found == inputs_.end() ? nullptr : &*found;
+}
+
+std::optional<DType> InputMaker::main_dtype() const {
+  for (const Input& input : inputs_) {
+    if (is_float(input.example.dtype)) return input.example.dtype;
+  }
+  return std::nullopt;
+}
+
+uint64_t InputMaker::seed_for(const std::string& name, const Probe& probe) const {
+  uint64_t seed = seed_;
+  for (const char letter : name + probe.at("draw"))
+    seed = Generator{seed + static_cast<unsigned char>(letter)}.next();
+  return seed;
+}
+
+std::map<std::string, Shape> InputMaker::shapes_for(const Axes& axes, const Probe& probe) const {
+  Shapes shapes;
+  for (const Input& input : inputs_) shapes[input.name] = input.example.shape;
+  for (const Axis& axis : axes) {
+    for (const auto& [slot, factor] : axis.members) {
+      if (slot.axis != SizeSlot::kInteger) shapes[slot.leaf][slot.axis] = factor * axis.size_in(probe);
+    }
+  }
+  return shapes;
+}
+
+Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes, const std::string& kind,
+                                uint64_t seed) const {
+  const IndexUse use = input.facts.index.value_or(IndexUse());
+  int64_t bound = use.bound;
+  if (use.indexed && shapes.contains(use.indexed->leaf)) bound = shapes.at(use.indexed->leaf)[use.indexed->axis];
+  const int64_t count = element_count(shapes.at(input.name));
+  if (use.must_be_distinct && count > bound) throw InvalidCall("`{}` would repeat an index", input.name);
+  Generator random{seed};
+  Shape indices = random_indices(random, count, bound);
+  // Only the example knows that a negative number marks an unused place.
+  std::set<int64_t> ignored = input.facts.ignored;
+  const bool has_ignored = input.profile.lowest() < 0;
+  if (has_ignored) ignored = {static_cast<int64_t>(input.profile.lowest())};
+  for (int64_t i = 1; i < count; ++i) {
+    if (kind == "repeated" && random.below(4) != 0) indices[i] = indices[random.below(std::min<int64_t>(i, 3))];
+    if ((kind == "ignored" || has_ignored) && !ignored.empty() && (i == 1 || random.below(4) == 0))
+      indices[i] = *ignored.begin();
+  }
+  if (kind == "ends" && count > 1 && !use.must_be_distinct) std::tie(indices.front(), indices.back()) = std::pair(bound - 1, 0);
+  // Sorted with repeats, they are likely the numbers of segments.
+  const Tensor& example = input.example.data;
+  if (input.profile.is_sorted() && example.numel() >= 8 &&
+      input.profile.highest() - input.profile.lowest() + 1 < static_cast<double>(example.numel()))
+    std::ranges::sort(indices);
+  return Tensor::from_integers(indices);
+}
+
+// Lengths, positions and the like stay within every axis that they fitted.
+Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes, uint64_t seed) const {
+  double share = 1;
+  for (const Input& other : inputs_) {
+    for (size_t axis = 0; axis < other.example.shape.size(); ++axis) {
+      const auto size = static_cast<double>(other.example.shape[axis]);
+      if (size >= input.profile.highest() && size > 0)
+        share = std::min(share, static_cast<double>(shapes.at(other.name)[axis]) / size);
+    }
+  }
+  const Tensor drawn = input.profile.draw(DType::kF64, shapes.at(input.name), {}, seed);
+  const std::span all(drawn.data<double>(), drawn.numel());
+  for (double& x : all) {
+    if (x > 0 && input.profile.highest() > 1)
+      x = std::max(std::floor(x * share), std::min(input.profile.lowest(), 1.0));
+  }
+  if (input.profile.is_sorted() && drawn.rank() == 1 && !all.empty()) {
+    std::ranges::sort(all);
+    all[0] = std::min(all[0], input.profile.lowest());
+  }
+  return drawn;
+}
+
+TensorValue InputMaker::make(const Input& input, const Shapes& shapes, const Probe& probe) const {
+  const TensorValue& example = input.example;
+  const Shape& shape = shapes.at(input.name);
+  const std::string layout = probe.at(input.name + ".layout");
+  const std::string values = probe.at(input.name + ".values");
+  DType dtype = example.dtype;
+  if (dtype == main_dtype()) dtype = find_dtype(probe.at("dtype")).value_or(dtype);
+  const bool is_fixed = pins_.holds(input.name, "values") || example.shape.empty();
+  // Whether integers are valid depends on the sizes of the other tensors too.
+  const bool fits = is_integral(dtype) ? shapes == shapes_for({}, {}) : shape == example.shape;
+  const bool is_kept = fits && values.empty() && (is_fixed || probe.at("draw").empty());
+  if (is_kept && layout.empty() && dtype == example.dtype) return example;
+
+  TensorValue tensor = TensorValue::without_elements(dtype, shape);
+  tensor.absent = example.absent;
+  tensor.device = example.device;
+  tensor.storage = static_cast<uint64_t>(&input - inputs_.data() + 1) << 40;
+  tensor.strides = example.strides == row_major_strides(example.shape)
+                       ? row_major_strides(shape) : strides_for(example, shape, 0);
+  if (!layout.empty()) lay_out(tensor, layout);
+  if (!example.data.defined()) return tensor;
+
+  const uint64_t seed = seed_for(input.name, probe);
+  const auto [kind, amount] = split_once(values, ':');
+  const std::set<double>& points = input.facts.thresholds;
+  Tensor data;
+  if (is_kept) {
+    data = example.data;
+  } else if (input.kind == Input::Kind::kIndices) {
+    data = draw_indices(input, shapes, kind, seed);
+  } else if (input.segmented) {
+    data = draw_offsets(input, shape[0], shapes.at(input.segmented->leaf)[input.segmented->axis], seed);
+  } else if (dtype == DType::kI64 || dtype == DType::kI32) {
+    data = draw_counts(input, shapes, seed);
+  } else if (is_complex(dtype)) {
+    data = random_tensor(dtype, shape, Distribution::normal(), seed);
+  } else {
+    data = input.profile.draw(dtype, shape,
+        {kind.empty() ? "similar" : kind, parse_real(amount).value_or(1), {points.begin(), points.end()}}, seed);
+  }
+  set_elements(tensor, data.reshape(shape));
+  return tensor;
+}
+
+Call InputMaker::forward_call(const Axes& axes, const Probe& probe) const {
+  Call call = subject_.example;
+  const Shapes shapes = shapes_for(axes, probe);
+  for (const Input& input : inputs_) {
+    set_leaf(call.arguments, input.name, {make(input, shapes, probe)});
+    if (probe.at("call") == "second" && input.kind == Input::Kind::kReal && !input.is_weight) {
+      TensorValue earlier = make(input, shapes, probe.with("draw", "earlier"));
+      earlier.storage = 0;
+      call.arguments.push_back({kEarlierPrefix + input.name, {earlier}});
+    }
+  }
+  for (const Axis& axis : axes) {
+    for (const auto& [slot, factor] : axis.members) {
+      if (slot.axis == SizeSlot::kInteger) set_leaf(call.arguments, slot.leaf, {factor * axis.size_in(probe)});
+    }
+  }
+  const std::string chosen = probe.at("gradients");
+  const Words wanted = chosen.empty() ? subject_.differentiable : chosen == "none" ? Words() : Words{chosen};
+  if (!wanted.empty()) call.arguments.push_back({kRequiresGrad, words_as_value(wanted)});
+  return call;
+}
+
+Call InputMaker::backward_call(Call call, const Outcome& forward, const Probe& probe) const {
+  const std::string layout = probe.at(std::string(Probe::kUpstream) + ".layout");
+  List gradients;
+  for (const Argument& output : returned_by(forward)) {
+    const auto* result = output.value.get_if<TensorValue>();
+    if (result == nullptr || !is_float(result->dtype)) continue;
+    TensorValue gradient = TensorValue::without_elements(result->dtype, result->shape);
+    gradient.absent.clear();
+    gradient.device = result->device;
+    gradient.strides = row_major_strides(result->shape);
+    if (contains(layouts_for_rank(std::ssize(result->shape)), layout)) lay_out(gradient, layout);
+    const uint64_t seed = seed_for(Probe::kUpstream + output.name, probe);
+    Tensor values = random_tensor(result->dtype, result->shape, Distribution::normal(), seed);
+    // One number near 0 would hide the errors of a whole pass.
+    if (values.numel() == 1) values = random_tensor(result->dtype, result->shape, Distribution::uniform(-2, -0.5), seed);
+    set_elements(gradient, values);
+    gradients.push_back({gradient});
+  }
+  call.op += ".backward";
+  call.arguments.push_back({kUpstreams, {gradients}});
+  return call;
+}
+
+}  // namespace optape
