@@ -51,9 +51,9 @@ def assert_matches(
     options |= {"device": str(device or ""), "probe": probe, "timeout": timeout}
     answer = run_test(subject, options)
     if not answer["is_accepted"]:
-        raise AssertionError(f"{name}: {answer['text']}")
+        raise AssertionError(answer["text"])
     if answer["has_warnings"]:
-        warnings.warn(f"{name}: {answer['text']}", stacklevel=2)
+        warnings.warn(answer["text"], stacklevel=2)
 
 
 def assert_correct(op: str, inputs: object, output: object, **attributes: Any) -> None:

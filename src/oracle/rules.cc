@@ -71,6 +71,9 @@ Exponentials::Exponentials(const Real& x, const Shape& axes) {
   shift = x.with(shifts);
   terms = (x - shift).map("exp");
   total = terms.sum(axes);
+  // A kernel may keep only shift + log(total), whose rounding grows with shift.
+  if (x.math->run().noise && x.math->run().conditions.allows_rewrites)
+    total = x.math->with_error_of(total, total * shift, {4});
 }
 
 Tensor zeros(const Shape& shape) { return Tensor::full(DType::kF64, shape, 0); }

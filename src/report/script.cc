@@ -12,6 +12,7 @@
 #include "engines/jit/build.h"
 #include "engines/jit/compilers.h"
 #include "jobs/export/files.h"
+#include "jobs/test/subject.h"
 #include "report/assets.h"
 #include "report/template.h"
 #include "report/wording.h"
@@ -193,6 +194,41 @@ std::string function_of(const Call& call, Speller& speller) {
               : function;
 }
 
+// A probe of `optape test` may set weights, follow an earlier call, or go on to
+// a backward pass. The template's `probe` does all that.
+std::string probe_call(const Call& call, const std::string& passed, Speller& speller) {
+  if (find_argument(call.arguments, "test.tiles") != nullptr)
+    throw Unsupported("its tensors were too large to be kept");
+  Words weights;
+  for (const auto& [name, value] : with_prefix(call.arguments, kWeightPrefix))
+    weights.push_back(literal(name) + ": " + speller.spell(kWeightPrefix + name, value));
+  const auto variable_of = [&](const std::string& name) {
+    if (!speller.variables.contains(name)) throw Unsupported("`{}` is no tensor", name);
+    return speller.variables.at(name);
+  };
+  Words earlier;
+  for (const auto& [name, value] : with_prefix(call.arguments, kEarlierPrefix))
+    earlier.push_back(fmt::format("({}, {})", variable_of(name), speller.spell(kEarlierPrefix + name, value)));
+  Words wanted;
+  if (const Value* names = find_argument(call.arguments, kRequiresGrad)) {
+    for_each_leaf(*names, [&](const Value& name) {
+      if (const auto* text = name.get_if<std::string>()) wanted.push_back(variable_of(*text));
+    });
+  }
+  const Value* upstream = find_argument(call.arguments, kUpstreams);
+  Words kept = {call.written.begin(), call.written.end()};
+  for_each_leaf(*find_argument(call.arguments, kMayWrite), [&](const Value& name) {
+    if (const auto* text = name.get_if<std::string>()) kept.push_back(*text);
+  });
+  for (const auto& [name, variable] : speller.variables) {
+    if (!contains(kept, split_once(name, '[').first) && !call.invocation->takes_numpy)
+      speller.lines.push_back(fmt::format("fenced.watch({}, {})", literal(name), variable));
+  }
+  return fmt::format("probe({}.kernel, [{}], {{{}}}, [{}], [{}], {})", checked_name(call.invocation->module),
+                     passed.substr(1, passed.size() - 2), join(weights, ", "), join(earlier, ", "),
+                     join(wanted, ", "), upstream != nullptr ? speller.spell(kUpstreams, *upstream) : "None");
+}
+
 Json build_of(const KernelLaunch& launch) {
   const Module& module = launch.module;
   Words command;
@@ -259,11 +295,13 @@ Script script_of(const Reproducer& test, const std::string& data_file,
   } else {
     function = "torch.ops." + checked_name(call.op);
   }
-  function +=
+  const bool is_probe = find_argument(arguments, kMayWrite) != nullptr;
+  const std::string passed =
       speller.spell_arguments("", arguments,
                               test.launch       ? INT64_MAX
                               : call.invocation ? call.invocation->positional
                                                 : 0);
+  function = is_probe ? probe_call(call, passed, speller) : function + passed;
   Json page = {
       {"about", literal(fmt::format("{} {}, recorded at {}", test.original.op,
                                     test.original.signature(),
@@ -283,8 +321,12 @@ Script script_of(const Reproducer& test, const std::string& data_file,
        call.invocation ? "" : join(speller.written_variables, ", ")}};
   if (test.launch) page["module"] = build_of(*test.launch);
   page["has_imports"] = !imports.empty();
-  for (const std::string& name : imports)
-    page["imports"].push_back(checked_name(name));
+  page["is_probe"] = is_probe;
+  for (const std::string& name : imports) {
+    const bool is_file = name.ends_with(".py");
+    if (is_file) page["folders"].push_back(literal(absolute(Path(name)).parent_path()));
+    page["imports"].push_back(checked_name(is_file ? Path(name).stem().string() : name));
+  }
   for (const Reproducer::Check& check : test.checks) {
     if (!check.written.empty() && !speller.variables.contains(check.written))
       throw Unsupported("it writes to `{}`, which is no tensor", check.written);

@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 import threading
+import warnings
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ def _fork_worker(own_end: int, other_end: int, subject: Subject) -> int:
     if process == 0:
         try:
             os.close(other_end)
+            warnings.simplefilter("ignore")
             serving.end_with_parent(own_end)
             # OpenMP's threads do not survive a fork, but a new thread starts others.
             _serve_in_thread(own_end, subject).join()

@@ -35,6 +35,11 @@ def _numerics_of(graph: Graph, tensors: list[torch.Tensor]) -> list[str]:
     return sorted({s for family in families for k in kinds for s in _switches.declared(family, *k)})
 
 
+def _distinct(x: torch.Tensor) -> torch.Tensor:
+    """An expanded tensor cannot be written as it is."""
+    return x.as_strided([n if step else min(n, 1) for n, step in zip(x.shape, x.stride())], x.stride())
+
+
 def _tiled(arguments: dict[str, Any]) -> dict[str, Any]:
     """Repeats a small probe along its first axis, into tensors that are too large to be sent."""
     named = tensor_leaves(arguments)
@@ -133,6 +138,7 @@ class Tasks:
     def _run_earlier_call(self, run: Pass, arguments: dict[str, Any]) -> None:
         named = tensor_leaves(arguments)
         pairs = [(x, named[_EARLIER_PREFIX + n]) for n, x in named.items() if _EARLIER_PREFIX + n in named]
+        pairs = [(_distinct(x), _distinct(earlier)) for x, earlier in pairs]
         kept = [x.clone() for x, _ in pairs]
         for x, earlier in pairs:
             x.copy_(earlier)

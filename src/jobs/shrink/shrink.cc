@@ -1,6 +1,7 @@
 #include "jobs/shrink/shrink.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <set>
 
@@ -66,6 +67,7 @@ class Shrinker {
     const Offer offer_if_valid = [&](const Call& variant) {
       return !is_over() && validity_->accepts(variant) && offer(variant);
     };
+    find_cure();
     cut_all();
     Words needs = drop_options(best_.call, offer_if_valid);
     simplify_layouts(best_.call, offer_if_valid);
@@ -123,7 +125,47 @@ class Shrinker {
       return false;
     const std::optional<Call> shorter =
         validity_->cut(best_.call, slots, start, length);
-    return shorter && offer(*shorter);
+    if (!shorter) return false;
+    const auto is_cured = [&](const SizeSlot& slot) {
+      return std::ranges::count(cured_slots_, slot) > 0;
+    };
+    if (!twin_ || std::ranges::any_of(slots, is_cured)) return offer(*shorter);
+    std::optional<Call> twin = validity_->cut(*twin_, slots, start, length);
+    if ((twin && attempt(*twin).has_failed()) || !offer(*shorter)) return false;
+    twin_ = std::move(twin);
+    return true;
+  }
+
+  // A kernel may have a second bug that small sizes bring out. So this looks for
+  // one change that makes the call pass. That twin is then cut along with the
+  // call, and a cut that makes it fail has found the other bug.
+  void find_cure() {
+    Call plain = best_.call;
+    bool has_strides = false;
+    for_each_passed(plain, [&](const std::string&, Value& leaf) {
+      auto* tensor = leaf.get_if<TensorValue>();
+      if (tensor == nullptr || !tensor->data.defined() || has_aliases(best_.call) ||
+          tensor->strides == row_major_strides(tensor->shape))
+        return;
+      tensor->strides = row_major_strides(tensor->shape);
+      set_elements(*tensor, Tensor(tensor->data));
+      has_strides = true;
+    });
+    if (has_strides && attempt(plain).way == Trial::Way::kPass) {
+      twin_ = plain;
+      return;
+    }
+    for (const int64_t most : {int64_t{64}, int64_t{256}}) {
+      for (const Dimension& dimension : is_costly() ? std::vector<Dimension>() : dimensions_) {
+        const int64_t size = size_at(best_.call, dimension.slots);
+        if (size < 3 || (most > 64 && size <= 128)) continue;
+        const auto whole = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)));
+        twin_ = validity_->cut(best_.call, dimension.slots, 0, std::min(most, whole));
+        cured_slots_ = dimension.slots;
+        if (twin_ && attempt(*twin_).way == Trial::Way::kPass) return;
+      }
+    }
+    twin_.reset();
   }
 
   void cut_one(size_t dimension, int64_t most, bool keeps_end) {
@@ -213,6 +255,8 @@ class Shrinker {
   std::optional<Bench> hasty_;
   std::optional<Validity> validity_;
   std::vector<Dimension> dimensions_;
+  std::optional<Call> twin_;
+  SizeSlots cured_slots_;
   Trial first_;
   Shrunk best_;
   int64_t successes_ = 0;

@@ -17,7 +17,7 @@ std::string families_of(const std::string& recipe) {
   if (kind == "mean") return number < 0 ? "ln" : "lp";
   const std::map<std::string, std::string> families = {
       {"signed", "tlnpzem"}, {"outliers", "l"}, {"negative", "n"}, {"positive", "p"}, {"zeros", "tze"},
-      {"ties", "e"}, {"thresholds", "lez"}, {"masked", "m"}, {"repeated", "r"}, {"ends", "r"}, {"ignored", "i"}};
+      {"ties", "e"}, {"thresholds", "lez"}, {"masked", "m"}, {"repeated", "r"}, {"ends", "r"}, {"ignored", "i"}, {"uneven", "u"}, {"similar", "u"}};
   return families.contains(kind) ? families.at(kind) : "";
 }
 
@@ -27,9 +27,20 @@ bool is_alike(const std::string& key, const std::string& one, const std::string&
   return one == other;
 }
 
+// Other sizes bring other values too, so a bug of values is looked for first.
+int rank_of(const Probe& probe) {
+  const std::string text = probe.text();
+  int rank = 0;
+  for (const char* sign : {"call=", "=signed", ".values=", "draw=", ".layout="}) {
+    if (text.find(sign) != std::string::npos) break;
+    ++rank;
+  }
+  return rank;
+}
+
 class BugFinder {
  public:
-  BugFinder(Prober& prober, Subject& subject) : prober_(prober), subject_(subject) {}
+  BugFinder(Prober& prober, Subject& subject, const InputMaker& maker) : prober_(prober), subject_(subject), maker_(maker) {}
 
   std::vector<Bug> find() {
     std::vector<const ProbeResult*> failures;
@@ -38,9 +49,8 @@ class BugFinder {
     }
     // The plainest come first, since they explain the others.
     std::ranges::stable_sort(failures, {}, [&](const ProbeResult* one) {
-      const bool is_mild = one->probe.text().find("=signed") != std::string::npos || !one->probe.at("call").empty();
       return std::tuple(one->result.judgement().verdict == Verdict::kSuspect, !one->probe.at("dtype").empty(),
-                        !is_mild && !keys_of(one->probe).empty(), keys_of(one->probe).size());
+                        keys_of(one->probe).size(), rank_of(one->probe));
     });
     for (const ProbeResult* failure : failures) {
       if (assign(*failure) || findings_.size() >= kMostFindings) continue;
@@ -87,6 +97,12 @@ class BugFinder {
     return std::ranges::any_of(need.keys, [&](const std::string& key) {
       if (const Axis* axis = axis_of(key))
         return need.differs_from.empty() ? need.rule.holds(axis->size_in(probe)) : probe.at(key) != probe.at(need.differs_from);
+      const Input* input = key.ends_with(".values") ? maker_.find(split_key(key).first) : nullptr;
+      const bool is_redrawn = input != nullptr && contains({"repeated", "uneven", "similar", "signed"}, need.values[0]) &&
+                              !probe.at("draw").empty();
+      if (key == "draw" || is_redrawn ||
+          (input != nullptr && need.values[0] != "ignored" && maker_.is_forced(*input, prober_.axes, probe)))
+        return true;
       return !probe.at(key).empty() && is_alike(key, need.values[0], probe.at(key));
     });
   }
@@ -105,9 +121,7 @@ class BugFinder {
         finding.needs[0].keys.push_back(keys[0]);
       const bool is_later_call = finding.needs_earlier_calls || known.probe.at("call") == "second";
       const bool is_explained = is_later_call || std::ranges::all_of(finding.needs, [&](const Need& need) { return is_met(need, probe); });
-      if (!is_explained || (known.symptom != failure.symptom && finding.needs.empty() && !is_later_call && keys.size() == 1 &&
-                            known.result.judgement().verdict == Verdict::kSuspect))
-        continue;
+      if (!is_explained) continue;
       if (is_single && contains(finding.needs[0].keys, keys[0]) && !contains(finding.needs[0].values, probe.at(keys[0])))
         finding.needs[0].values.push_back(probe.at(keys[0]));
       ++finding.probes;
@@ -221,13 +235,14 @@ class BugFinder {
 
   Prober& prober_;
   Subject& subject_;
+  const InputMaker& maker_;
   std::vector<Bug> findings_;
 };
 
 }  // namespace
 
 std::vector<Bug> find_bugs(Prober& prober, Subject& subject, const InputMaker& maker) {
-  std::vector<Bug> findings = BugFinder(prober, subject).find();
+  std::vector<Bug> findings = BugFinder(prober, subject, maker).find();
   for (Bug& finding : findings) finding.trigger = trigger_of(finding, maker);
   return findings;
 }

@@ -98,11 +98,11 @@ class FunctionSubject : public Subject {
 
   bool accepts(const Call& call) override {
     try {
-      if (like_) {
-        with_reference(call);
-      } else {
-        reference().run(call, {.task = "reference", .device = device_});
-      }
+      // A refusal is quickest so. Some of PyTorch's kernels take tensors that do
+      // not fit each other, though, and the oracle does not.
+      if (!like_) reference().run(call, {.task = "reference", .device = device_});
+      verifier_.reference_for(with_reference(call), {Evaluator::Mode::kFast, {}},
+                              Effort::kValuesOnly);
       return true;
     } catch (const Error&) {
       return false;

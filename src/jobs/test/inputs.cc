@@ -9,6 +9,9 @@
 namespace optape {
 namespace {
 
+// Narrower integers are data, such as quantised weights.
+bool holds_counts(DType dtype) { return dtype == DType::kI64 || dtype == DType::kI32; }
+
 std::vector<Input> inputs_of(const Subject& subject, const ReferenceFacts& facts) {
   std::vector<Input> inputs;
   for (const Argument& argument : subject.example.arguments) {
@@ -131,7 +134,7 @@ void InputMaker::classify(Input& input) const {
     std::tie(profile.least_allowed, profile.most_allowed) = std::pair(0, 1);
   if (const auto range = pins_.range_of(input.name))
     std::tie(profile.least_allowed, profile.most_allowed) = *range;
-  if (dtype != DType::kI64 && dtype != DType::kI32) return;
+  if (!holds_counts(dtype)) return;
   const bool may_be_offsets = input.example.shape.size() == 1 && profile.is_sorted();
   for (const Input& other : inputs_) {
     const Shape& shape = other.example.shape;
@@ -175,10 +178,9 @@ std::map<std::string, Shape> InputMaker::shapes_for(const Axes& axes, const Prob
 }
 
 Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes, const std::string& kind,
-                                uint64_t seed) const {
+                                uint64_t seed) {
   const IndexUse use = input.facts.index.value_or(IndexUse());
-  int64_t bound = use.bound;
-  if (use.indexed && shapes.contains(use.indexed->leaf)) bound = shapes.at(use.indexed->leaf)[use.indexed->axis];
+  const int64_t bound = bound_of(input, shapes);
   const int64_t count = element_count(shapes.at(input.name));
   if (use.must_be_distinct && count > bound) throw InvalidCall("`{}` would repeat an index", input.name);
   Generator random{seed};
@@ -202,7 +204,7 @@ Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes, const 
 }
 
 // Lengths, positions and the like stay within every axis that they fitted.
-Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes, uint64_t seed) const {
+double InputMaker::share_of_counts(const Input& input, const Shapes& shapes) const {
   double share = 1;
   for (const Input& other : inputs_) {
     for (size_t axis = 0; axis < other.example.shape.size(); ++axis) {
@@ -211,6 +213,30 @@ Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes, uint64_
         share = std::min(share, static_cast<double>(shapes.at(other.name)[axis]) / size);
     }
   }
+  return share;
+}
+
+int64_t InputMaker::bound_of(const Input& input, const Shapes& shapes) {
+  const IndexUse use = input.facts.index.value_or(IndexUse());
+  const std::optional<SizeSlot> slot = input.kind == Input::Kind::kIndices ? use.indexed : input.segmented;
+  return slot && shapes.contains(slot->leaf) ? shapes.at(slot->leaf)[slot->axis] : use.bound;
+}
+
+bool InputMaker::fits(const Input& input, const Shapes& shapes) const {
+  if (shapes.at(input.name) != input.example.shape) return false;
+  if (input.kind == Input::Kind::kIndices || input.kind == Input::Kind::kOffsets)
+    return bound_of(input, shapes) == bound_of(input, shapes_for({}, {}));
+  return !holds_counts(input.example.dtype) || share_of_counts(input, shapes) == 1;
+}
+
+bool InputMaker::is_forced(const Input& input, const Axes& axes, const Probe& probe) const {
+  const Shapes shapes = shapes_for(axes, probe);
+  if (input.kind == Input::Kind::kIndices) return element_count(shapes.at(input.name)) > bound_of(input, shapes);
+  return holds_counts(input.example.dtype) && !fits(input, shapes);
+}
+
+Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes, uint64_t seed) const {
+  const double share = share_of_counts(input, shapes);
   const Tensor drawn = input.profile.draw(DType::kF64, shapes.at(input.name), {}, seed);
   const std::span all(drawn.data<double>(), drawn.numel());
   for (double& x : all) {
@@ -232,9 +258,7 @@ TensorValue InputMaker::make(const Input& input, const Shapes& shapes, const Pro
   DType dtype = example.dtype;
   if (dtype == main_dtype()) dtype = find_dtype(probe.at("dtype")).value_or(dtype);
   const bool is_fixed = pins_.holds(input.name, "values") || example.shape.empty();
-  // Whether integers are valid depends on the sizes of the other tensors too.
-  const bool fits = is_integral(dtype) ? shapes == shapes_for({}, {}) : shape == example.shape;
-  const bool is_kept = fits && values.empty() && (is_fixed || probe.at("draw").empty());
+  const bool is_kept = fits(input, shapes) && values.empty() && (is_fixed || probe.at("draw").empty());
   if (is_kept && layout.empty() && dtype == example.dtype) return example;
 
   TensorValue tensor = TensorValue::without_elements(dtype, shape);
@@ -255,8 +279,8 @@ TensorValue InputMaker::make(const Input& input, const Shapes& shapes, const Pro
   } else if (input.kind == Input::Kind::kIndices) {
     data = draw_indices(input, shapes, kind, seed);
   } else if (input.segmented) {
-    data = draw_offsets(input, shape[0], shapes.at(input.segmented->leaf)[input.segmented->axis], seed);
-  } else if (dtype == DType::kI64 || dtype == DType::kI32) {
+    data = draw_offsets(input, shape[0], bound_of(input, shapes), seed);
+  } else if (holds_counts(dtype)) {
     data = draw_counts(input, shapes, seed);
   } else if (is_complex(dtype)) {
     data = random_tensor(dtype, shape, Distribution::normal(), seed);

@@ -61,6 +61,9 @@ class InputMaker {
   std::optional<DType> main_dtype() const;
 
   std::map<std::string, Shape> shapes_for(const Axes& axes, const Probe& probe) const;
+  // Whether the probe's sizes force integers to repeat, or to be others than the
+  // example's.
+  bool is_forced(const Input& input, const Axes& axes, const Probe& probe) const;
   // Throws InvalidCall where no valid values exist.
   Call forward_call(const Axes& axes, const Probe& probe) const;
   // The same call with a gradient for each float among its outputs.
@@ -70,7 +73,11 @@ class InputMaker {
   using Shapes = std::map<std::string, Shape>;
 
   void classify(Input& input) const;
-  Tensor draw_indices(const Input& input, const Shapes& shapes, const std::string& kind, uint64_t seed) const;
+  // Whether the example's own values are valid among these shapes.
+  bool fits(const Input& input, const Shapes& shapes) const;
+  static int64_t bound_of(const Input& input, const Shapes& shapes);
+  double share_of_counts(const Input& input, const Shapes& shapes) const;
+  static Tensor draw_indices(const Input& input, const Shapes& shapes, const std::string& kind, uint64_t seed);
   Tensor draw_counts(const Input& input, const Shapes& shapes, uint64_t seed) const;
   TensorValue make(const Input& input, const Shapes& shapes, const Probe& probe) const;
   uint64_t seed_for(const std::string& name, const Probe& probe) const;

@@ -197,6 +197,8 @@ class Search {
         if (!input.facts.index->must_be_distinct) add("repeated");
         if (!input.facts.ignored.empty()) add("ignored");
       }
+      if (input.kind == Input::Kind::kOffsets) add("uneven");
+      if (input.kind == Input::Kind::kOther) add("similar");
       if (input.kind != Input::Kind::kReal) continue;
       if (input.is_weight || input.profile.lowest() == input.profile.highest())
         disturbed = disturbed.with(input.name + ".values", "signed");

@@ -112,7 +112,7 @@ TestResults test_kernel(const TestOptions& options) {
   Call example = subject->example;
   std::erase_if(example.arguments, is_context);
   example.outcome = {};
-  test.example = example.op + " " + example.signature();
+  test.example = (example.invocation ? example.function_name() : example.op) + " " + example.signature();
   for (const Bug& finding : findings) {
     TestResults::Finding& bug = test.bugs.emplace_back(TestResults::Finding{finding.trigger, finding.probes, 0, {}});
     if (!options.keeps_calls) continue;

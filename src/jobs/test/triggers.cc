@@ -40,7 +40,7 @@ std::string recipe_words(const std::string& recipe, const Input& input) {
   const std::map<std::string, std::string> words = {
       {"positive", "only positive values"}, {"negative", "only negative values"}, {"zeros", "exact zeros"},
       {"masked", "values of -inf"}, {"thresholds", "values at or past a threshold"}, {"repeated", "repeated indices"},
-      {"ignored", "ignored indices"}, {"ends", "the first or the last index"}};
+      {"uneven", "segments of other lengths"}, {"similar", "other values"}, {"ignored", "ignored indices"}, {"ends", "the first or the last index"}};
   return words.contains(kind) ? words.at(kind) : kind;
 }
 
