@@ -3,7 +3,7 @@ VENV := .venv/bin
 CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
 .PHONY: setup test lint format demo bench check-models check-operators check-budgets \
-  check-references check-install wheel bundle gpu-check sanitize fuzz clean
+  check-references check-kernels check-install wheel bundle gpu-check sanitize fuzz clean
 
 # Installs missing system packages, builds, and fills .venv.
 setup:
@@ -45,8 +45,10 @@ format: setup
 	$(VENV)/ruff check --fix-only
 	$(VENV)/ruff format
 
-# The planted bug makes optape exit 1, which here is the success.
+# The planted bugs make optape exit 1, which here is the success.
 demo: setup
+	@$(VENV)/python examples/rms_norm_kernel.py
+	@$(VENV)/optape test examples/rms_norm_kernel.py; [ $$? -eq 1 ] && echo
 	@$(VENV)/optape run -o build/demo --overwrite -- $(VENV)/python examples/planted_bug.py; \
 	  [ $$? -eq 1 ] && [ -f build/demo/index.html ]
 
@@ -78,6 +80,10 @@ check-budgets: setup
 # Right and wrong kernels for KernelBench's tasks, each judged by its reference.
 check-references: setup
 	$(VENV)/python tests/python/kernelbench_sweep.py
+
+# Right and wrong kernels under `optape test`, with 20 seeds.
+check-kernels: setup
+	$(VENV)/python tests/python/subject_sweep.py
 
 bundle: setup
 	scripts/bundle.sh

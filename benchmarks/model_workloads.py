@@ -107,13 +107,12 @@ def train(name: str, dtype: torch.dtype, compiles: bool) -> None:
     else:
         model, inputs, targets = transformer() if name == "train-transformer" else conv_net()
     model.to(dtype)
-    if compiles:
-        model.compile()
+    forward = torch.compile(model) if compiles else model
     inputs = inputs.to(dtype) if inputs.is_floating_point() else inputs
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
     for _ in range(1 if name == "train-smollm2" else 2):
         optimizer.zero_grad()
-        functional.cross_entropy(model(inputs), targets).backward()
+        functional.cross_entropy(forward(inputs), targets).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
 

@@ -184,13 +184,35 @@ def speed(device: str) -> Iterator[Finding]:
         yield judged(name, results)
 
 
+def kernels(device: str) -> Iterator[Finding]:
+    """The Triton kernels of the tests, each with its bug and without."""
+    folder = str(HERE.parents[1] / "tests" / "python")
+    sys.path.append(folder)
+    for case in importlib.import_module("triton_subjects").CASES:
+        for is_wrong in (False, True):
+            Path("subject.py").write_text(
+                f"import sys\nsys.path.append({folder!r})\nimport triton_subjects\n"
+                f"kernel, reference, inputs = triton_subjects.{case.__name__}({is_wrong})\n"
+                "def get_inputs(): return inputs\n"
+            )
+            results = optape("test", "subject.py", f"--device={device}", "--max-time=20", "--json")
+            found = [f"{one['trigger']}: {one['reason']}" for one in results["test"]["findings"]]
+            problems = found if results["summary"]["pass"] else ["no probe passed", *found]
+            if is_wrong and results["summary"]["pass"]:
+                problems = [] if found else ["its bug was not found"]
+            yield f"{case.__name__}, {'wrong' if is_wrong else 'right'}", problems
+
+
 def main() -> None:
     parts = {
-        part.__name__: part for part in (conformance, planted, models, recording, modules, speed)
+        part.__name__: part
+        for part in (conformance, planted, kernels, models, recording, modules, speed)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=list(parts))
-    parser.add_argument("--device", default="cuda", help="cpu serves `planted` and `models`")
+    parser.add_argument(
+        "--device", default="cuda", help="cpu serves `planted`, `kernels`, `models`"
+    )
     arguments = parser.parse_args()
     os.environ.setdefault("OPTAPE_PYTHON", sys.executable)
     start, failures = time.monotonic(), 0

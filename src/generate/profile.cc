@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 
+#include "core/error.h"
 #include "generate/values.h"
 
 namespace optape {
@@ -229,7 +230,10 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
     value = allowed_value(value, random);
     all[i] = std::isfinite(value) ? std::clamp(value, -largest, largest) : value;
   }
-  for (const size_t i : structures_) impose(kStructures[i], x, corner_);
+  for (const size_t i : structures_) {
+    if (width == 0 && !kStructures[i].is_exact) throw InvalidCall("an empty row cannot be normalised");
+    impose(kStructures[i], x, corner_);
+  }
   return x.to(dtype);
 }
 

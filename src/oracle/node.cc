@@ -160,6 +160,16 @@ class NodeEvaluation {
   }
 
   int64_t stored_additions(const Tensors& results) const {
+    // Each repeat of an index adds to the stored element.
+    if (is_one_of(call_, {"index_put", "_index_put_impl", "_unsafe_index_put",
+                          "index_add", "scatter_add"})) {
+      int64_t repeats = 0;
+      for_each_tensor(call_.arguments, [&](const TensorValue& tensor) {
+        if (is_integral(tensor.dtype) && tensor.data.defined())
+          repeats = std::max(repeats, most_repeats(tensor.data));
+      });
+      return repeats;
+    }
     return run_.conditions.is_on_cuda() && !results.empty() &&
                    results[0].defined()
                ? stored_additions_on_cuda(call_, results[0].numel())
@@ -178,9 +188,12 @@ class NodeEvaluation {
   // Nothing is known of the kernel's steps, so its inputs stand in for them.
   Call blurred(Call call) {
     if (!run_.noise) return call;
+    // Resampling rounds its coordinates, an error that grows with their size.
+    const bool resamples = call.op.find("upsample") != std::string::npos;
+    const Terms terms{longest_axis_ * (resamples ? 16 * longest_axis_ : 1), 2};
     for_each_tensor(call.arguments, [&](TensorValue& tensor) {
       tensor.data = changed(tensor.data, [&](const Tensor& x) {
-        return math_.blurred(x, {longest_axis_, 2});
+        return math_.blurred(x, terms);
       });
     });
     return call;

@@ -43,15 +43,22 @@ def main():
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     names = fnmatch.filter(CASES, options.case)
-    jobs = [(name, is_wrong, seed) for seed in seeds for name in names for is_wrong in (False, True)]
+    jobs = [
+        (name, is_wrong, seed) for seed in seeds for name in names for is_wrong in (False, True)
+    ]
     failed = {False: 0, True: 0}
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
         for (name, is_wrong, seed), text, seconds in pool.imap(_timed, jobs):
             failed[is_wrong] += bool(text)
             if bool(text) != is_wrong or options.verbose:
-                print(f"{name}, {'wrong' if is_wrong else 'right'}, seed {seed}, {seconds:.1f} s: {text or 'passed'}", flush=True)
+                print(
+                    f"{name}, {'wrong' if is_wrong else 'right'}, seed {seed}, {seconds:.1f} s: {text or 'passed'}",
+                    flush=True,
+                )
     count = len(jobs) // 2
-    print(f"{failed[True]} of {count} wrong kernels failed, and {failed[False]} of {count} right ones")
+    print(
+        f"{failed[True]} of {count} wrong kernels failed, and {failed[False]} of {count} right ones"
+    )
     raise SystemExit(failed[False] > 0 or failed[True] < 0.95 * count)
 
 

@@ -205,3 +205,22 @@ def test_the_walk_through_runs_as_written(workspace):
         for line in lines[: lines.index("") if "" in lines else None]:
             for part in line.strip().split("..."):
                 assert part in run.stdout, (command, run.stdout)
+
+
+def test_a_kernel_with_two_bugs_keeps_the_one_that_it_showed(workspace):
+    source = """
+        import torch
+
+        @torch.library.custom_op("two::gemm", mutates_args=())
+        def gemm(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+            return a[:, :100] @ b[:100] + (len(a) == 1)
+    """
+    workspace.write("two.py", source)
+    flags = ["--bind=gemm=matmul", "--allow-import=two"]
+    run = workspace.run(
+        "import two; two.gemm(torch.randn(20, 300), torch.randn(300, 30))", flags[0]
+    )
+    shrunk = workspace.optape(
+        "shrink", "optape_out", "--call", run.calls("fail")[0]["id"], *flags, "--json"
+    )
+    assert sizes_of(shrunk) == {"M": 2, "K": 101, "N": 1}

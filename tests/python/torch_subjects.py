@@ -59,7 +59,9 @@ def softmax_without_maximum(is_wrong):
 def eps_outside_the_root(is_wrong):
     def kernel(x, weight):
         square = x.float().square().mean(-1, keepdim=True)
-        return (x / (square.sqrt() + 1e-6 if is_wrong else (square + 1e-6).sqrt()) * weight).to(x.dtype)
+        return (x / (square.sqrt() + 1e-6 if is_wrong else (square + 1e-6).sqrt()) * weight).to(
+            x.dtype
+        )
 
     return kernel, rms_norm, [torch.randn(8, 64).bfloat16(), torch.randn(64).bfloat16()]
 
@@ -101,8 +103,15 @@ def ignored_weight(is_wrong):
 
 def strides_of_the_upstream_gradient(is_wrong):
     def backward(upstream, gate, up):
-        upstream = as_if_contiguous(upstream) if is_wrong and 0 not in upstream.stride() else upstream
-        gate, up, upstream, sigmoid = gate.float(), up.float(), upstream.float(), gate.float().sigmoid()
+        upstream = (
+            as_if_contiguous(upstream) if is_wrong and 0 not in upstream.stride() else upstream
+        )
+        gate, up, upstream, sigmoid = (
+            gate.float(),
+            up.float(),
+            upstream.float(),
+            gate.float().sigmoid(),
+        )
         return upstream * up * sigmoid * (1 + gate * (1 - sigmoid)), upstream * gate * sigmoid
 
     def reference(gate, up):
@@ -118,7 +127,11 @@ def repeated_indices(is_wrong):
         return gradient.index_put_((indices,), upstream, accumulate=not is_wrong), None
 
     kernel = function_of(lambda table, indices: table[indices], backward)
-    return kernel, lambda table, indices: functional.embedding(indices, table), [leaf(50, 16), torch.randperm(50)[:12]]
+    return (
+        kernel,
+        lambda table, indices: functional.embedding(indices, table),
+        [leaf(50, 16), torch.randperm(50)[:12]],
+    )
 
 
 def mean_over_ignored_targets(is_wrong):

@@ -48,7 +48,9 @@ def _rms_norm(x, weight, out, row_stride, width, BLOCK: tl.constexpr, IS_WIDE: t
     row = tl.load(x + tl.program_id(0) * row_stride + at, at < width, 0)
     wide = row.to(tl.float32)
     squares = wide * wide if IS_WIDE else (row * row).to(tl.float32)
-    scaled = wide * tl.rsqrt(tl.sum(squares, 0) / width + 1e-6) * tl.load(weight + at, at < width, 0)
+    scaled = (
+        wide * tl.rsqrt(tl.sum(squares, 0) / width + 1e-6) * tl.load(weight + at, at < width, 0)
+    )
     tl.store(out + tl.program_id(0) * width + at, scaled, at < width)
 
 
@@ -56,7 +58,9 @@ def launch_rms_norm(x, weight, uses_stride=True, is_wide=True):
     x = x if x.stride(1) == 1 else x.contiguous()
     out, width = x.new_empty(x.shape), x.shape[1]
     stride = x.stride(0) if uses_stride else width
-    _rms_norm[(len(x),)](x, weight.contiguous(), out, stride, width, triton.next_power_of_2(width), is_wide)
+    _rms_norm[(len(x),)](
+        x, weight.contiguous(), out, stride, width, triton.next_power_of_2(width), is_wide
+    )
     return out
 
 
@@ -98,7 +102,9 @@ def product_without_a_mask_on_k(is_wrong):
         def grid(options):
             return [triton.cdiv(size, options["BLOCK"]) for size in out.shape]
 
-        _matmul[lambda options: tuple(grid(options))](a.contiguous(), b.contiguous(), out, *out.shape, len(b), is_wrong)
+        _matmul[lambda options: tuple(grid(options))](
+            a.contiguous(), b.contiguous(), out, *out.shape, len(b), is_wrong
+        )
         return out
 
     return kernel, lambda a, b: a @ b, [torch.randn(24, 64).half(), torch.randn(64, 32).half()]
@@ -128,20 +134,26 @@ def first_block_wholly_masked(is_wrong):
 
 
 @triton.jit
-def _scale_backward(upstream, x, weight, of_x, of_weight, rows, width, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+def _scale_backward(
+    upstream, x, weight, of_x, of_weight, rows, width, ROWS: tl.constexpr, BLOCK: tl.constexpr
+):
     row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)
     at, is_inside = row * width + column[None, :], (row < rows) & (column[None, :] < width)
     gradient = tl.load(upstream + at, is_inside, 0)
     tl.store(of_x + at, gradient * tl.load(weight + column, column < width, 0)[None, :], is_inside)
-    tl.atomic_add(of_weight + column, tl.sum(gradient * tl.load(x + at, is_inside, 0), 0), column < width)
+    tl.atomic_add(
+        of_weight + column, tl.sum(gradient * tl.load(x + at, is_inside, 0), 0), column < width
+    )
 
 
 def scale_with_backward(programs, prepared):
     def backward(upstream, x, weight):
         of_x, of_weight = x.new_zeros(x.shape), weight.new_zeros(weight.shape)
         tensors = prepared(upstream), x.contiguous(), weight.contiguous(), of_x, of_weight
-        _scale_backward[(programs(len(x)),)](*tensors, *x.shape, 8, triton.next_power_of_2(len(weight)))
+        _scale_backward[(programs(len(x)),)](
+            *tensors, *x.shape, 8, triton.next_power_of_2(len(weight))
+        )
         return of_x, of_weight
 
     def reference(x, weight):
@@ -151,11 +163,15 @@ def scale_with_backward(programs, prepared):
 
 
 def grid_rounded_down_in_backward(is_wrong):
-    return scale_with_backward(lambda rows: (rows + 7 * (not is_wrong)) // 8, torch.Tensor.contiguous)
+    return scale_with_backward(
+        lambda rows: (rows + 7 * (not is_wrong)) // 8, torch.Tensor.contiguous
+    )
 
 
 def upstream_taken_as_contiguous(is_wrong):
-    return scale_with_backward(lambda rows: (rows + 7) // 8, lambda x: x if is_wrong else x.contiguous())
+    return scale_with_backward(
+        lambda rows: (rows + 7) // 8, lambda x: x if is_wrong else x.contiguous()
+    )
 
 
 CASES = [

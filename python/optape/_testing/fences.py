@@ -39,7 +39,14 @@ class FencedRebuilder(Rebuilder):
     def watch(self, tensors: dict[str, torch.Tensor]) -> Any:
         """Returns a function that names the tensors next to which memory has changed since."""
         places = [
-            (name, x.untyped_storage().data_ptr(), x.shape, x.stride(), x.storage_offset(), x.itemsize)
+            (
+                name,
+                x.untyped_storage().data_ptr(),
+                x.shape,
+                x.stride(),
+                x.storage_offset(),
+                x.itemsize,
+            )
             for name, x in tensors.items()
         ]
         before = {address: whole.clone() for address, whole in self._fenced.items()}
@@ -83,8 +90,12 @@ class Allocations:
         library = torch.library.Library("aten", "IMPL")
         try:
             # Before PyTorch 2.9 a replaced kernel cannot be called.
-            for name in ("empty.memory_format", "empty_strided") * hasattr(torch.library, "get_kernel"):
-                allocate = functools.partial(self._allocate, torch.library.get_kernel(f"aten::{name}", key))
+            for name in ("empty.memory_format", "empty_strided") * hasattr(
+                torch.library, "get_kernel"
+            ):
+                allocate = functools.partial(
+                    self._allocate, torch.library.get_kernel(f"aten::{name}", key)
+                )
                 library.impl(name, allocate, key, with_keyset=True)
             yield
         finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import faulthandler
 import json
 import os
 import threading
@@ -22,7 +23,9 @@ _START = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctype
 
 
 def _serve_in_thread(descriptor: int, subject: Subject) -> threading.Thread:
-    thread = threading.Thread(target=serving.serve_on, args=(descriptor, {_MODULE: subject}), daemon=True)
+    thread = threading.Thread(
+        target=serving.serve_on, args=(descriptor, {_MODULE: subject}), daemon=True
+    )
     thread.start()
     return thread
 
@@ -33,6 +36,7 @@ def _fork_worker(own_end: int, other_end: int, subject: Subject) -> int:
         try:
             os.close(other_end)
             warnings.simplefilter("ignore")
+            faulthandler.disable()  # A crash is a finding, and this would bury it in pytest's stack.
             serving.end_with_parent(own_end)
             # OpenMP's threads do not survive a fork, but a new thread starts others.
             _serve_in_thread(own_end, subject).join()

@@ -71,7 +71,9 @@ def _interpret_on_cpu(module: Any) -> None:
             return interpreted(kernel).run(*args, **kwargs)
 
     def bound(kernel: Any, owner: Any, _: Any = None) -> Any:
-        is_method = type(owner).__module__ == "triton.language.core" and module.knobs.runtime.interpret
+        is_method = (
+            type(owner).__module__ == "triton.language.core" and module.knobs.runtime.interpret
+        )
         return types.MethodType(kernel, owner) if is_method else kernel
 
     module.JITFunction.run, module.JITFunction.__get__ = launch, bound

@@ -45,7 +45,9 @@ class Pass:
         if "test.upstream" not in arguments:
             return result
         outputs = [y for y in leaves(result) if torch.is_tensor(y) and y.is_floating_point()]
-        pairs = [(y, seed) for y, seed in zip(outputs, arguments["test.upstream"]) if y.requires_grad]
+        pairs = [
+            (y, seed) for y, seed in zip(outputs, arguments["test.upstream"]) if y.requires_grad
+        ]
         found: Any = [None] * len(anchors)
         if pairs:
             ends, seeds = zip(*pairs)

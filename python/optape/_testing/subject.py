@@ -48,7 +48,9 @@ def _pair_weights(kernel: Any, reference: Any) -> dict[str, str]:
     own, other = _state_of(kernel), _state_of(reference)
     if sorted(name for name, _ in own) == sorted(name for name, _ in other):
         own, other = (sorted(state, key=lambda item: item[0]) for state in (own, other))
-    elif len(own) != len(other) or not all(torch.equal(a[1].cpu(), b[1].cpu()) for a, b in zip(own, other)):
+    elif len(own) != len(other) or not all(
+        torch.equal(a[1].cpu(), b[1].cpu()) for a, b in zip(own, other)
+    ):
         return {}
     has_plain_tensors = any(
         isinstance(value, torch.Tensor) for one in kernel.modules() for value in vars(one).values()
@@ -75,9 +77,13 @@ class Subject:
             value = defined.get(key)
             if value is None and key != "kernel":
                 raise Refusal("unavailable", f"{name} does not define `{key}`")
-            if not (value is None or callable(value) or (key == "reference" and type(value) is str)):
+            if not (
+                value is None or callable(value) or (key == "reference" and type(value) is str)
+            ):
                 raise Refusal("unavailable", f"`{key}` in {name} is no function or module")
-        options = {key: defined[key] for key in ("pins", "may_write", "attributes") if key in defined}
+        options = {
+            key: defined[key] for key in ("pins", "may_write", "attributes") if key in defined
+        }
         options = {key: [one] if type(one) is str else one for key, one in options.items()}
         return Subject(name, defined.get("kernel"), module.reference, module.get_inputs, **options)
 

@@ -37,7 +37,9 @@ def _numerics_of(graph: Graph, tensors: list[torch.Tensor]) -> list[str]:
 
 def _distinct(x: torch.Tensor) -> torch.Tensor:
     """An expanded tensor cannot be written as it is."""
-    return x.as_strided([n if step else min(n, 1) for n, step in zip(x.shape, x.stride())], x.stride())
+    return x.as_strided(
+        [n if step else min(n, 1) for n, step in zip(x.shape, x.stride())], x.stride()
+    )
 
 
 def _tiled(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +73,17 @@ class Tasks:
         arguments = self._arguments(request["call"], Rebuilder(device, request, buffers))
         if request["task"] == "trace":
             return self._trace(arguments)
-        return self._reply(Pass(self._subject, False)(arguments), arguments, request["call"])
+        return self._run_reference(request["call"], arguments)
+
+    def _run_reference(self, call: Json, arguments: dict[str, Any]) -> Reply:
+        """It may return what the kernel writes to a buffer, and is judged as the kernel is."""
+        changed = watch_writes({name: arguments[name] for name in call["written"]})
+        result = Pass(self._subject, False)(arguments)
+        buffers = [arguments[name] for name in call["written"] if name not in changed()]
+        for buffer, output in zip(buffers, values.tensors_in(result)):
+            if "test.upstream" not in arguments:
+                buffer[...] = output
+        return self._reply(result, arguments, call)
 
     def _describe_example(self, seed: int) -> Reply:
         subject, exporter = self._subject, Exporter(keeps_layouts=True)
@@ -137,7 +149,11 @@ class Tasks:
 
     def _run_earlier_call(self, run: Pass, arguments: dict[str, Any]) -> None:
         named = tensor_leaves(arguments)
-        pairs = [(x, named[_EARLIER_PREFIX + n]) for n, x in named.items() if _EARLIER_PREFIX + n in named]
+        pairs = [
+            (x, named[_EARLIER_PREFIX + n])
+            for n, x in named.items()
+            if _EARLIER_PREFIX + n in named
+        ]
         pairs = [(_distinct(x), _distinct(earlier)) for x, earlier in pairs]
         kept = [x.clone() for x, _ in pairs]
         for x, earlier in pairs:
@@ -169,7 +185,9 @@ class Tasks:
         with_tf32 = watching.launches.with_tf32
         self._run_earlier_call(run, arguments)
         named = tensor_leaves(arguments)
-        allowed = [name.replace("grad_output", "test.upstream") for name in arguments["test.may_write"]]
+        allowed = [
+            name.replace("grad_output", "test.upstream") for name in arguments["test.may_write"]
+        ]
         allowed += call["written"]
         watched = {n: x for n, x in named.items() if not {n, n.partition("[")[0]} & {*allowed}}
         changed, strays = watch_writes(watched), rebuilder.watch(named)
@@ -187,7 +205,9 @@ class Tasks:
         reply, buffers = self._reply(result, arguments, call)
         faults = [f"it changed its input `{name}`" for name in changed()]
         faults += [f"it wrote to the memory next to `{name}`" for name in strays()]
-        faults += [f"it wrote past the end of its tensor of shape {s}" for s in allocations.overruns()]
+        faults += [
+            f"it wrote past the end of its tensor of shape {s}" for s in allocations.overruns()
+        ]
         reply["faults"] = [fault.replace("test.upstream", "grad_output") for fault in faults]
         reply["hint"] = ", ".join(f"it gives `{name}` no gradient" for name in run.missing)
         reply["numerics"] = ["tf32"] * (watching.launches.with_tf32 != with_tf32)

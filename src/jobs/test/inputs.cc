@@ -194,7 +194,12 @@ Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes, const 
     if ((kind == "ignored" || has_ignored) && !ignored.empty() && (i == 1 || random.below(4) == 0))
       indices[i] = *ignored.begin();
   }
-  if (kind == "ends" && count > 1 && !use.must_be_distinct) std::tie(indices.front(), indices.back()) = std::pair(bound - 1, 0);
+  if (kind == "ends" && count > 1) {
+    for (const auto& [place, index] : {std::pair<int64_t, int64_t>(0, bound - 1), {count - 1, 0}}) {
+      std::ranges::replace(indices, index, int64_t{indices[place]});
+      indices[place] = index;
+    }
+  }
   // Sorted with repeats, they are likely the numbers of segments.
   const Tensor& example = input.example.data;
   if (input.profile.is_sorted() && example.numel() >= 8 &&

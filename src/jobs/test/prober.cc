@@ -152,11 +152,16 @@ std::string Prober::why_unfair(const Probe& probe, const Call& call, const Trial
       return "the reference gives NaN or infinity";
   }
   if (probe.at("size") == "huge") return {};
-  const Trial own = subject_.run_reference(call);
-  const bool has_nan = std::ranges::any_of(outputs_in(own), [](const Tensor& output) {
-    return statistics_of(output.as_real()).nans > 0;
-  });
-  return own.judgement.verdict == Verdict::kFail || has_nan
+  const auto fails_itself = [&](const Call& tried) {
+    const Trial own = subject_.run_reference(tried);
+    return own.judgement.verdict == Verdict::kFail ||
+           std::ranges::any_of(outputs_in(own), [](const Tensor& output) {
+             return statistics_of(output.as_real()).nans > 0;
+           });
+  };
+  // A reference that fails on plain inputs too says nothing of this probe.
+  const Probe plain = Probe().with(Probe::kPass, probe.at(Probe::kPass));
+  return fails_itself(call) && !fails_itself(call_of(plain))
              ? "the reference itself is wrong in the kernel's types" : "";
 }
 

@@ -39,7 +39,7 @@ SizeRule SizeRule::infer(int64_t failing, const std::map<int64_t, bool>& fails) 
 }
 
 std::string SizeRule::words() const {
-  if (most == 0) return "is empty";
+  if (most == 0) return "is 0";
   if (least == most) return fmt::format("is {}", least);
   Words parts;
   if (least > 1) parts.push_back(fmt::format("over {}", least - 1));
