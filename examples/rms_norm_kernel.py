@@ -1,13 +1,16 @@
 """An RMS norm that passes `allclose` on its example, and has two bugs. Run `optape test` on it."""
 
+from typing import Any
+
 import torch
+from torch import Tensor
 
 TILE = 64
 
 
 class FusedNorm(torch.autograd.Function):
     @staticmethod
-    def forward(context, x, weight):
+    def forward(context: Any, x: Tensor, weight: Tensor) -> Any:
         width = x.shape[-1]
         tiles = torch.nn.functional.pad(x, (0, -width % TILE))
         # The first bug: the padding of the last tile counts toward the mean.
@@ -16,7 +19,7 @@ class FusedNorm(torch.autograd.Function):
         return x * scale * weight
 
     @staticmethod
-    def backward(context, upstream):
+    def backward(context: Any, upstream: Tensor) -> Any:
         unit, scale, weight = context.saved_tensors
         # The second bug: it reads the rows of the upstream gradient as if they were contiguous.
         if 0 not in upstream.stride():
@@ -26,24 +29,20 @@ class FusedNorm(torch.autograd.Function):
         return (weighted - unit * along) * scale, (upstream * unit).sum(0)
 
 
-def kernel(x, weight):
-    return FusedNorm.apply(x, weight)
+kernel: Any = FusedNorm.apply
 
 
-def reference(x, weight):
+def reference(x: Tensor, weight: Tensor) -> Tensor:
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * weight
 
 
-def get_inputs():
+def get_inputs() -> list[Tensor]:
     return [torch.randn(8, 128, requires_grad=True), torch.randn(128, requires_grad=True)]
 
 
 if __name__ == "__main__":
     inputs, upstream = get_inputs(), torch.randn(8, 128)
-    ours, theirs = (
-        [y := f(*inputs), *torch.autograd.grad(y, inputs, upstream)] for f in (kernel, reference)
-    )
-    print(
-        "allclose, forward and backward:",
-        all(torch.allclose(a, b, atol=1e-5) for a, b in zip(ours, theirs)),
-    )
+    ours, theirs = kernel(*inputs), reference(*inputs)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y, inputs, upstream) for y in (ours, theirs)))
+    print("The kernel passes allclose on its example, forward and backward.")

@@ -10,7 +10,8 @@ using namespace optape;
 // public API. The kernel lives in the caller's process, so `start` forks the
 // workers from there. It leaves `process` as it is if it fails.
 extern "C" __attribute__((visibility("default"))) const char* optape_test(
-    const char* request, void (*start)(int own_end, int other_end, int* process)) {
+    const char* request,
+    void (*start)(int own_end, int other_end, int* process)) {
   thread_local std::string answer;
   return guarded<const char*>(nullptr, [&] {
     const Json json = Json::parse(request);
@@ -33,7 +34,9 @@ extern "C" __attribute__((visibility("default"))) const char* optape_test(
     TestResults test = test_kernel(options);
     const Gate gate;
     gate.note_coverage(test.results);
-    const auto repeat = [](const CallResult& call) { return fmt::format("add probe=\"{}\"", call.probe); };
+    const auto repeat = [](const CallResult& call) {
+      return fmt::format("add probe=\"{}\"", call.probe);
+    };
     answer = dump({{"is_accepted", gate.accepts(test.results)},
                    {"has_warnings", !test.bugs.empty()},
                    {"text", test_as_text(test, false, repeat)}});

@@ -177,12 +177,14 @@ int JobFlags::deliver(const Results& results, const std::string& trace_text,
         call.judgement().verdict <= Verdict::kUnchecked)
       fmt::print("{}", verdict_as_text(call, uses_color()));
   }
-  return deliver_text(results, prints_json_
-                       ? results_as_json(results, trace_json)
-                       : trace_text + results_as_text(results, uses_color()));
+  return deliver_text(
+      results, prints_json_
+                   ? results_as_json(results, trace_json)
+                   : trace_text + results_as_text(results, uses_color()));
 }
 
-int JobFlags::deliver_text(const Results& results, const std::string& text) const {
+int JobFlags::deliver_text(const Results& results,
+                           const std::string& text) const {
   fmt::print("{}", text);
   flush_output();
   write_junit(results);

@@ -99,7 +99,8 @@ void impose(const Structure& structure, const Tensor& x, double corner) {
   const int64_t width = x.dim(-1);
   const int64_t rows = x.rank() > 1 ? x.dim(-2) : 1;
   for (int64_t i = 0; i < x.numel() / width; ++i)
-    structure.impose({elements_in(x).subspan(i * width, width), i % rows, rows, corner});
+    structure.impose(
+        {elements_in(x).subspan(i * width, width), i % rows, rows, corner});
 }
 
 // It has the structure if imposing that changes nothing here, and does change
@@ -131,13 +132,16 @@ Profile::Profile(const Tensor& example) {
   }
   Tensor matrix = example.block(0, std::min<int64_t>(example.rank(), 2));
   while (matrix.rank() < 2) matrix = matrix.unsqueeze(0);
-  matrix = matrix.narrow(0, 0, std::min(matrix.dim(0), kMostRows)).to(DType::kF64);
+  matrix =
+      matrix.narrow(0, 0, std::min(matrix.dim(0), kMostRows)).to(DType::kF64);
   const Row shown = elements_in(matrix);
   // Another value than these in the corner is no sign of a triangle.
   corner_ = matrix.at(matrix.dim(1) - 1);
   if (corner_ > -1e4 && corner_ != 1) corner_ = 0;
-  const bool has_nan = std::ranges::any_of(shown, [](double x) { return std::isnan(x); });
-  const bool varies = !has_nan && std::ranges::min(shown) != std::ranges::max(shown);
+  const bool has_nan =
+      std::ranges::any_of(shown, [](double x) { return std::isnan(x); });
+  const bool varies =
+      !has_nan && std::ranges::min(shown) != std::ranges::max(shown);
   const double tolerance =
       is_float(example.dtype()) ? 8 * unit_roundoff(example.dtype()) + 1e-5 : 0;
   for (size_t i = 0; varies && i < kStructures.size(); ++i) {
@@ -152,7 +156,8 @@ Profile::Profile(const Tensor& example) {
   });
 
   double squares = 0;
-  for (int64_t i = 0; i < example.numel(); i += (example.numel() / kMostSamples) | 1) {
+  for (int64_t i = 0; i < example.numel();
+       i += (example.numel() / kMostSamples) | 1) {
     const double x = example.at(i);
     if (std::isnan(x) || (is_triangular && x == corner_)) continue;
     sample_.push_back(x);
@@ -163,9 +168,9 @@ Profile::Profile(const Tensor& example) {
   if (squares > 0 && std::isfinite(squares))
     scale_ = std::sqrt(squares / static_cast<double>(sample_.size()));
   const size_t distinct = std::set(sample_.begin(), sample_.end()).size();
-  is_discrete_ = is_integral(example.dtype()) ||
-                 (distinct <= 3 && (distinct > 1 || is_triangular) &&
-                  sample_.size() >= 8);
+  is_discrete_ =
+      is_integral(example.dtype()) ||
+      (distinct <= 3 && (distinct > 1 || is_triangular) && sample_.size() >= 8);
   // Neither rand nor randn makes these, so they are meant, as a decay's log is.
   if (highest() <= 0 && lowest() < 0 && sample_.size() >= 16) most_allowed = 0;
 }
@@ -175,7 +180,8 @@ double Profile::similar_value(Generator& random) const {
   const int64_t last = std::ssize(sample_) - 1;
   const int64_t at = random.below(last + 1);
   const double low = sample_[at];
-  const double high = sample_[at < last ? at + 1 : std::max<int64_t>(last - 1, 0)];
+  const double high =
+      sample_[at < last ? at + 1 : std::max<int64_t>(last - 1, 0)];
   const bool is_mask = std::min(low, high) <= -1e4;
   return is_discrete_ || is_mask || !std::isfinite(high - low)
              ? low
@@ -193,7 +199,8 @@ double Profile::value_of(const ValueRecipe& recipe, Generator& random) const {
   if (kind == "mean") return x + recipe.amount * scale_;
   if (kind == "scaled") return normal * recipe.amount;
   if (kind == "zeros") return chance < 0.3 ? 0 : x;
-  if (kind == "ties") return (std::floor(std::clamp(normal, -1.0, 0.9)) + 0.5) * scale_;
+  if (kind == "ties")
+    return (std::floor(std::clamp(normal, -1.0, 0.9)) + 0.5) * scale_;
   if (kind == "outliers") return chance < 0.02 ? 60 * x : x;
   if (kind == "masked") return chance < 0.3 ? -INFINITY : x;
   if (kind == "thresholds" && !recipe.points.empty()) {
@@ -216,7 +223,8 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
   const Tensor x = Tensor::empty(DType::kF64, shape);
   const Row all = elements_in(x);
   const size_t width = shape.empty() ? 1 : shape.back();
-  const bool has_mask = lowest() <= -1e4 || (is_discrete_ && lowest() == 0 && highest() == 1);
+  const bool has_mask =
+      lowest() <= -1e4 || (is_discrete_ && lowest() == 0 && highest() == 1);
   const double largest = is_float(dtype) ? info(dtype).max : INFINITY;
   Generator random{Generator{seed}.next()};
   for (size_t i = 0; i < all.size(); ++i) {
@@ -228,10 +236,12 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
     if (recipe.kind == "masked" && i % width == width - 1) value = scale_;
     if (has_mask && i % width == 0) value = highest();
     value = allowed_value(value, random);
-    all[i] = std::isfinite(value) ? std::clamp(value, -largest, largest) : value;
+    all[i] =
+        std::isfinite(value) ? std::clamp(value, -largest, largest) : value;
   }
   for (const size_t i : structures_) {
-    if (width == 0 && !kStructures[i].is_exact) throw InvalidCall("an empty row cannot be normalised");
+    if (width == 0 && !kStructures[i].is_exact)
+      throw InvalidCall("an empty row cannot be normalised");
     impose(kStructures[i], x, corner_);
   }
   return x.to(dtype);

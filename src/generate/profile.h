@@ -17,7 +17,7 @@ struct ValueRecipe {
   // "similar", "signed", "positive", "negative", "mean", "scaled", "zeros",
   // "ties", "outliers", "masked" or "thresholds".
   std::string kind = "similar";
-  double amount = 0;  // The mean in deviations, or the scale.
+  double amount = 0;                // The mean in deviations, or the scale.
   std::vector<double> points = {};  // The thresholds.
 };
 

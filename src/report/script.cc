@@ -196,37 +196,49 @@ std::string function_of(const Call& call, Speller& speller) {
 
 // A probe of `optape test` may set weights, follow an earlier call, or go on to
 // a backward pass. The template's `probe` does all that.
-std::string probe_call(const Call& call, const std::string& passed, Speller& speller) {
+std::string probe_call(const Call& call, const std::string& passed,
+                       Speller& speller) {
   if (find_argument(call.arguments, "test.tiles") != nullptr)
     throw Unsupported("its tensors were too large to be kept");
   Words weights;
   for (const auto& [name, value] : with_prefix(call.arguments, kWeightPrefix))
-    weights.push_back(literal(name) + ": " + speller.spell(kWeightPrefix + name, value));
+    weights.push_back(literal(name) + ": " +
+                      speller.spell(kWeightPrefix + name, value));
   const auto variable_of = [&](const std::string& name) {
-    if (!speller.variables.contains(name)) throw Unsupported("`{}` is no tensor", name);
+    if (!speller.variables.contains(name))
+      throw Unsupported("`{}` is no tensor", name);
     return speller.variables.at(name);
   };
   Words earlier;
   for (const auto& [name, value] : with_prefix(call.arguments, kEarlierPrefix))
-    earlier.push_back(fmt::format("({}, {})", variable_of(name), speller.spell(kEarlierPrefix + name, value)));
+    earlier.push_back(fmt::format("({}, {})", variable_of(name),
+                                  speller.spell(kEarlierPrefix + name, value)));
   Words wanted;
   if (const Value* names = find_argument(call.arguments, kRequiresGrad)) {
     for_each_leaf(*names, [&](const Value& name) {
-      if (const auto* text = name.get_if<std::string>()) wanted.push_back(variable_of(*text));
+      if (const auto* text = name.get_if<std::string>())
+        wanted.push_back(variable_of(*text));
     });
   }
   const Value* upstream = find_argument(call.arguments, kUpstreams);
   Words kept = {call.written.begin(), call.written.end()};
-  for_each_leaf(*find_argument(call.arguments, kMayWrite), [&](const Value& name) {
-    if (const auto* text = name.get_if<std::string>()) kept.push_back(*text);
-  });
+  for_each_leaf(*find_argument(call.arguments, kMayWrite),
+                [&](const Value& name) {
+                  if (const auto* text = name.get_if<std::string>())
+                    kept.push_back(*text);
+                });
   for (const auto& [name, variable] : speller.variables) {
-    if (!contains(kept, split_once(name, '[').first) && !call.invocation->takes_numpy)
-      speller.lines.push_back(fmt::format("fenced.watch({}, {})", literal(name), variable));
+    if (!contains(kept, split_once(name, '[').first) &&
+        !call.invocation->takes_numpy)
+      speller.lines.push_back(
+          fmt::format("fenced.watch({}, {})", literal(name), variable));
   }
-  return fmt::format("probe({}.kernel, [{}], {{{}}}, [{}], [{}], {})", checked_name(call.invocation->module),
-                     passed.substr(1, passed.size() - 2), join(weights, ", "), join(earlier, ", "),
-                     join(wanted, ", "), upstream != nullptr ? speller.spell(kUpstreams, *upstream) : "None");
+  return fmt::format(
+      "probe({}.kernel, [{}], {{{}}}, [{}], [{}], {})",
+      checked_name(call.invocation->module),
+      passed.substr(1, passed.size() - 2), join(weights, ", "),
+      join(earlier, ", "), join(wanted, ", "),
+      upstream != nullptr ? speller.spell(kUpstreams, *upstream) : "None");
 }
 
 Json build_of(const KernelLaunch& launch) {
@@ -324,8 +336,10 @@ Script script_of(const Reproducer& test, const std::string& data_file,
   page["is_probe"] = is_probe;
   for (const std::string& name : imports) {
     const bool is_file = name.ends_with(".py");
-    if (is_file) page["folders"].push_back(literal(absolute(Path(name)).parent_path()));
-    page["imports"].push_back(checked_name(is_file ? Path(name).stem().string() : name));
+    if (is_file)
+      page["folders"].push_back(literal(absolute(Path(name)).parent_path()));
+    page["imports"].push_back(
+        checked_name(is_file ? Path(name).stem().string() : name));
   }
   for (const Reproducer::Check& check : test.checks) {
     if (!check.written.empty() && !speller.variables.contains(check.written))

@@ -58,8 +58,8 @@ std::string label(double x, double y, std::string_view anchor,
       markup_escaped(text));
 }
 
-std::string grid_of(const ChartAxis& x, const ChartAxis& y, const std::string& across,
-                    const std::string& upward) {
+std::string grid_of(const ChartAxis& x, const ChartAxis& y,
+                    const std::string& across, const std::string& upward) {
   std::string svg;
   for (int power = x.lowest; power <= x.highest; ++power) {
     const double value = std::pow(10, power);

@@ -21,8 +21,8 @@ class TorchLibrary : public OperatorLibrary {
   Tensors run(const Call& call) override {
     Arguments outputs;
     try {
-      outputs =
-          asked_.worker->run(call, {.default_dtype = DType::kF64}).outcome.outputs();
+      outputs = asked_.worker->run(call, {.default_dtype = DType::kF64})
+                    .outcome.outputs();
     } catch (const InvalidCall& error) {
       throw Unsupported("{} does not run in float64: {}", call.op,
                         error.what());

@@ -51,10 +51,8 @@ def main():
         for (name, is_wrong, seed), text, seconds in pool.imap(_timed, jobs):
             failed[is_wrong] += bool(text)
             if bool(text) != is_wrong or options.verbose:
-                print(
-                    f"{name}, {'wrong' if is_wrong else 'right'}, seed {seed}, {seconds:.1f} s: {text or 'passed'}",
-                    flush=True,
-                )
+                kind = "wrong" if is_wrong else "right"
+                print(f"{name}, {kind}, seed {seed}, {seconds:.1f} s: {text}", flush=True)
     count = len(jobs) // 2
     print(
         f"{failed[True]} of {count} wrong kernels failed, and {failed[False]} of {count} right ones"

@@ -1,10 +1,14 @@
 """`optape test` as a command: its files, its outputs, and what it keeps."""
 
 import contextlib
+import json
+import math
 import os
 import pty
+import re
 import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -30,7 +34,7 @@ def example(shared_workspace):
 
 
 def test_the_example_passes_allclose_and_fails_twice(shared_workspace, example):
-    assert shared_workspace.command(sys.executable, "rms_norm_kernel.py").stdout.endswith("True\n")
+    assert shared_workspace.command(sys.executable, "rms_norm_kernel.py").status == 0
     assert example.status == 1
     assert [found["trigger"].partition(" (")[0] for found in example.json["test"]["findings"]] == [
         "only in backward, when the upstream gradient is not contiguous",
@@ -61,7 +65,7 @@ def test_kept_probes_replay_and_export(shared_workspace, example):
     ] * 2
 
     source = (space.folder / "rms_norm_kernel.py").read_text()
-    space.write("fixed/rms_norm_kernel.py", source.replace("FusedNorm.apply(", "reference("))
+    space.write("fixed/rms_norm_kernel.py", source + "kernel = reference\n")
     fixed = space.optape("replay", "kept", "--allow-import=fixed/rms_norm_kernel.py", "--json")
     assert [call["wrong"] for call in fixed.calls()] == ["recorded"] * 2
     assert "is not empty" in space.optape("test", "rms_norm_kernel.py", "-o", "kept").stderr
@@ -116,8 +120,9 @@ def test_a_large_example_runs_as_it_is_and_its_probes_are_small(workspace):
     os.close(screen)
     assert (job.wait(), b"20 probes tried" in shown) == (0, True)
     printed = (workspace.folder / "printed").read_text()
-    assert printed.count('"signature":"(f32[512, 1024], f32[768, 1024])') == 1
-    assert printed.count("f32[64, 64], f32[") > 20
+    sizes = [math.prod(json.loads(s)) for s in re.findall(r'"signature":"\(f32(\[.*?\])', printed)]
+    assert sizes[0] == 512 * 1024
+    assert statistics.median(sizes) <= 8192
     assert "results vary between runs" in printed
 
 

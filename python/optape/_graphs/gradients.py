@@ -33,7 +33,7 @@ def apart_from_program() -> Iterator[None]:
 
 def layouts_of(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
     """All that a trace depends on: each one's layout and device, and which share memory."""
-    keys = [StorageWeakRef(x.untyped_storage()) for x in tensors]  # type: ignore[no-untyped-call]
+    keys = [StorageWeakRef(x.untyped_storage()) for x in tensors]
     first: dict[StorageWeakRef, int] = {}
     groups = [first.setdefault(key, i) for i, key in enumerate(keys)]
     is_shared = {group for i, group in enumerate(groups) if group != i}

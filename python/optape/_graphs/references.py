@@ -83,7 +83,7 @@ def _keeping_random_state(tensors: list[torch.Tensor]) -> Iterator[None]:
 
 
 def _copies_of(tensors: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-    """Views that may overlap stay views of one buffer, so that a write to one shows in the others."""
+    """Views that may overlap stay views of one buffer, so that a write shows in all of them."""
     copies = {key: x.clone() for key, x in tensors.items()}
     groups: dict[object, dict[int, Layout]] = {}
     for key, x in tensors.items():

@@ -87,7 +87,7 @@ class GraphRun:
             return [arguments["self"].reshape(arguments["size"])]
         if "pin_memory" in arguments:
             arguments["pin_memory"] = None
-        function = self._functions[op]
+        function: Any = self._functions[op]
         # No node may change another's result.
         for name in node.get("written", ()):
             value = arguments[name]

@@ -142,7 +142,7 @@ class Tracer(TorchDispatchMode):
             raise UntraceableError("it uses a sparse or nested tensor, or a subclass")
         if _name_of(tensor.dtype) not in _wire.DTYPES or tensor._is_zerotensor():
             raise UntraceableError(f"it uses a tensor of {_name_of(tensor.dtype)}, or a lazy zero")
-        return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+        return StorageWeakRef(tensor.untyped_storage())
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -150,10 +150,10 @@ class Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         if not isinstance(func, torch._ops.OpOverload):
             self.refuse(f"it uses the higher-order operator {func.name()}")
-        elif func.namespace == "prims" and getattr(func, "impl_aten", None):
+        elif func.namespace == "prims" and (in_aten := getattr(func, "impl_aten", None)):
             # The oracle knows ATen's operators, and each of PyTorch's prims is made of those.
             with self:
-                return func.impl_aten(*args, **kwargs)
+                return in_aten(*args, **kwargs)
         finish = None
         if not self.problem and _operator_of(func).is_listed:
             with self._noting_problems():

@@ -235,7 +235,7 @@ class _Region:
             return outputs
         if not isinstance(traced, str):
             if isinstance(gradient, str) or held is None:
-                recorder = functools.partial(self.list_backward, gradient)
+                recorder = functools.partial(self.list_backward, str(gradient))
             else:
                 targets = [(edges[i], backward.Outline.of(args[i])) for i in graphs.targets]
                 wanted = {i: leaves(outputs)[i] for i in graphs.differentiable}

@@ -94,9 +94,8 @@ class _Forward:
             if self._graph.writes or self._graph.custom_operators():
                 raise UntraceableError("it writes in place, or calls a custom operator")
             inputs = {**tensor_leaves(arguments), **self._graph.constants}
-            self._inputs, self._outputs = map(
-                backward.HeldInputs, (inputs, {"output": [*wanted.values()]})
-            )
+            self._inputs = backward.HeldInputs(inputs)
+            self._outputs = backward.HeldInputs({"output": [*wanted.values()]})
         except UntraceableError as error:
             self._graph = _NO_DERIVATIVE.format(error)
         backward.watch(node, self._record_backward)

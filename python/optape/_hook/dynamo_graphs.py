@@ -79,7 +79,7 @@ class _CompiledTracer(Tracer):
 
     def _uniform(self, like: torch.Tensor) -> Any:
         # The numbers are drawn in the order of the tensor's memory.
-        order = sorted(range(like.dim()), key=lambda axis: -like.stride(axis))
+        order = sorted(range(like.dim()), key=lambda axis: -like.stride()[axis])
         order = [*range(like.dim())] if like.is_contiguous() else order
         draw = {"size": [like.shape[axis] for axis in order], "index": len(self.draws)}
         self.draws.append(draw)
@@ -147,14 +147,19 @@ def _either(predicate: Any, if_true: Any, if_false: Any, operands: Sequence[Any]
 def _flex_attention(*args: Any, **kwargs: Any) -> Any:
     """Eager PyTorch asks only the mask's function. A kernel also skips the blocks not listed."""
     from torch._higher_order_ops.flex_attention import math_attention
-    from torch.nn.attention.flex_attention import _ordered_to_dense
 
     query, key, value, score_mod, block_mask, *rest = args
     (counts, indices, full_counts, full_indices), mask_mod = block_mask[2:6], block_mask[-1]
     rows, columns = block_mask[-3:-1]
-    present = _ordered_to_dense(counts, indices).bool()
+    numbers = torch.arange(-(-key.shape[-2] // columns), device=key.device)
+
+    def listed(count: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
+        is_used = torch.arange(blocks.shape[-1], device=key.device) < count[..., None]
+        return ((blocks[..., None] == numbers) & is_used[..., None]).any(-2)
+
+    present = listed(counts, indices)
     if full_counts is not None:
-        present = present | _ordered_to_dense(full_counts, full_indices).bool()
+        present = present | listed(full_counts, full_indices)
 
     def is_visible(batch: Any, head: Any, row: Any, column: Any, *buffers: Any) -> Any:
         block = batch % present.shape[0], head % present.shape[1], row // rows, column // columns

@@ -99,7 +99,7 @@ class Allocations:
                 library.impl(name, allocate, key, with_keyset=True)
             yield
         finally:
-            library._destroy()  # type: ignore[no-untyped-call]
+            library._destroy()
 
     def overruns(self) -> list[str]:
         """The shapes of the tensors whose fence was written. One that has grown has none."""

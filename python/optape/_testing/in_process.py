@@ -36,7 +36,7 @@ def _fork_worker(own_end: int, other_end: int, subject: Subject) -> int:
         try:
             os.close(other_end)
             warnings.simplefilter("ignore")
-            faulthandler.disable()  # A crash is a finding, and this would bury it in pytest's stack.
+            faulthandler.disable()  # It would bury the finding of a crash in pytest's stack.
             serving.end_with_parent(own_end)
             # OpenMP's threads do not survive a fork, but a new thread starts others.
             _serve_in_thread(own_end, subject).join()
@@ -49,7 +49,7 @@ def run_test(subject: Subject, options: dict[str, Any]) -> Any:
     """Returns the answer of `optape_test`, in src/capi/testing.cc."""
     # A GPU that this process has used is lost to its forks.
     devices = {str(getattr(x, "device", "cpu")) for x in tensors_in(subject.get_inputs())}
-    can_fork = {*devices, options["device"] or "cpu"} == {"cpu"} and not torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    can_fork = {*devices, options["device"] or "cpu"} == {"cpu"} and not torch.cuda.is_initialized()
 
     def start(own_end: int, other_end: int, process: Any) -> None:
         if can_fork:

@@ -57,7 +57,7 @@ def _count_steps(module: Any) -> None:
 
 
 def _interpret_on_cpu(module: Any) -> None:
-    """For kernels that were decorated without TRITON_INTERPRET, as in a process that runs pytest."""
+    """For kernels that were decorated without TRITON_INTERPRET, as under pytest."""
     run = module.JITFunction.run
 
     def interpreted(kernel: Any) -> Any:

@@ -41,7 +41,7 @@ def _state_of(module: torch.nn.Module) -> list[tuple[str, Any]]:
 def _pair_weights(kernel: Any, reference: Any) -> dict[str, str]:
     """The reference's name for each of the kernel's weights, or nothing unless all have one.
 
-    A kernel with further tensors may have derived them from its weights, which then must not change.
+    A kernel may have derived further tensors from its weights, which then must not change.
     """
     if not (isinstance(kernel, torch.nn.Module) and isinstance(reference, torch.nn.Module)):
         return {}

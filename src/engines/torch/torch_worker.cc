@@ -27,10 +27,12 @@ CallWorker& TorchWorker::worker() {
     worker_ = std::make_unique<CallWorker>(
         options_.start
             ? options_.start
-            : start_of({options_.python.empty() ? default_python() : options_.python,
-                        package_folder() / "_boot" / "torch_worker.py"}),
+            : start_of(
+                  {options_.python.empty() ? default_python() : options_.python,
+                   package_folder() / "_boot" / "torch_worker.py"}),
         // A worker that is started so has its modules already.
-        dump({{"imports", options_.start ? Words() : options_.allowed_imports}}),
+        dump(
+            {{"imports", options_.start ? Words() : options_.allowed_imports}}),
         options_.timeout_seconds);
   });
   return *worker_;

@@ -15,7 +15,8 @@ struct Message;
 
 struct TorchWorkerOptions {
   std::string python;  // Empty for the default.
-  // Modules or .py files. They are imported at the start, so that their operators are registered.
+  // Modules or .py files. They are imported at the start, so that their
+  // operators are registered.
   std::vector<std::string> allowed_imports;
   double timeout_seconds = 300;
   // If set, it starts the worker in place of `python`, as a WorkerStart does.

@@ -25,7 +25,8 @@ void require_success(const Json& reply) {
 
 }  // namespace
 
-CallWorker::CallWorker(WorkerStart start, std::string hello, double timeout_seconds)
+CallWorker::CallWorker(WorkerStart start, std::string hello,
+                       double timeout_seconds)
     : start_(std::move(start)),
       hello_(std::move(hello)),
       timeout_seconds_(timeout_seconds) {}

@@ -19,7 +19,8 @@ class CallWorker {
   // `hello` is the first message of each process.
   CallWorker(WorkerStart start, std::string hello, double timeout_seconds);
   CallWorker(Words command, std::string hello, double timeout_seconds)
-      : CallWorker(start_of(std::move(command)), std::move(hello), timeout_seconds) {}
+      : CallWorker(start_of(std::move(command)), std::move(hello),
+                   timeout_seconds) {}
 
   // The answer to `hello`. Throws Unavailable if the worker does not start.
   std::string greeting();

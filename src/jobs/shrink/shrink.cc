@@ -136,15 +136,16 @@ class Shrinker {
     return true;
   }
 
-  // A kernel may have a second bug that small sizes bring out. So this looks for
-  // one change that makes the call pass. That twin is then cut along with the
-  // call, and a cut that makes it fail has found the other bug.
+  // A kernel may have a second bug that small sizes bring out. So this looks
+  // for one change that makes the call pass. That twin is then cut along with
+  // the call, and a cut that makes it fail has found the other bug.
   void find_cure() {
     Call plain = best_.call;
     bool has_strides = false;
     for_each_passed(plain, [&](const std::string&, Value& leaf) {
       auto* tensor = leaf.get_if<TensorValue>();
-      if (tensor == nullptr || !tensor->data.defined() || has_aliases(best_.call) ||
+      if (tensor == nullptr || !tensor->data.defined() ||
+          has_aliases(best_.call) ||
           tensor->strides == row_major_strides(tensor->shape))
         return;
       tensor->strides = row_major_strides(tensor->shape);
@@ -156,11 +157,14 @@ class Shrinker {
       return;
     }
     for (const int64_t most : {int64_t{64}, int64_t{256}}) {
-      for (const Dimension& dimension : is_costly() ? std::vector<Dimension>() : dimensions_) {
+      for (const Dimension& dimension :
+           is_costly() ? std::vector<Dimension>() : dimensions_) {
         const int64_t size = size_at(best_.call, dimension.slots);
         if (size < 3 || (most > 64 && size <= 128)) continue;
-        const auto whole = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)));
-        twin_ = validity_->cut(best_.call, dimension.slots, 0, std::min(most, whole));
+        const auto whole = static_cast<int64_t>(
+            std::bit_floor(static_cast<uint64_t>(size - 1)));
+        twin_ = validity_->cut(best_.call, dimension.slots, 0,
+                               std::min(most, whole));
         cured_slots_ = dimension.slots;
         if (twin_ && attempt(*twin_).way == Trial::Way::kPass) return;
       }

@@ -13,7 +13,8 @@ bool is_number(const Axis::Member& member) {
 
 class AxisFinder {
  public:
-  AxisFinder(Subject& subject, const InputMaker& maker) : subject_(subject), maker_(maker) {}
+  AxisFinder(Subject& subject, const InputMaker& maker)
+      : subject_(subject), maker_(maker) {}
 
   Axes find() {
     group_by_size();
@@ -33,15 +34,18 @@ class AxisFinder {
   }
 
  private:
-  // A number that equals a size may be that size, and then has to follow it. One
-  // that equals a count of elements or a stride holds that tensor's shape fast.
+  // A number that equals a size may be that size, and then has to follow it.
+  // One that equals a count of elements or a stride holds that tensor's shape
+  // fast.
   void group_by_size() {
     std::map<int64_t, Axis, std::greater<>> groups;
     std::multimap<int64_t, std::string> numbers;
-    for_each_passed(subject_.example, [&](const std::string& name, const Value& leaf) {
-      const auto* number = leaf.get_if<int64_t>();
-      if (number != nullptr && (*number >= 5 || name.ends_with(']'))) numbers.emplace(*number, name);
-    });
+    for_each_passed(
+        subject_.example, [&](const std::string& name, const Value& leaf) {
+          const auto* number = leaf.get_if<int64_t>();
+          if (number != nullptr && (*number >= 5 || name.ends_with(']')))
+            numbers.emplace(*number, name);
+        });
     for (const Input& input : maker_.inputs()) {
       const Shape& shape = input.example.shape;
       const auto is_told = [&](int64_t count) {
@@ -49,7 +53,8 @@ class AxisFinder {
       };
       if (input.is_weight || is_told(element_count(shape))) continue;
       for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-        if (shape[axis] > 1 && !input.facts.fixed_axes.contains(axis) && !is_pinned({input.name, axis}))
+        if (shape[axis] > 1 && !input.facts.fixed_axes.contains(axis) &&
+            !is_pinned({input.name, axis}))
           groups[shape[axis]].members.push_back({{input.name, axis}});
       }
     }
@@ -67,7 +72,8 @@ class AxisFinder {
 
   bool is_accepted(const Axes& axes) {
     try {
-      return subject_.accepts(maker_.forward_call(axes, Probe().with("gradients", "none")));
+      return subject_.accepts(
+          maker_.forward_call(axes, Probe().with("gradients", "none")));
     } catch (const InvalidCall&) {
       return false;
     }
@@ -90,7 +96,8 @@ class AxisFinder {
       return;
     }
     for (size_t i = 0; i < axes_.size(); ++i) {
-      if (wanted[i].base != axes_[i].base && accepts_size(axes_[i], wanted[i].base))
+      if (wanted[i].base != axes_[i].base &&
+          accepts_size(axes_[i], wanted[i].base))
         axes_[i].base = wanted[i].base;
     }
   }
@@ -112,18 +119,24 @@ class AxisFinder {
       return axis;
     };
     // The reference would take any size for what it does not read.
-    const bool has_bystander = std::ranges::any_of(group.members, [&](const Axis::Member& member) {
-      return is_number(member) || (maker_.facts().is_known && !maker_.facts().of(member.slot.leaf).is_read &&
-                                   !maker_.find(member.slot.leaf)->segmented);
-    });
+    const bool has_bystander =
+        std::ranges::any_of(group.members, [&](const Axis::Member& member) {
+          return is_number(member) ||
+                 (maker_.facts().is_known &&
+                  !maker_.facts().of(member.slot.leaf).is_read &&
+                  !maker_.find(member.slot.leaf)->segmented);
+        });
     const bool is_whole_free = can_change(group);
-    if (has_bystander || count > kMostMembers) return is_whole_free ? Axes{group} : Axes();
+    if (has_bystander || count > kMostMembers)
+      return is_whole_free ? Axes{group} : Axes();
     Axes parts;
     const unsigned all = (1U << count) - 1;
     unsigned taken = 0;
     for (int size = 1; size < std::ssize(group.members); ++size) {
       for (unsigned mask = 1; mask < all; ++mask) {
-        if (std::popcount(mask) != size || (mask & taken) != 0 || !can_change(part(mask))) continue;
+        if (std::popcount(mask) != size || (mask & taken) != 0 ||
+            !can_change(part(mask)))
+          continue;
         parts.push_back(part(mask));
         taken |= mask;
       }
@@ -131,7 +144,8 @@ class AxisFinder {
     // A table that is longer than needed is free, and its user only with it.
     if (is_whole_free && taken != all) parts.push_back(part(all & ~taken));
     std::ranges::sort(parts, {}, [&](const Axis& axis) {
-      return std::pair(maker_.find(axis.members[0].slot.leaf), axis.members[0].slot.axis);
+      return std::pair(maker_.find(axis.members[0].slot.leaf),
+                       axis.members[0].slot.axis);
     });
     return parts;
   }
@@ -143,8 +157,11 @@ class AxisFinder {
         const int64_t factor = stuck[large].example / stuck[small].example;
         if (stuck[large].example % stuck[small].example != 0) continue;
         Axis joint = stuck[small];
-        for (const Axis::Member& member : stuck[large].members) joint.members.push_back({member.slot, factor});
-        if (!accepts_size(joint, joint.base % 4 == 0 ? joint.base / 2 : 2 * joint.base)) continue;
+        for (const Axis::Member& member : stuck[large].members)
+          joint.members.push_back({member.slot, factor});
+        if (!accepts_size(
+                joint, joint.base % 4 == 0 ? joint.base / 2 : 2 * joint.base))
+          continue;
         found.push_back(joint);
         stuck.erase(stuck.begin() + static_cast<int64_t>(small));
         break;
@@ -155,11 +172,15 @@ class AxisFinder {
   int64_t step_of(const Axis& axis) {
     int64_t least = 1;
     for (const auto& [slot, factor] : axis.members)
-      least = std::lcm(least, maker_.pins().multiple_of(slot.leaf, fmt::format("shape[{}]", slot.axis)));
+      least =
+          std::lcm(least, maker_.pins().multiple_of(
+                              slot.leaf, fmt::format("shape[{}]", slot.axis)));
     for (int64_t step = least; step < axis.base; step += least) {
-      if (axis.base % step == 0 && accepts_size(axis, axis.base + step)) return step;
+      if (axis.base % step == 0 && accepts_size(axis, axis.base + step))
+        return step;
     }
-    return accepts_size(axis, axis.base + least) ? least : std::lcm(axis.base, least);
+    return accepts_size(axis, axis.base + least) ? least
+                                                 : std::lcm(axis.base, least);
   }
 
   // Broadcasting makes any size valid for an axis of size 1, though the kernel
@@ -170,10 +191,12 @@ class AxisFinder {
       const Shape& shape = input.example.shape;
       if (input.segmented) return;
       if (input.is_weight || shape.size() < 2 || shape[0] != 1) continue;
-      if (std::ranges::count(shape, 1) > 1 || is_pinned({input.name, 0})) return;
+      if (std::ranges::count(shape, 1) > 1 || is_pinned({input.name, 0}))
+        return;
       batch.members.push_back({{input.name, 0}});
     }
-    if (!batch.members.empty() && batch.members[0].slot.leaf == maker_.inputs()[0].name &&
+    if (!batch.members.empty() &&
+        batch.members[0].slot.leaf == maker_.inputs()[0].name &&
         accepts_size(batch, 2))
       found.push_back(batch);
   }
@@ -185,16 +208,20 @@ class AxisFinder {
 
 }  // namespace
 
-Axes reduced(Axes axes, const InputMaker& maker, int64_t most_elements, const std::set<size_t>& kept) {
+Axes reduced(Axes axes, const InputMaker& maker, int64_t most_elements,
+             const std::set<size_t>& kept) {
   while (true) {
     const auto shapes = maker.shapes_for(axes, {});
     Axis* chosen = nullptr;
     for (size_t i = 0; i < axes.size(); ++i) {
       Axis& axis = axes[i];
-      const bool is_in_large = std::ranges::any_of(axis.members, [&](const Axis::Member& member) {
-        return !is_number(member) && element_count(shapes.at(member.slot.leaf)) > most_elements;
-      });
-      if (is_in_large && !kept.contains(i) && axis.base >= std::max<int64_t>(4, 2 * axis.step) &&
+      const bool is_in_large =
+          std::ranges::any_of(axis.members, [&](const Axis::Member& member) {
+            return !is_number(member) &&
+                   element_count(shapes.at(member.slot.leaf)) > most_elements;
+          });
+      if (is_in_large && !kept.contains(i) &&
+          axis.base >= std::max<int64_t>(4, 2 * axis.step) &&
           (chosen == nullptr || axis.base > chosen->base))
         chosen = &axis;
     }
@@ -202,10 +229,11 @@ Axes reduced(Axes axes, const InputMaker& maker, int64_t most_elements, const st
     // A power of two is the size that kernels are likeliest to take.
     const int64_t before = chosen->base;
     const auto steps = static_cast<uint64_t>(before / chosen->step);
-    chosen->base = chosen->step * static_cast<int64_t>(std::bit_floor(steps - 1));
+    chosen->base =
+        chosen->step * static_cast<int64_t>(std::bit_floor(steps - 1));
     for (size_t i = 0; i < axes.size(); ++i) {
-      if (axes[i].example == chosen->example && axes[i].base == before && !kept.contains(i) &&
-          chosen->base % axes[i].step == 0)
+      if (axes[i].example == chosen->example && axes[i].base == before &&
+          !kept.contains(i) && chosen->base % axes[i].step == 0)
         axes[i].base = chosen->base;
     }
   }

@@ -29,11 +29,11 @@ class CallSubject : public Subject {
  public:
   CallSubject(Call call, const SubjectOptions& options)
       : verifier_(options.judging),
-        engine_(make_engine(
-            !options.engine.empty()   ? options.engine
-            : !options.device.empty() ? "torch:" + options.device
-                                      : recorded_engine(call),
-            verifier_.engine_context())),
+        engine_(make_engine(!options.engine.empty() ? options.engine
+                            : !options.device.empty()
+                                ? "torch:" + options.device
+                                : recorded_engine(call),
+                            verifier_.engine_context())),
         own_kernels_(make_engine("cpu", verifier_.engine_context())) {
     if (call.has_reference_for_these_values())
       throw Error(
@@ -60,7 +60,8 @@ class CallSubject : public Subject {
 
   std::optional<Graph> graph_of(const Call& call) override {
     if (call.traced) return parse_graph(call.traced->graph_json());
-    return is_aten(call.op) ? std::optional(graph_of_operator(call)) : std::nullopt;
+    return is_aten(call.op) ? std::optional(graph_of_operator(call))
+                            : std::nullopt;
   }
 
   Trial run_kernel(const Call& call) override {
@@ -80,7 +81,8 @@ class CallSubject : public Subject {
 
 }  // namespace
 
-std::unique_ptr<Subject> make_call_subject(Call call, const SubjectOptions& options) {
+std::unique_ptr<Subject> make_call_subject(Call call,
+                                           const SubjectOptions& options) {
   return std::make_unique<CallSubject>(std::move(call), options);
 }
 

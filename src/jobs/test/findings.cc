@@ -16,14 +16,20 @@ std::string families_of(const std::string& recipe) {
   if (kind == "scaled") return number < 0.1 ? "t" : "l";
   if (kind == "mean") return number < 0 ? "ln" : "lp";
   const std::map<std::string, std::string> families = {
-      {"signed", "tlnpzem"}, {"outliers", "l"}, {"negative", "n"}, {"positive", "p"}, {"zeros", "tze"},
-      {"ties", "e"}, {"thresholds", "lez"}, {"masked", "m"}, {"repeated", "r"}, {"ends", "r"}, {"ignored", "i"}, {"uneven", "u"}, {"similar", "u"}};
+      {"signed", "tlnpzem"}, {"outliers", "l"}, {"negative", "n"},
+      {"positive", "p"},     {"zeros", "tze"},  {"ties", "e"},
+      {"thresholds", "lez"}, {"masked", "m"},   {"repeated", "r"},
+      {"ends", "r"},         {"ignored", "i"},  {"uneven", "u"},
+      {"similar", "u"}};
   return families.contains(kind) ? families.at(kind) : "";
 }
 
-bool is_alike(const std::string& key, const std::string& one, const std::string& other) {
+bool is_alike(const std::string& key, const std::string& one,
+              const std::string& other) {
   if (key.ends_with(".layout")) return (one == "offset") == (other == "offset");
-  if (key.ends_with(".values")) return families_of(one).find_first_of(families_of(other)) != std::string::npos;
+  if (key.ends_with(".values"))
+    return families_of(one).find_first_of(families_of(other)) !=
+           std::string::npos;
   return one == other;
 }
 
@@ -31,7 +37,8 @@ bool is_alike(const std::string& key, const std::string& one, const std::string&
 int rank_of(const Probe& probe) {
   const std::string text = probe.text();
   int rank = 0;
-  for (const char* sign : {"call=", "=signed", ".values=", "draw=", ".layout="}) {
+  for (const char* sign :
+       {"call=", "=signed", ".values=", "draw=", ".layout="}) {
     if (text.find(sign) != std::string::npos) break;
     ++rank;
   }
@@ -40,7 +47,8 @@ int rank_of(const Probe& probe) {
 
 class BugFinder {
  public:
-  BugFinder(Prober& prober, Subject& subject, const InputMaker& maker) : prober_(prober), subject_(subject), maker_(maker) {}
+  BugFinder(Prober& prober, Subject& subject, const InputMaker& maker)
+      : prober_(prober), subject_(subject), maker_(maker) {}
 
   std::vector<Bug> find() {
     std::vector<const ProbeResult*> failures;
@@ -49,7 +57,8 @@ class BugFinder {
     }
     // The plainest come first, since they explain the others.
     std::ranges::stable_sort(failures, {}, [&](const ProbeResult* one) {
-      return std::tuple(one->result.judgement().verdict == Verdict::kSuspect, !one->probe.at("dtype").empty(),
+      return std::tuple(one->result.judgement().verdict == Verdict::kSuspect,
+                        !one->probe.at("dtype").empty(),
                         keys_of(one->probe).size(), rank_of(one->probe));
     });
     for (const ProbeResult* failure : failures) {
@@ -89,21 +98,32 @@ class BugFinder {
     }
     // Sizes that must be equal can only go back together.
     Probe plain = probe;
-    std::erase_if(plain.features, [](const auto& feature) { return is_size_key(feature.first); });
+    std::erase_if(plain.features, [](const auto& feature) {
+      return is_size_key(feature.first);
+    });
     return prober_.run(fails_like(plain, failure) ? plain : probe);
   }
 
   bool is_met(const Need& need, const Probe& probe) const {
     return std::ranges::any_of(need.keys, [&](const std::string& key) {
       if (const Axis* axis = axis_of(key))
-        return need.differs_from.empty() ? need.rule.holds(axis->size_in(probe)) : probe.at(key) != probe.at(need.differs_from);
-      const Input* input = key.ends_with(".values") ? maker_.find(split_key(key).first) : nullptr;
-      const bool is_redrawn = input != nullptr && contains({"repeated", "uneven", "similar", "signed"}, need.values[0]) &&
-                              !probe.at("draw").empty();
+        return need.differs_from.empty()
+                   ? need.rule.holds(axis->size_in(probe))
+                   : probe.at(key) != probe.at(need.differs_from);
+      const Input* input = key.ends_with(".values")
+                               ? maker_.find(split_key(key).first)
+                               : nullptr;
+      const bool is_redrawn =
+          input != nullptr &&
+          contains({"repeated", "uneven", "similar", "signed"},
+                   need.values[0]) &&
+          !probe.at("draw").empty();
       if (key == "draw" || is_redrawn ||
-          (input != nullptr && need.values[0] != "ignored" && maker_.is_forced(*input, prober_.axes, probe)))
+          (input != nullptr && need.values[0] != "ignored" &&
+           maker_.is_forced(*input, prober_.axes, probe)))
         return true;
-      return !probe.at(key).empty() && is_alike(key, need.values[0], probe.at(key));
+      return !probe.at(key).empty() &&
+             is_alike(key, need.values[0], probe.at(key));
     });
   }
 
@@ -116,13 +136,21 @@ class BugFinder {
       if (known.probe.is_backward() != probe.is_backward()) continue;
       const bool is_single = keys.size() == 1 && finding.needs.size() == 1;
       // A kernel that ignores strides does so for each of its inputs.
-      if (is_single && is_input_layout(keys[0]) && is_input_layout(finding.needs[0].keys[0]) &&
-          is_alike(keys[0], finding.needs[0].values[0], probe.at(keys[0])) && !contains(finding.needs[0].keys, keys[0]))
+      if (is_single && is_input_layout(keys[0]) &&
+          is_input_layout(finding.needs[0].keys[0]) &&
+          is_alike(keys[0], finding.needs[0].values[0], probe.at(keys[0])) &&
+          !contains(finding.needs[0].keys, keys[0]))
         finding.needs[0].keys.push_back(keys[0]);
-      const bool is_later_call = finding.needs_earlier_calls || known.probe.at("call") == "second";
-      const bool is_explained = is_later_call || std::ranges::all_of(finding.needs, [&](const Need& need) { return is_met(need, probe); });
+      const bool is_later_call =
+          finding.needs_earlier_calls || known.probe.at("call") == "second";
+      const bool is_explained =
+          is_later_call ||
+          std::ranges::all_of(finding.needs, [&](const Need& need) {
+            return is_met(need, probe);
+          });
       if (!is_explained) continue;
-      if (is_single && contains(finding.needs[0].keys, keys[0]) && !contains(finding.needs[0].values, probe.at(keys[0])))
+      if (is_single && contains(finding.needs[0].keys, keys[0]) &&
+          !contains(finding.needs[0].values, probe.at(keys[0])))
         finding.needs[0].values.push_back(probe.at(keys[0]));
       ++finding.probes;
       return true;
@@ -136,14 +164,23 @@ class BugFinder {
 
   void add(const ProbeResult& failure) {
     Bug finding{&failure};
-    // A kernel that keeps its results fails on any new values, but not at first.
-    if (!failure.is_fatal() && !keys_of(failure.probe).empty() && failure.probe.at("call").empty() &&
-        prober_.run(Probe().with("draw", "other").with(Probe::kPass, failure.probe.at(Probe::kPass))).has_failed()) {
+    // A kernel that keeps its results fails on any new values, but not at
+    // first.
+    if (!failure.is_fatal() && !keys_of(failure.probe).empty() &&
+        failure.probe.at("call").empty() &&
+        prober_
+            .run(Probe()
+                     .with("draw", "other")
+                     .with(Probe::kPass, failure.probe.at(Probe::kPass)))
+            .has_failed()) {
       subject_.restart_kernel();
-      finding.needs_earlier_calls = !prober_.try_again(failure.probe).second.has_failed();
+      finding.needs_earlier_calls =
+          !prober_.try_again(failure.probe).second.has_failed();
     }
-    for (const std::string& key : finding.needs_earlier_calls ? Words() : keys_of(failure.probe)) {
-      Need& need = finding.needs.emplace_back(Need{{key}, {failure.probe.at(key)}});
+    for (const std::string& key :
+         finding.needs_earlier_calls ? Words() : keys_of(failure.probe)) {
+      Need& need =
+          finding.needs.emplace_back(Need{{key}, {failure.probe.at(key)}});
       if (const Axis* axis = axis_of(key)) learn_sizes(*axis, failure, need);
     }
     findings_.push_back(std::move(finding));
@@ -153,14 +190,16 @@ class BugFinder {
     const std::string key = axis.key();
     const int64_t failing = axis.size_in(failure.probe);
     for (const Axis& other : prober_.axes) {
-      if (other.example == axis.example && other.size_in(failure.probe) == other.base && failing > 0 &&
+      if (other.example == axis.example &&
+          other.size_in(failure.probe) == other.base && failing > 0 &&
           prober_.run(failure.probe.with(other.key(), failing)).has_passed())
         need.differs_from = other.key();
     }
     std::map<int64_t, bool> fails = {{failing, true}};
     const auto observe = [&](int64_t size) {
       const ProbeResult& result = prober_.run(failure.probe.with(key, size));
-      if (result.has_failed() || result.has_passed()) fails[size] = result.has_failed();
+      if (result.has_failed() || result.has_passed())
+        fails[size] = result.has_failed();
       return result.has_failed();
     };
     observe(axis.base);
@@ -168,9 +207,13 @@ class BugFinder {
       need.rule = SizeRule::infer(failing, fails);
       return;
     }
-    // Each size costs at most a few times what the failing one did, or is cheap.
-    const double scale = std::clamp(400 / std::max(failure.cost, 1e-3), 2.0, 1e3);
-    const auto most = std::min(static_cast<int64_t>(scale * static_cast<double>(failing)), std::max<int64_t>(2 * failing, 3072));
+    // Each size costs at most a few times what the failing one did, or is
+    // cheap.
+    const double scale =
+        std::clamp(400 / std::max(failure.cost, 1e-3), 2.0, 1e3);
+    const auto most =
+        std::min(static_cast<int64_t>(scale * static_cast<double>(failing)),
+                 std::max<int64_t>(2 * failing, 3072));
     for (int64_t power = 1; power <= most; power *= 2) {
       for (const int64_t size : {power, power + 1, power + power / 2}) {
         if (size <= most && size % axis.step == 0) observe(size);
@@ -183,11 +226,15 @@ class BugFinder {
       int64_t first = failing;
       int64_t last = failing;
       for (const auto& [size, has_failed] : fails) {
-        if (has_failed && rule.holds(size)) std::tie(first, last) = std::pair(std::min(first, size), std::max(last, size));
+        if (has_failed && rule.holds(size))
+          std::tie(first, last) =
+              std::pair(std::min(first, size), std::max(last, size));
       }
       const size_t known = fails.size();
-      if (rule.least > 1 && rule.least < first) observe((rule.least + first) / 2 / axis.step * axis.step);
-      if (rule.most < INT64_MAX && rule.most > last) observe((last + rule.most + 1) / 2 / axis.step * axis.step);
+      if (rule.least > 1 && rule.least < first)
+        observe((rule.least + first) / 2 / axis.step * axis.step);
+      if (rule.most < INT64_MAX && rule.most > last)
+        observe((last + rule.most + 1) / 2 / axis.step * axis.step);
       if (fails.size() == known) break;
     }
     need.rule = SizeRule::infer(failing, fails);
@@ -196,7 +243,9 @@ class BugFinder {
   // A smaller probe shows the same bug only if it passes without the trigger.
   // Otherwise its size has brought out another.
   bool is_same_bug(const Bug& finding, const Probe& probe) {
-    if (!std::ranges::all_of(finding.needs, [&](const Need& need) { return is_met(need, probe); }) ||
+    if (!std::ranges::all_of(
+            finding.needs,
+            [&](const Need& need) { return is_met(need, probe); }) ||
         !fails_like(probe, *finding.smallest))
       return false;
     Probe control = probe;
@@ -207,14 +256,18 @@ class BugFinder {
   }
 
   void shrink(Bug& finding) {
-    if (finding.needs_earlier_calls || finding.smallest->way == Trial::Way::kHang ||
-        finding.smallest->way == Trial::Way::kException || !finding.smallest->probe.at("size").empty())
+    if (finding.needs_earlier_calls ||
+        finding.smallest->way == Trial::Way::kHang ||
+        finding.smallest->way == Trial::Way::kException ||
+        !finding.smallest->probe.at("size").empty())
       return;
     for (const Axis& axis : prober_.axes) {
       std::set<int64_t> sizes;
-      for (const int64_t steps : {1, 2, 3, 4, 8, 16, 32, 64}) sizes.insert(steps * axis.step);
+      for (const int64_t steps : {1, 2, 3, 4, 8, 16, 32, 64})
+        sizes.insert(steps * axis.step);
       for (const Need& need : finding.needs) {
-        if (need.keys[0] == axis.key()) sizes.insert({need.rule.least, need.rule.least + 1});
+        if (need.keys[0] == axis.key())
+          sizes.insert({need.rule.least, need.rule.least + 1});
       }
       for (const int64_t size : sizes) {
         Probe probe = finding.smallest->probe;
@@ -222,7 +275,9 @@ class BugFinder {
         if (size % axis.step != 0) continue;
         Probe joint = probe;
         for (const Axis& other : prober_.axes) {
-          if (other.example == axis.example && other.size_in(probe) == axis.size_in(probe)) joint = joint.with(other.key(), size);
+          if (other.example == axis.example &&
+              other.size_in(probe) == axis.size_in(probe))
+            joint = joint.with(other.key(), size);
         }
         probe = probe.with(axis.key(), size);
         const bool is_joint = is_same_bug(finding, joint);
@@ -241,7 +296,8 @@ class BugFinder {
 
 }  // namespace
 
-std::vector<Bug> find_bugs(Prober& prober, Subject& subject, const InputMaker& maker) {
+std::vector<Bug> find_bugs(Prober& prober, Subject& subject,
+                           const InputMaker& maker) {
   std::vector<Bug> findings = BugFinder(prober, subject, maker).find();
   for (Bug& finding : findings) finding.trigger = trigger_of(finding, maker);
   return findings;

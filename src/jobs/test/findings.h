@@ -13,7 +13,8 @@ struct Bug {
     Words keys;    // Of a probe's features. Any one of them will do.
     Words values;  // Those that were seen to show it.
     SizeRule rule = {};
-    std::string differs_from = {};  // The key of an axis that it must not equal.
+    std::string differs_from =
+        {};  // The key of an axis that it must not equal.
   };
 
   const ProbeResult* smallest;
@@ -23,7 +24,8 @@ struct Bug {
   std::string trigger = {};  // "only when ..."
 };
 
-std::vector<Bug> find_bugs(Prober& prober, Subject& subject, const InputMaker& maker);
+std::vector<Bug> find_bugs(Prober& prober, Subject& subject,
+                           const InputMaker& maker);
 
 std::string trigger_of(const Bug& finding, const InputMaker& maker);
 

@@ -53,7 +53,8 @@ void name_as_core_op(Call& call, const Likeness& like, Words& differentiable) {
     std::ranges::replace(differentiable, argument.name, "." + name);
     argument.name = name;
   }
-  for (std::string& name : differentiable) name.erase(0, name[0] == '.' ? 1 : 0);
+  for (std::string& name : differentiable)
+    name.erase(0, name[0] == '.' ? 1 : 0);
 }
 
 class FunctionSubject : public Subject {
@@ -82,8 +83,10 @@ class FunctionSubject : public Subject {
       throw Error("{}: the reference does not take the example: {}",
                   options_.path, error.what());
     }
-    Arguments writes = call.reference ? call.reference->exact.writes : Arguments();
-    if (const std::optional<Graph> graph = call.traced ? graph_of(call) : std::nullopt)
+    Arguments writes =
+        call.reference ? call.reference->exact.writes : Arguments();
+    if (const std::optional<Graph> graph =
+            call.traced ? graph_of(call) : std::nullopt)
       writes = graph->writes;
     for (const Argument& write : writes) {
       const std::string name = split_once(write.name, '[').first;
@@ -98,10 +101,12 @@ class FunctionSubject : public Subject {
 
   bool accepts(const Call& call) override {
     try {
-      // A refusal is quickest so. Some of PyTorch's kernels take tensors that do
-      // not fit each other, though, and the oracle does not.
-      if (!like_) reference().run(call, {.task = "reference", .device = device_});
-      verifier_.reference_for(with_reference(call), {Evaluator::Mode::kFast, {}},
+      // A refusal is quickest so. Some of PyTorch's kernels take tensors that
+      // do not fit each other, though, and the oracle does not.
+      if (!like_)
+        reference().run(call, {.task = "reference", .device = device_});
+      verifier_.reference_for(with_reference(call),
+                              {Evaluator::Mode::kFast, {}},
                               Effort::kValuesOnly);
       return true;
     } catch (const Error&) {
@@ -151,7 +156,8 @@ class FunctionSubject : public Subject {
     } catch (const WorkerFailure& error) {
       throw InvalidCall("{}", error.what());
     }
-    std::ranges::copy(outcome_of(reply).writes, std::back_inserter(call.arguments));
+    std::ranges::copy(outcome_of(reply).writes,
+                      std::back_inserter(call.arguments));
     read_stored_fields(call);
     call.numerics = Numerics::parse(Json::parse(reply.text).at("numerics"));
     return call;
@@ -178,7 +184,8 @@ class FunctionSubject : public Subject {
     has_kernel_ = json.at("has_kernel");
     if (json.at("has_fixed_weights").get<bool>())
       notes.emplace_back(
-          "weights were neither varied nor given gradients, since the kernel is "
+          "weights were neither varied nor given gradients, since the kernel "
+          "is "
           "no module with the same tensors as the reference");
     if (const std::string op = json.at("core_op"); !op.empty()) {
       Likeness& like = like_.emplace(Likeness{op, {}, {}});

@@ -14,7 +14,8 @@ namespace optape {
 // Of an input that holds indices.
 struct IndexUse {
   int64_t bound = 0;  // In the example.
-  std::optional<SizeSlot> indexed = std::nullopt;  // The axis that has that size.
+  std::optional<SizeSlot> indexed =
+      std::nullopt;               // The axis that has that size.
   bool must_be_distinct = false;  // Repeats would race to write one place.
 };
 

@@ -10,9 +10,12 @@ namespace optape {
 namespace {
 
 // Narrower integers are data, such as quantised weights.
-bool holds_counts(DType dtype) { return dtype == DType::kI64 || dtype == DType::kI32; }
+bool holds_counts(DType dtype) {
+  return dtype == DType::kI64 || dtype == DType::kI32;
+}
 
-std::vector<Input> inputs_of(const Subject& subject, const ReferenceFacts& facts) {
+std::vector<Input> inputs_of(const Subject& subject,
+                             const ReferenceFacts& facts) {
   std::vector<Input> inputs;
   for (const Argument& argument : subject.example.arguments) {
     const bool is_weight = argument.name.starts_with(kWeightPrefix);
@@ -20,14 +23,16 @@ std::vector<Input> inputs_of(const Subject& subject, const ReferenceFacts& facts
     for (const auto& [name, value] : leaves_of(argument)) {
       const auto* tensor = value.get_if<TensorValue>();
       if (tensor == nullptr) continue;
-      const bool has_values = tensor->data.defined() && !is_complex(tensor->dtype);
-      inputs.push_back({.name = name,
-                        .example = *tensor,
-                        .profile = Profile(has_values ? tensor->data : Tensor::scalar(1)),
-                        .facts = facts.of(name),
-                        .is_weight = is_weight,
-                        .is_written = contains(subject.may_write, name) ||
-                                      contains(subject.may_write, argument.name)});
+      const bool has_values =
+          tensor->data.defined() && !is_complex(tensor->dtype);
+      inputs.push_back(
+          {.name = name,
+           .example = *tensor,
+           .profile = Profile(has_values ? tensor->data : Tensor::scalar(1)),
+           .facts = facts.of(name),
+           .is_weight = is_weight,
+           .is_written = contains(subject.may_write, name) ||
+                         contains(subject.may_write, argument.name)});
     }
   }
   return inputs;
@@ -35,16 +40,19 @@ std::vector<Input> inputs_of(const Subject& subject, const ReferenceFacts& facts
 
 std::map<std::string, int64_t> ranks_of(const std::vector<Input>& inputs) {
   std::map<std::string, int64_t> ranks = {{Probe::kUpstream, 0}};
-  for (const Input& input : inputs) ranks[input.name] = std::ssize(input.example.shape);
+  for (const Input& input : inputs)
+    ranks[input.name] = std::ssize(input.example.shape);
   return ranks;
 }
 
 // `order` lists the axes from the outermost in memory to the innermost.
-Shape strides_in_order(const Shape& shape, const Shape& order, int64_t step, int64_t padding) {
+Shape strides_in_order(const Shape& shape, const Shape& order, int64_t step,
+                       int64_t padding) {
   Shape strides(shape.size());
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     strides[*axis] = step;
-    step = step * std::max<int64_t>(shape[*axis], 1) + std::exchange(padding, 0);
+    step =
+        step * std::max<int64_t>(shape[*axis], 1) + std::exchange(padding, 0);
   }
   return strides;
 }
@@ -58,20 +66,24 @@ void lay_out(TensorValue& tensor, const std::string& layout) {
   std::iota(order.begin(), order.end(), 0);
   if (layout == "transposed") std::swap(order[rank - 1], order[rank - 2]);
   if (layout == "permuted") std::swap(order[rank - 2], order[rank - 3]);
-  if (layout == "channels-last") std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  if (layout == "channels-last")
+    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   if (layout == "offset") {
     tensor.offset = 1;
     return;
   }
-  tensor.strides = strides_in_order(shape, order, layout == "strided" ? 2 : 1, layout == "sliced" ? 16 : 0);
+  tensor.strides = strides_in_order(shape, order, layout == "strided" ? 2 : 1,
+                                    layout == "sliced" ? 16 : 0);
   if (layout == "expanded") tensor.strides[0] = 0;
   if (layout == "scalar") std::ranges::fill(tensor.strides, 0);
 }
 
-Tensor draw_offsets(const Input& input, int64_t count, int64_t total, uint64_t seed) {
+Tensor draw_offsets(const Input& input, int64_t count, int64_t total,
+                    uint64_t seed) {
   const bool starts_at_zero = input.profile.lowest() == 0;
   const int64_t cuts = count - (starts_at_zero ? 2 : 1);
-  if (cuts < 0 || cuts >= total) throw InvalidCall("`{}` would have an empty segment", input.name);
+  if (cuts < 0 || cuts >= total)
+    throw InvalidCall("`{}` would have an empty segment", input.name);
   Generator random{seed};
   Shape offsets = random_indices(random, cuts, total - 1);
   for (int64_t& offset : offsets) ++offset;
@@ -81,7 +93,8 @@ Tensor draw_offsets(const Input& input, int64_t count, int64_t total, uint64_t s
   return Tensor::from_integers(offsets);
 }
 
-void set_leaf(Arguments& arguments, const std::string& name, const Value& value) {
+void set_leaf(Arguments& arguments, const std::string& name,
+              const Value& value) {
   for (Argument& argument : arguments) {
     if (!name.starts_with(argument.name)) continue;
     const Arguments leaves = leaves_of(argument);
@@ -95,7 +108,8 @@ void set_leaf(Arguments& arguments, const std::string& name, const Value& value)
 }  // namespace
 
 std::string Axis::key() const {
-  return fmt::format("{}.shape[{}]", members[0].slot.leaf, members[0].slot.axis);
+  return fmt::format("{}.shape[{}]", members[0].slot.leaf,
+                     members[0].slot.axis);
 }
 
 int64_t Axis::size_in(const Probe& probe) const {
@@ -111,7 +125,8 @@ Words layouts_for_rank(int64_t rank) {
   return layouts;
 }
 
-InputMaker::InputMaker(const Subject& subject, ReferenceFacts facts, uint64_t seed)
+InputMaker::InputMaker(const Subject& subject, ReferenceFacts facts,
+                       uint64_t seed)
     : subject_(subject),
       facts_(std::move(facts)),
       seed_(seed),
@@ -128,22 +143,29 @@ InputMaker::InputMaker(const Subject& subject, ReferenceFacts facts, uint64_t se
 void InputMaker::classify(Input& input) const {
   Profile& profile = input.profile;
   const DType dtype = input.example.dtype;
-  if (is_float(dtype) && !profile.is_discrete()) input.kind = Input::Kind::kReal;
-  if (input.facts.needs_positive && profile.lowest() >= 0) profile.least_allowed = 0;
-  if (input.facts.is_probability && profile.lowest() >= 0 && profile.highest() <= 1)
+  if (is_float(dtype) && !profile.is_discrete())
+    input.kind = Input::Kind::kReal;
+  if (input.facts.needs_positive && profile.lowest() >= 0)
+    profile.least_allowed = 0;
+  if (input.facts.is_probability && profile.lowest() >= 0 &&
+      profile.highest() <= 1)
     std::tie(profile.least_allowed, profile.most_allowed) = std::pair(0, 1);
   if (const auto range = pins_.range_of(input.name))
     std::tie(profile.least_allowed, profile.most_allowed) = *range;
   if (!holds_counts(dtype)) return;
-  const bool may_be_offsets = input.example.shape.size() == 1 && profile.is_sorted();
+  const bool may_be_offsets =
+      input.example.shape.size() == 1 && profile.is_sorted();
   for (const Input& other : inputs_) {
     const Shape& shape = other.example.shape;
-    const auto axis = std::ranges::find(shape, static_cast<int64_t>(profile.highest()));
-    if (may_be_offsets && &other != &input && axis != shape.end() && !input.segmented)
+    const auto axis =
+        std::ranges::find(shape, static_cast<int64_t>(profile.highest()));
+    if (may_be_offsets && &other != &input && axis != shape.end() &&
+        !input.segmented)
       input.segmented = SizeSlot{other.name, axis - shape.begin()};
   }
   if (input.segmented) input.kind = Input::Kind::kOffsets;
-  if (input.facts.index && profile.highest() < static_cast<double>(input.facts.index->bound))
+  if (input.facts.index &&
+      profile.highest() < static_cast<double>(input.facts.index->bound))
     input.kind = Input::Kind::kIndices;
 }
 
@@ -159,30 +181,34 @@ std::optional<DType> InputMaker::main_dtype() const {
   return std::nullopt;
 }
 
-uint64_t InputMaker::seed_for(const std::string& name, const Probe& probe) const {
+uint64_t InputMaker::seed_for(const std::string& name,
+                              const Probe& probe) const {
   uint64_t seed = seed_;
   for (const char letter : name + probe.at("draw"))
     seed = Generator{seed + static_cast<unsigned char>(letter)}.next();
   return seed;
 }
 
-std::map<std::string, Shape> InputMaker::shapes_for(const Axes& axes, const Probe& probe) const {
+std::map<std::string, Shape> InputMaker::shapes_for(const Axes& axes,
+                                                    const Probe& probe) const {
   Shapes shapes;
   for (const Input& input : inputs_) shapes[input.name] = input.example.shape;
   for (const Axis& axis : axes) {
     for (const auto& [slot, factor] : axis.members) {
-      if (slot.axis != SizeSlot::kInteger) shapes[slot.leaf][slot.axis] = factor * axis.size_in(probe);
+      if (slot.axis != SizeSlot::kInteger)
+        shapes[slot.leaf][slot.axis] = factor * axis.size_in(probe);
     }
   }
   return shapes;
 }
 
-Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes, const std::string& kind,
-                                uint64_t seed) {
+Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes,
+                                const std::string& kind, uint64_t seed) {
   const IndexUse use = input.facts.index.value_or(IndexUse());
   const int64_t bound = bound_of(input, shapes);
   const int64_t count = element_count(shapes.at(input.name));
-  if (use.must_be_distinct && count > bound) throw InvalidCall("`{}` would repeat an index", input.name);
+  if (use.must_be_distinct && count > bound)
+    throw InvalidCall("`{}` would repeat an index", input.name);
   Generator random{seed};
   Shape indices = random_indices(random, count, bound);
   // Only the example knows that a negative number marks an unused place.
@@ -190,12 +216,15 @@ Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes, const 
   const bool has_ignored = input.profile.lowest() < 0;
   if (has_ignored) ignored = {static_cast<int64_t>(input.profile.lowest())};
   for (int64_t i = 1; i < count; ++i) {
-    if (kind == "repeated" && random.below(4) != 0) indices[i] = indices[random.below(std::min<int64_t>(i, 3))];
-    if ((kind == "ignored" || has_ignored) && !ignored.empty() && (i == 1 || random.below(4) == 0))
+    if (kind == "repeated" && random.below(4) != 0)
+      indices[i] = indices[random.below(std::min<int64_t>(i, 3))];
+    if ((kind == "ignored" || has_ignored) && !ignored.empty() &&
+        (i == 1 || random.below(4) == 0))
       indices[i] = *ignored.begin();
   }
   if (kind == "ends" && count > 1) {
-    for (const auto& [place, index] : {std::pair<int64_t, int64_t>(0, bound - 1), {count - 1, 0}}) {
+    for (const auto& [place, index] :
+         {std::pair<int64_t, int64_t>(0, bound - 1), {count - 1, 0}}) {
       std::ranges::replace(indices, index, int64_t{indices[place]});
       indices[place] = index;
     }
@@ -203,19 +232,22 @@ Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes, const 
   // Sorted with repeats, they are likely the numbers of segments.
   const Tensor& example = input.example.data;
   if (input.profile.is_sorted() && example.numel() >= 8 &&
-      input.profile.highest() - input.profile.lowest() + 1 < static_cast<double>(example.numel()))
+      input.profile.highest() - input.profile.lowest() + 1 <
+          static_cast<double>(example.numel()))
     std::ranges::sort(indices);
   return Tensor::from_integers(indices);
 }
 
 // Lengths, positions and the like stay within every axis that they fitted.
-double InputMaker::share_of_counts(const Input& input, const Shapes& shapes) const {
+double InputMaker::share_of_counts(const Input& input,
+                                   const Shapes& shapes) const {
   double share = 1;
   for (const Input& other : inputs_) {
     for (size_t axis = 0; axis < other.example.shape.size(); ++axis) {
       const auto size = static_cast<double>(other.example.shape[axis]);
       if (size >= input.profile.highest() && size > 0)
-        share = std::min(share, static_cast<double>(shapes.at(other.name)[axis]) / size);
+        share = std::min(
+            share, static_cast<double>(shapes.at(other.name)[axis]) / size);
     }
   }
   return share;
@@ -223,30 +255,39 @@ double InputMaker::share_of_counts(const Input& input, const Shapes& shapes) con
 
 int64_t InputMaker::bound_of(const Input& input, const Shapes& shapes) {
   const IndexUse use = input.facts.index.value_or(IndexUse());
-  const std::optional<SizeSlot> slot = input.kind == Input::Kind::kIndices ? use.indexed : input.segmented;
-  return slot && shapes.contains(slot->leaf) ? shapes.at(slot->leaf)[slot->axis] : use.bound;
+  const std::optional<SizeSlot> slot =
+      input.kind == Input::Kind::kIndices ? use.indexed : input.segmented;
+  return slot && shapes.contains(slot->leaf) ? shapes.at(slot->leaf)[slot->axis]
+                                             : use.bound;
 }
 
 bool InputMaker::fits(const Input& input, const Shapes& shapes) const {
   if (shapes.at(input.name) != input.example.shape) return false;
-  if (input.kind == Input::Kind::kIndices || input.kind == Input::Kind::kOffsets)
+  if (input.kind == Input::Kind::kIndices ||
+      input.kind == Input::Kind::kOffsets)
     return bound_of(input, shapes) == bound_of(input, shapes_for({}, {}));
-  return !holds_counts(input.example.dtype) || share_of_counts(input, shapes) == 1;
+  return !holds_counts(input.example.dtype) ||
+         share_of_counts(input, shapes) == 1;
 }
 
-bool InputMaker::is_forced(const Input& input, const Axes& axes, const Probe& probe) const {
+bool InputMaker::is_forced(const Input& input, const Axes& axes,
+                           const Probe& probe) const {
   const Shapes shapes = shapes_for(axes, probe);
-  if (input.kind == Input::Kind::kIndices) return element_count(shapes.at(input.name)) > bound_of(input, shapes);
+  if (input.kind == Input::Kind::kIndices)
+    return element_count(shapes.at(input.name)) > bound_of(input, shapes);
   return holds_counts(input.example.dtype) && !fits(input, shapes);
 }
 
-Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes, uint64_t seed) const {
+Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes,
+                               uint64_t seed) const {
   const double share = share_of_counts(input, shapes);
-  const Tensor drawn = input.profile.draw(DType::kF64, shapes.at(input.name), {}, seed);
+  const Tensor drawn =
+      input.profile.draw(DType::kF64, shapes.at(input.name), {}, seed);
   const std::span all(drawn.data<double>(), drawn.numel());
   for (double& x : all) {
     if (x > 0 && input.profile.highest() > 1)
-      x = std::max(std::floor(x * share), std::min(input.profile.lowest(), 1.0));
+      x = std::max(std::floor(x * share),
+                   std::min(input.profile.lowest(), 1.0));
   }
   if (input.profile.is_sorted() && drawn.rank() == 1 && !all.empty()) {
     std::ranges::sort(all);
@@ -255,15 +296,19 @@ Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes, uint64_
   return drawn;
 }
 
-TensorValue InputMaker::make(const Input& input, const Shapes& shapes, const Probe& probe) const {
+TensorValue InputMaker::make(const Input& input, const Shapes& shapes,
+                             const Probe& probe) const {
   const TensorValue& example = input.example;
   const Shape& shape = shapes.at(input.name);
   const std::string layout = probe.at(input.name + ".layout");
   const std::string values = probe.at(input.name + ".values");
   DType dtype = example.dtype;
-  if (dtype == main_dtype()) dtype = find_dtype(probe.at("dtype")).value_or(dtype);
-  const bool is_fixed = pins_.holds(input.name, "values") || example.shape.empty();
-  const bool is_kept = fits(input, shapes) && values.empty() && (is_fixed || probe.at("draw").empty());
+  if (dtype == main_dtype())
+    dtype = find_dtype(probe.at("dtype")).value_or(dtype);
+  const bool is_fixed =
+      pins_.holds(input.name, "values") || example.shape.empty();
+  const bool is_kept = fits(input, shapes) && values.empty() &&
+                       (is_fixed || probe.at("draw").empty());
   if (is_kept && layout.empty() && dtype == example.dtype) return example;
 
   TensorValue tensor = TensorValue::without_elements(dtype, shape);
@@ -271,7 +316,8 @@ TensorValue InputMaker::make(const Input& input, const Shapes& shapes, const Pro
   tensor.device = example.device;
   tensor.storage = static_cast<uint64_t>(&input - inputs_.data() + 1) << 40;
   tensor.strides = example.strides == row_major_strides(example.shape)
-                       ? row_major_strides(shape) : strides_for(example, shape, 0);
+                       ? row_major_strides(shape)
+                       : strides_for(example, shape, 0);
   if (!layout.empty()) lay_out(tensor, layout);
   if (!example.data.defined()) return tensor;
 
@@ -291,7 +337,10 @@ TensorValue InputMaker::make(const Input& input, const Shapes& shapes, const Pro
     data = random_tensor(dtype, shape, Distribution::normal(), seed);
   } else {
     data = input.profile.draw(dtype, shape,
-        {kind.empty() ? "similar" : kind, parse_real(amount).value_or(1), {points.begin(), points.end()}}, seed);
+                              {kind.empty() ? "similar" : kind,
+                               parse_real(amount).value_or(1),
+                               {points.begin(), points.end()}},
+                              seed);
   }
   set_elements(tensor, data.reshape(shape));
   return tensor;
@@ -302,7 +351,8 @@ Call InputMaker::forward_call(const Axes& axes, const Probe& probe) const {
   const Shapes shapes = shapes_for(axes, probe);
   for (const Input& input : inputs_) {
     set_leaf(call.arguments, input.name, {make(input, shapes, probe)});
-    if (probe.at("call") == "second" && input.kind == Input::Kind::kReal && !input.is_weight) {
+    if (probe.at("call") == "second" && input.kind == Input::Kind::kReal &&
+        !input.is_weight) {
       TensorValue earlier = make(input, shapes, probe.with("draw", "earlier"));
       earlier.storage = 0;
       call.arguments.push_back({kEarlierPrefix + input.name, {earlier}});
@@ -310,30 +360,41 @@ Call InputMaker::forward_call(const Axes& axes, const Probe& probe) const {
   }
   for (const Axis& axis : axes) {
     for (const auto& [slot, factor] : axis.members) {
-      if (slot.axis == SizeSlot::kInteger) set_leaf(call.arguments, slot.leaf, {factor * axis.size_in(probe)});
+      if (slot.axis == SizeSlot::kInteger)
+        set_leaf(call.arguments, slot.leaf, {factor * axis.size_in(probe)});
     }
   }
   const std::string chosen = probe.at("gradients");
-  const Words wanted = chosen.empty() ? subject_.differentiable : chosen == "none" ? Words() : Words{chosen};
-  if (!wanted.empty()) call.arguments.push_back({kRequiresGrad, words_as_value(wanted)});
+  const Words wanted = chosen.empty()     ? subject_.differentiable
+                       : chosen == "none" ? Words()
+                                          : Words{chosen};
+  if (!wanted.empty())
+    call.arguments.push_back({kRequiresGrad, words_as_value(wanted)});
   return call;
 }
 
-Call InputMaker::backward_call(Call call, const Outcome& forward, const Probe& probe) const {
-  const std::string layout = probe.at(std::string(Probe::kUpstream) + ".layout");
+Call InputMaker::backward_call(Call call, const Outcome& forward,
+                               const Probe& probe) const {
+  const std::string layout =
+      probe.at(std::string(Probe::kUpstream) + ".layout");
   List gradients;
   for (const Argument& output : returned_by(forward)) {
     const auto* result = output.value.get_if<TensorValue>();
     if (result == nullptr || !is_float(result->dtype)) continue;
-    TensorValue gradient = TensorValue::without_elements(result->dtype, result->shape);
+    TensorValue gradient =
+        TensorValue::without_elements(result->dtype, result->shape);
     gradient.absent.clear();
     gradient.device = result->device;
     gradient.strides = row_major_strides(result->shape);
-    if (contains(layouts_for_rank(std::ssize(result->shape)), layout)) lay_out(gradient, layout);
+    if (contains(layouts_for_rank(std::ssize(result->shape)), layout))
+      lay_out(gradient, layout);
     const uint64_t seed = seed_for(Probe::kUpstream + output.name, probe);
-    Tensor values = random_tensor(result->dtype, result->shape, Distribution::normal(), seed);
+    Tensor values = random_tensor(result->dtype, result->shape,
+                                  Distribution::normal(), seed);
     // One number near 0 would hide the errors of a whole pass.
-    if (values.numel() == 1) values = random_tensor(result->dtype, result->shape, Distribution::uniform(-2, -0.5), seed);
+    if (values.numel() == 1)
+      values = random_tensor(result->dtype, result->shape,
+                             Distribution::uniform(-2, -0.5), seed);
     set_elements(gradient, values);
     gradients.push_back({gradient});
   }

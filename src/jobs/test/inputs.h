@@ -40,7 +40,8 @@ struct Input {
   Profile profile;
   InputUse facts;
   Kind kind = Kind::kOther;
-  std::optional<SizeSlot> segmented = std::nullopt;  // The axis that offsets cut.
+  std::optional<SizeSlot> segmented =
+      std::nullopt;  // The axis that offsets cut.
   bool is_weight = false;
   bool is_written = false;
 };
@@ -60,14 +61,17 @@ class InputMaker {
   // The type of the first float input, which `dtype` in a probe replaces.
   std::optional<DType> main_dtype() const;
 
-  std::map<std::string, Shape> shapes_for(const Axes& axes, const Probe& probe) const;
-  // Whether the probe's sizes force integers to repeat, or to be others than the
-  // example's.
-  bool is_forced(const Input& input, const Axes& axes, const Probe& probe) const;
+  std::map<std::string, Shape> shapes_for(const Axes& axes,
+                                          const Probe& probe) const;
+  // Whether the probe's sizes force integers to repeat, or to be others than
+  // the example's.
+  bool is_forced(const Input& input, const Axes& axes,
+                 const Probe& probe) const;
   // Throws InvalidCall where no valid values exist.
   Call forward_call(const Axes& axes, const Probe& probe) const;
   // The same call with a gradient for each float among its outputs.
-  Call backward_call(Call call, const Outcome& forward, const Probe& probe) const;
+  Call backward_call(Call call, const Outcome& forward,
+                     const Probe& probe) const;
 
  private:
   using Shapes = std::map<std::string, Shape>;
@@ -77,9 +81,12 @@ class InputMaker {
   bool fits(const Input& input, const Shapes& shapes) const;
   static int64_t bound_of(const Input& input, const Shapes& shapes);
   double share_of_counts(const Input& input, const Shapes& shapes) const;
-  static Tensor draw_indices(const Input& input, const Shapes& shapes, const std::string& kind, uint64_t seed);
-  Tensor draw_counts(const Input& input, const Shapes& shapes, uint64_t seed) const;
-  TensorValue make(const Input& input, const Shapes& shapes, const Probe& probe) const;
+  static Tensor draw_indices(const Input& input, const Shapes& shapes,
+                             const std::string& kind, uint64_t seed);
+  Tensor draw_counts(const Input& input, const Shapes& shapes,
+                     uint64_t seed) const;
+  TensorValue make(const Input& input, const Shapes& shapes,
+                   const Probe& probe) const;
   uint64_t seed_for(const std::string& name, const Probe& probe) const;
 
   const Subject& subject_;

@@ -73,8 +73,8 @@ Pins::Pins(const Words& pins, const std::map<std::string, int64_t>& inputs) {
     auto [input, aspect] = split_key(key);
     if (!inputs.contains(input)) {
       const std::string& name = input.empty() ? aspect : input;
-      throw UsageError("pin '{}': there is no input `{}`; the inputs are {}", pin,
-                       name, join(names, ", "));
+      throw UsageError("pin '{}': there is no input `{}`; the inputs are {}",
+                       pin, name, join(names, ", "));
     }
     const bool is_axis = aspect.starts_with("shape[") && aspect.ends_with(']');
     if (is_axis) {
@@ -88,7 +88,8 @@ Pins::Pins(const Words& pins, const std::map<std::string, int64_t>& inputs) {
     const auto [first, second] = split_once(value, ':');
     const std::optional<double> low = parse_real(first);
     const std::optional<double> high = parse_real(second);
-    if (value.empty() && (is_axis || contains({"shape", "layout", "values"}, aspect))) {
+    if (value.empty() &&
+        (is_axis || contains({"shape", "layout", "values"}, aspect))) {
       fixed_.push_back(input + "." + aspect);
     } else if (is_axis && first == "multiple" && parse_integer(second) > 0) {
       multiples_[input + "." + aspect] = parse_integer(second).value_or(1);
@@ -106,18 +107,21 @@ Pins::Pins(const Words& pins, const std::map<std::string, int64_t>& inputs) {
 
 bool Pins::holds(const std::string& input, const std::string& aspect) const {
   const std::string kind = split_once(aspect, '[').first;
-  for (const std::string& key : {input, kind, input + "." + kind, input + "." + aspect}) {
+  for (const std::string& key :
+       {input, kind, input + "." + kind, input + "." + aspect}) {
     if (contains(fixed_, key)) return true;
   }
   return false;
 }
 
-int64_t Pins::multiple_of(const std::string& input, const std::string& aspect) const {
+int64_t Pins::multiple_of(const std::string& input,
+                          const std::string& aspect) const {
   const auto found = multiples_.find(input + "." + aspect);
   return found == multiples_.end() ? 1 : found->second;
 }
 
-std::optional<std::pair<double, double>> Pins::range_of(const std::string& input) const {
+std::optional<std::pair<double, double>> Pins::range_of(
+    const std::string& input) const {
   const auto found = ranges_.find(input);
   return found == ranges_.end() ? std::nullopt : std::optional(found->second);
 }

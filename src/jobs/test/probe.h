@@ -47,8 +47,10 @@ class Pins {
 
   // `aspect` is "layout", "values" or "shape[N]".
   bool holds(const std::string& input, const std::string& aspect) const;
-  int64_t multiple_of(const std::string& input, const std::string& aspect) const;
-  std::optional<std::pair<double, double>> range_of(const std::string& input) const;
+  int64_t multiple_of(const std::string& input,
+                      const std::string& aspect) const;
+  std::optional<std::pair<double, double>> range_of(
+      const std::string& input) const;
 
  private:
   Words fixed_;

@@ -18,19 +18,23 @@ constexpr int64_t kMostCrashes = 4;
 std::vector<Tensor> outputs_in(const Trial& trial) {
   std::vector<Tensor> outputs;
   for (const Argument& output : trial.execution.outcome.outputs()) {
-    if (const Tensor x = elements_of(output.value); x.defined()) outputs.push_back(x);
+    if (const Tensor x = elements_of(output.value); x.defined())
+      outputs.push_back(x);
   }
   return outputs;
 }
 
 bool has_same_bits(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && a.dtype() == b.dtype() &&
-         (a.numel() == 0 || std::memcmp(a.contiguous().data(), b.contiguous().data(), a.byte_count()) == 0);
+         (a.numel() == 0 ||
+          std::memcmp(a.contiguous().data(), b.contiguous().data(),
+                      a.byte_count()) == 0);
 }
 
 // The first row of `whole`, if `alone` has the shape of that.
 Tensor first_row_like(const Tensor& whole, const Tensor& alone) {
-  const bool fits = whole.rank() > 0 && alone.rank() == whole.rank() && alone.dim(0) == 1 && whole.dim(0) > 1;
+  const bool fits = whole.rank() > 0 && alone.rank() == whole.rank() &&
+                    alone.dim(0) == 1 && whole.dim(0) > 1;
   return fits ? whole.narrow(0, 0, 1) : Tensor();
 }
 
@@ -42,20 +46,24 @@ SizeSlots slots_of(const Axis& axis) {
 
 bool has_values(const Probe& probe, const Words& kinds) {
   return std::ranges::any_of(probe.features, [&](const auto& feature) {
-    return feature.first.ends_with(".values") && contains(kinds, feature.second);
+    return feature.first.ends_with(".values") &&
+           contains(kinds, feature.second);
   });
 }
 
 // The results of a backward call are gradients, in the order of their inputs.
 void name_gradients(const Call& call, Judgement& judgement) {
   const Value* wanted = find_argument(call.arguments, kRequiresGrad);
-  if (wanted == nullptr || find_argument(call.arguments, kUpstreams) == nullptr) return;
+  if (wanted == nullptr || find_argument(call.arguments, kUpstreams) == nullptr)
+    return;
   const List& names = *wanted->get_if<List>();
   for (size_t i = 0; i < names.size(); ++i) {
-    const std::string result = names.size() == 1 ? "result" : fmt::format("result[{}]", i);
+    const std::string result =
+        names.size() == 1 ? "result" : fmt::format("result[{}]", i);
     const std::string gradient = *names[i].get_if<std::string>() + ".grad";
     judgement.reason = replace_all(judgement.reason, result, gradient);
-    if (judgement.mismatch && judgement.mismatch->output == result) judgement.mismatch->output = gradient;
+    if (judgement.mismatch && judgement.mismatch->output == result)
+      judgement.mismatch->output = gradient;
   }
 }
 
@@ -67,20 +75,23 @@ double cost_of(const Call& call, const Trial& trial) {
   });
   // A reference that loops in Python has a long graph.
   if (call.traced && call.traced->graph_text)
-    cost += static_cast<double>(element_count(call.traced->graph_text->shape)) / 1e3;
+    cost += static_cast<double>(element_count(call.traced->graph_text->shape)) /
+            1e3;
   return cost;
 }
 
 }  // namespace
 
-Prober::Prober(Subject& subject, const InputMaker& maker, Axes found, double seconds)
+Prober::Prober(Subject& subject, const InputMaker& maker, Axes found,
+               double seconds)
     : axes(std::move(found)),
       subject_(subject),
       maker_(maker),
       seconds_(seconds) {}
 
 Probe Prober::in_full(Probe probe) const {
-  for (const Axis& axis : axes) probe = probe.with(axis.key(), axis.size_in(probe));
+  for (const Axis& axis : axes)
+    probe = probe.with(axis.key(), axis.size_in(probe));
   return probe;
 }
 
@@ -93,18 +104,25 @@ Probe Prober::example() const {
 // The worker repeats the rows, and returns the outputs of the last repeat.
 void Prober::tile(Call& call) {
   const Axis* axis = batch_axis();
-  if (axis == nullptr) throw InvalidCall("the reference treats no first axis as a batch");
+  if (axis == nullptr)
+    throw InvalidCall("the reference treats no first axis as a batch");
   Words tiled;
   int64_t largest = 1;
-  for (const Axis::Member& member : axis->members) tiled.push_back(member.slot.leaf);
+  for (const Axis::Member& member : axis->members)
+    tiled.push_back(member.slot.leaf);
   for_each_passed(call, [&](const std::string& name, const Value& leaf) {
-    if (contains(tiled, name)) largest = std::max(largest, element_count(leaf.get_if<TensorValue>()->shape));
+    if (contains(tiled, name))
+      largest =
+          std::max(largest, element_count(leaf.get_if<TensorValue>()->shape));
   });
   // The gradient of any other input sums over all the repeats.
   Words wanted = subject_.differentiable;
-  std::erase_if(wanted, [&](const std::string& name) { return !contains(tiled, name); });
-  std::erase_if(call.arguments, [](const Argument& one) { return one.name == kRequiresGrad; });
-  if (!wanted.empty()) call.arguments.push_back({kRequiresGrad, words_as_value(wanted)});
+  std::erase_if(
+      wanted, [&](const std::string& name) { return !contains(tiled, name); });
+  std::erase_if(call.arguments,
+                [](const Argument& one) { return one.name == kRequiresGrad; });
+  if (!wanted.empty())
+    call.arguments.push_back({kRequiresGrad, words_as_value(wanted)});
   tiled.push_back(fmt::format("{}[0]", kUpstreams));
   call.arguments.push_back({"test.tiled", words_as_value(tiled)});
   call.arguments.push_back({"test.tiles", {(int64_t{1} << 31) / largest + 2}});
@@ -117,7 +135,8 @@ Call Prober::call_of(const Probe& probe) {
     if (find_argument(call.arguments, kRequiresGrad) == nullptr)
       throw InvalidCall("no input requires a gradient");
     // The forward pass shows what shapes the upstream gradients have.
-    if (last_forward_.first != in_full(probe.forward()).text()) try_again(probe.forward());
+    if (last_forward_.first != in_full(probe.forward()).text())
+      try_again(probe.forward());
     call = maker_.backward_call(std::move(call), last_forward_.second, probe);
   }
   return subject_.with_reference(std::move(call));
@@ -128,24 +147,30 @@ std::pair<Call, Trial> Prober::try_again(const Probe& probe) {
   Trial trial = subject_.run_kernel(call);
   name_gradients(call, trial.judgement);
   is_interpreted_ |= trial.execution.interpreted_steps > 0;
-  if (!probe.is_backward()) last_forward_ = {in_full(probe).text(), trial.execution.outcome};
+  if (!probe.is_backward())
+    last_forward_ = {in_full(probe).text(), trial.execution.outcome};
   return {std::move(call), std::move(trial)};
 }
 
-std::vector<Tensor> Prober::exact_outputs(const Call& call, const Trial& trial) {
+std::vector<Tensor> Prober::exact_outputs(const Call& call,
+                                          const Trial& trial) {
   std::vector<Tensor> outputs;
   const Answer answer = subject_.verifier().reference_for(
       call.state == CallState::kNotRun ? as_tried(call, trial) : call,
       {Evaluator::Mode::kOracle, {}}, Effort::kValuesOnly);
-  for (const Estimate& estimate : answer.reference ? answer.reference->outputs : Estimates()) {
-    if (estimate.value.defined()) outputs.push_back(estimate.value.to(estimate.dtype));
+  for (const Estimate& estimate :
+       answer.reference ? answer.reference->outputs : Estimates()) {
+    if (estimate.value.defined())
+      outputs.push_back(estimate.value.to(estimate.dtype));
   }
   return outputs;
 }
 
-std::string Prober::why_unfair(const Probe& probe, const Call& call, const Trial& trial) {
+std::string Prober::why_unfair(const Probe& probe, const Call& call,
+                               const Trial& trial) {
   bool has_infinite_input = has_values(probe, {"masked"});
-  for (const Input& input : maker_.inputs()) has_infinite_input |= std::isinf(input.profile.lowest());
+  for (const Input& input : maker_.inputs())
+    has_infinite_input |= std::isinf(input.profile.lowest());
   for (const Tensor& output : exact_outputs(call, trial)) {
     const Statistics found = statistics_of(output.as_real());
     if (found.nans > 0 || (found.infinities > 0 && !has_infinite_input))
@@ -162,34 +187,41 @@ std::string Prober::why_unfair(const Probe& probe, const Call& call, const Trial
   // A reference that fails on plain inputs too says nothing of this probe.
   const Probe plain = Probe().with(Probe::kPass, probe.at(Probe::kPass));
   return fails_itself(call) && !fails_itself(call_of(plain))
-             ? "the reference itself is wrong in the kernel's types" : "";
+             ? "the reference itself is wrong in the kernel's types"
+             : "";
 }
 
 // At a kink or a tie, every slope between the two sides is a valid gradient.
 // Among tied maxima the shares may differ from PyTorch's, but not their total.
-bool Prober::is_at_kink(const Probe& probe, const Call& call, const Trial& trial) {
+bool Prober::is_at_kink(const Probe& probe, const Call& call,
+                        const Trial& trial) {
   const ReferenceFacts& facts = maker_.facts();
-  if (!probe.is_backward() || trial.way != Trial::Way::kWrongValue || !trial.judgement.mismatch)
+  if (!probe.is_backward() || trial.way != Trial::Way::kWrongValue ||
+      !trial.judgement.mismatch)
     return false;
   const bool is_aimed = has_values(probe, {"zeros", "ties", "thresholds"});
   if (is_aimed && facts.has_kink && !facts.has_maximum) return true;
   const std::vector<Tensor> actual = outputs_in(trial);
-  const bool ties_by_chance = std::ranges::any_of(actual, is_narrow_float, &Tensor::dtype) &&
-                              probe.text().find(".layout") == std::string::npos;
+  const bool ties_by_chance =
+      std::ranges::any_of(actual, is_narrow_float, &Tensor::dtype) &&
+      probe.text().find(".layout") == std::string::npos;
   if (!facts.has_maximum || !(is_aimed || ties_by_chance)) return false;
-  return std::ranges::equal(actual, exact_outputs(call, trial), [](const Tensor& a, const Tensor& b) {
-    const Statistics own = statistics_of(a);
-    const Statistics other = statistics_of(b);
-    const double chance = std::hypot(other.deviation, other.mean) / std::sqrt(static_cast<double>(b.numel()));
-    return std::abs(own.mean - other.mean) <= 0.05 * chance;
-  });
+  return std::ranges::equal(
+      actual, exact_outputs(call, trial), [](const Tensor& a, const Tensor& b) {
+        const Statistics own = statistics_of(a);
+        const Statistics other = statistics_of(b);
+        const double chance = std::hypot(other.deviation, other.mean) /
+                              std::sqrt(static_cast<double>(b.numel()));
+        return std::abs(own.mean - other.mean) <= 0.05 * chance;
+      });
 }
 
 // Among hundreds of probes, rounding alone may take one just past its budget.
 // A bug shows again on other values.
 bool Prober::is_chance(const Probe& probe, const Trial& trial) {
   const std::optional<Mismatch>& wrong = trial.judgement.mismatch;
-  if (trial.way != Trial::Way::kWrongValue || (wrong && wrong->ratio > 8)) return false;
+  if (trial.way != Trial::Way::kWrongValue || (wrong && wrong->ratio > 8))
+    return false;
   for (const char* draw : {"again", "once-more"}) {
     if (try_again(probe.with("draw", draw)).second.has_failed()) return false;
   }
@@ -198,28 +230,38 @@ bool Prober::is_chance(const Probe& probe, const Trial& trial) {
 
 void Prober::judge(const Probe& probe, ProbeResult& result) {
   auto [call, trial] = try_again(probe);
-  const bool is_example = in_full(probe.forward()).text() == example().text() &&
-                          probe.features.size() == probe.forward().features.size();
+  const bool is_example =
+      in_full(probe.forward()).text() == example().text() &&
+      probe.features.size() == probe.forward().features.size();
   result.cost = cost_of(call, trial);
   result.status = Status::kJudged;
-  const bool has_wrong_values = trial.way == Trial::Way::kWrongValue || trial.way == Trial::Way::kNonFinite;
+  const bool has_wrong_values = trial.way == Trial::Way::kWrongValue ||
+                                trial.way == Trial::Way::kNonFinite;
   if (trial.way == Trial::Way::kException && !is_example) {
     result.status = Status::kRefused;
     result.why = trial.judgement.reason;
-  } else if (trial.judgement.verdict == Verdict::kError && trial.way == Trial::Way::kUndecided && !is_example) {
+  } else if (trial.judgement.verdict == Verdict::kError &&
+             trial.way == Trial::Way::kUndecided && !is_example) {
     throw InvalidCall("{}", trial.judgement.reason);
   } else if (has_wrong_values && !is_example) {
-    if (const std::string why = why_unfair(probe, call, trial); !why.empty()) throw InvalidCall("{}", why);
-    if (is_chance(probe, trial)) throw InvalidCall("it was just outside its budget, and not again on other values");
+    if (const std::string why = why_unfair(probe, call, trial); !why.empty())
+      throw InvalidCall("{}", why);
+    if (is_chance(probe, trial))
+      throw InvalidCall(
+          "it was just outside its budget, and not again on other values");
   }
   if (has_wrong_values && is_at_kink(probe, call, trial)) {
     trial.judgement.verdict = Verdict::kSuspect;
-    trial.judgement.reason = "at a kink or a tie it takes another slope than the reference: " + trial.judgement.reason;
+    trial.judgement.reason =
+        "at a kink or a tie it takes another slope than the reference: " +
+        trial.judgement.reason;
   }
   result.way = trial.way;
   if (result.is_fatal()) trial.judgement.verdict = Verdict::kFail;
-  result.symptom = fmt::format("{} {} {}", name_of(trial.judgement.verdict),
-                               has_wrong_values ? "" : name_of(trial.way), trial.way == Trial::Way::kFault ? trial.detail : "");
+  result.symptom =
+      fmt::format("{} {} {}", name_of(trial.judgement.verdict),
+                  has_wrong_values ? "" : name_of(trial.way),
+                  trial.way == Trial::Way::kFault ? trial.detail : "");
   result.result = CallResult::of(as_tried(call, trial));
   result.result.recorded = std::move(trial.judgement);
   result.result.weigh(call);
@@ -227,20 +269,27 @@ void Prober::judge(const Probe& probe, ProbeResult& result) {
 
 const ProbeResult& Prober::run(const Probe& probe) {
   const std::string text = in_full(probe).text();
-  if (const auto known = by_text_.find(text); known != by_text_.end()) return *known->second;
+  if (const auto known = by_text_.find(text); known != by_text_.end())
+    return *known->second;
   ProbeResult result{in_full(probe)};
   Words keys;
   for (const auto& [key, value] : probe.features) {
-    if (key != Probe::kPass && value != in_full({}).at(key)) keys.push_back(key);
+    if (key != Probe::kPass && value != in_full({}).at(key))
+      keys.push_back(key);
   }
-  const auto is_spent = [&](const std::string& key) { return fatalities_[key] >= kMostCrashes; };
-  const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start_;
+  const auto is_spent = [&](const std::string& key) {
+    return fatalities_[key] >= kMostCrashes;
+  };
+  const std::chrono::duration<double> spent =
+      std::chrono::steady_clock::now() - start_;
   if (seconds_ > 0 && spent.count() > seconds_ && !results_.empty()) {
     result.why = "--max-time ran out";
   } else if (std::ranges::any_of(keys, is_spent)) {
     result.why = "others like it crashed or hung";
-  } else if (const ProbeResult* forward = probe.is_backward() ? &run(probe.forward()) : nullptr;
-             forward != nullptr && (forward->status != Status::kJudged || forward->has_failed())) {
+  } else if (const ProbeResult* forward =
+                 probe.is_backward() ? &run(probe.forward()) : nullptr;
+             forward != nullptr &&
+             (forward->status != Status::kJudged || forward->has_failed())) {
     result.why.clear();
   } else {
     try {
@@ -262,18 +311,22 @@ const Axis* Prober::batch_axis() {
   if (batch_axis_) return *batch_axis_;
   batch_axis_ = nullptr;
   const auto axis = std::ranges::find_if(axes, [](const Axis& one) {
-    return one.base > 1 && one.step == 1 && std::ranges::all_of(one.members, [](const Axis::Member& member) {
-      return member.slot.axis == 0 && member.factor == 1;
-    });
+    return one.base > 1 && one.step == 1 &&
+           std::ranges::all_of(one.members, [](const Axis::Member& member) {
+             return member.slot.axis == 0 && member.factor == 1;
+           });
   });
   if (axis == axes.end() || !run({}).has_passed()) return nullptr;
   try {
     const auto [whole, trial] = try_again({});
-    const Call alone = subject_.with_reference(cut(maker_.forward_call(axes, {}), slots_of(*axis), 0, 1, false));
+    const Call alone = subject_.with_reference(
+        cut(maker_.forward_call(axes, {}), slots_of(*axis), 0, 1, false));
     const bool is_by_row = std::ranges::equal(
-        exact_outputs(whole, trial), exact_outputs(alone, trial), [](const Tensor& all, const Tensor& one) {
+        exact_outputs(whole, trial), exact_outputs(alone, trial),
+        [](const Tensor& all, const Tensor& one) {
           const Tensor row = first_row_like(all, one);
-          return row.defined() && has_same_bits(row.to(DType::kF32), one.to(DType::kF32));
+          return row.defined() &&
+                 has_same_bits(row.to(DType::kF32), one.to(DType::kF32));
         });
     if (is_by_row) batch_axis_ = &*axis;
   } catch (const InvalidCall&) {
@@ -285,17 +338,27 @@ const Axis* Prober::batch_axis() {
 Words Prober::variations() {
   Words notes;
   for (const Probe& probe : {Probe(), Probe().with(Probe::kPass, "backward")}) {
-    if ((probe.is_backward() && subject_.differentiable.empty()) || !run(probe).has_passed()) break;
-    if (!std::ranges::equal(outputs_in(try_again(probe).second), outputs_in(try_again(probe).second), has_same_bits))
-      notes.push_back(fmt::format("its {} vary between runs on the same inputs", probe.is_backward() ? "gradients" : "results"));
+    if ((probe.is_backward() && subject_.differentiable.empty()) ||
+        !run(probe).has_passed())
+      break;
+    if (!std::ranges::equal(outputs_in(try_again(probe).second),
+                            outputs_in(try_again(probe).second), has_same_bits))
+      notes.push_back(
+          fmt::format("its {} vary between runs on the same inputs",
+                      probe.is_backward() ? "gradients" : "results"));
   }
   const Axis* axis = notes.empty() ? batch_axis() : nullptr;
-  if (axis == nullptr || !run(Probe().with(axis->key(), 1)).has_passed()) return notes;
-  const Trial alone = subject_.run_kernel(subject_.with_reference(cut(maker_.forward_call(axes, {}), slots_of(*axis), 0, 1, false)));
-  if (!std::ranges::equal(outputs_in(try_again({}).second), outputs_in(alone), [](const Tensor& all, const Tensor& one) {
-        return !first_row_like(all, one).defined() || has_same_bits(first_row_like(all, one), one);
-      }))
-    notes.emplace_back("a row's results vary, within rounding, with the batch that it is in");
+  if (axis == nullptr || !run(Probe().with(axis->key(), 1)).has_passed())
+    return notes;
+  const Trial alone = subject_.run_kernel(subject_.with_reference(
+      cut(maker_.forward_call(axes, {}), slots_of(*axis), 0, 1, false)));
+  if (!std::ranges::equal(outputs_in(try_again({}).second), outputs_in(alone),
+                          [](const Tensor& all, const Tensor& one) {
+                            return !first_row_like(all, one).defined() ||
+                                   has_same_bits(first_row_like(all, one), one);
+                          }))
+    notes.emplace_back(
+        "a row's results vary, within rounding, with the batch that it is in");
   return notes;
 }
 

@@ -21,12 +21,18 @@ struct ProbeResult {
   CallResult result = {};
   Trial::Way way = Trial::Way::kUndecided;
   std::string symptom = {};  // Equal for failures that may be one bug.
-  double cost = 0;           // In about milliseconds, but counted and not timed.
+  double cost = 0;  // In about milliseconds, but counted and not timed.
 
-  bool has_failed() const { return status == Status::kJudged && way > Trial::Way::kUndecided; }
-  bool has_passed() const { return status == Status::kJudged && way == Trial::Way::kPass; }
+  bool has_failed() const {
+    return status == Status::kJudged && way > Trial::Way::kUndecided;
+  }
+  bool has_passed() const {
+    return status == Status::kJudged && way == Trial::Way::kPass;
+  }
   // The kernel's worker has to be started anew after it.
-  bool is_fatal() const { return way == Trial::Way::kCrash || way == Trial::Way::kHang; }
+  bool is_fatal() const {
+    return way == Trial::Way::kCrash || way == Trial::Way::kHang;
+  }
 };
 
 // Runs probes, each once, and decides which of their failures count.
@@ -59,7 +65,8 @@ class Prober {
  private:
   void tile(Call& call);
   std::vector<Tensor> exact_outputs(const Call& call, const Trial& trial);
-  std::string why_unfair(const Probe& probe, const Call& call, const Trial& trial);
+  std::string why_unfair(const Probe& probe, const Call& call,
+                         const Trial& trial);
   bool is_at_kink(const Probe& probe, const Call& call, const Trial& trial);
   bool is_chance(const Probe& probe, const Trial& trial);
   void judge(const Probe& probe, ProbeResult& result);
@@ -67,7 +74,8 @@ class Prober {
   Subject& subject_;
   const InputMaker& maker_;
   double seconds_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point start_ =
+      std::chrono::steady_clock::now();
   std::deque<ProbeResult> results_;
   std::map<std::string, const ProbeResult*> by_text_;
   std::pair<std::string, Outcome> last_forward_;

@@ -9,31 +9,44 @@ namespace optape {
 namespace {
 
 // What one probe may cost. Triton's interpreter is slow even on small ones.
-double affordable_cost(const Prober& prober) { return prober.is_interpreted() ? 400 : 40; }
+double affordable_cost(const Prober& prober) {
+  return prober.is_interpreted() ? 400 : 40;
+}
 
-// Returns the cost of both passes, or nothing unless the kernel ran the forward.
-std::optional<double> run_both(Prober& prober, const Subject& subject, const Probe& probe) {
+// Returns the cost of both passes, or nothing unless the kernel ran the
+// forward.
+std::optional<double> run_both(Prober& prober, const Subject& subject,
+                               const Probe& probe) {
   const ProbeResult& forward = prober.run(probe.forward());
   double cost = forward.cost;
   if (!subject.differentiable.empty() && probe.at("gradients") != "none")
     cost += prober.run(probe.with(Probe::kPass, "backward")).cost;
-  return forward.status == ProbeResult::Status::kJudged ? std::optional(cost) : std::nullopt;
+  return forward.status == ProbeResult::Status::kJudged ? std::optional(cost)
+                                                        : std::nullopt;
 }
 
 class Search {
  public:
-  Search(Prober& prober, const InputMaker& maker, const Subject& subject, Probe start)
-      : prober_(prober), maker_(maker), subject_(subject), start_(std::move(start)) {}
+  Search(Prober& prober, const InputMaker& maker, const Subject& subject,
+         Probe start)
+      : prober_(prober),
+        maker_(maker),
+        subject_(subject),
+        start_(std::move(start)) {}
 
   // The kinds take turns, so that a test that runs out of time has tried each.
   void run(uint64_t seed) {
     run_both(prober_, subject_, start_);
-    if (!prober_.run(start_).has_passed() && prober_.run(start_).status != ProbeResult::Status::kDropped &&
+    if (!prober_.run(start_).has_passed() &&
+        prober_.run(start_).status != ProbeResult::Status::kDropped &&
         prober_.run(start_).result.judgement().method == Method::kNone)
       return;
     if (prober_.run(start_).has_failed()) return;
-    const std::vector<std::vector<Probe>> kinds = {conduct(), small_shapes(), layouts(), values()};
-    for (size_t i = 0; i < std::ranges::max(kinds, {}, &std::vector<Probe>::size).size(); ++i) {
+    const std::vector<std::vector<Probe>> kinds = {conduct(), small_shapes(),
+                                                   layouts(), values()};
+    for (size_t i = 0;
+         i < std::ranges::max(kinds, {}, &std::vector<Probe>::size).size();
+         ++i) {
       for (const std::vector<Probe>& kind : kinds) {
         if (i < kind.size()) attempt(kind[i]);
       }
@@ -45,13 +58,16 @@ class Search {
  private:
   // Sizes that are equal in the example may have to stay so for the kernel.
   std::optional<double> attempt(Probe probe) {
-    std::optional<double> cost = run_both(prober_, subject_, start_.with(probe));
-    if (const Probe joint = with_siblings(probe); !cost && joint.features != probe.features) {
+    std::optional<double> cost =
+        run_both(prober_, subject_, start_.with(probe));
+    if (const Probe joint = with_siblings(probe);
+        !cost && joint.features != probe.features) {
       probe = joint;
       cost = run_both(prober_, subject_, start_.with(probe));
     }
     const Probe whole = start_.with(probe);
-    if (cost && prober_.run(whole.forward()).has_passed() && *cost <= affordable_cost(prober_) / 4 &&
+    if (cost && prober_.run(whole.forward()).has_passed() &&
+        *cost <= affordable_cost(prober_) / 4 &&
         (subject_.differentiable.empty() || probe.at("gradients") == "none" ||
          prober_.run(whole.with(Probe::kPass, "backward")).has_passed()))
       passed_.push_back(probe);
@@ -61,7 +77,8 @@ class Search {
   Probe with_siblings(Probe probe) const {
     for (const Axis& axis : prober_.axes) {
       for (const Axis& other : prober_.axes) {
-        if (other.example == axis.example && !probe.at(axis.key()).empty() && probe.at(other.key()).empty())
+        if (other.example == axis.example && !probe.at(axis.key()).empty() &&
+            probe.at(other.key()).empty())
           probe = probe.with(other.key(), axis.size_in(probe));
       }
     }
@@ -70,12 +87,14 @@ class Search {
 
   std::vector<Probe> conduct() const {
     std::vector<Probe> probes = {Probe().with("draw", "other")};
-    if (!subject_.example.invocation || find_argument(subject_.example.arguments, kMayWrite) == nullptr)
+    if (!subject_.example.invocation ||
+        find_argument(subject_.example.arguments, kMayWrite) == nullptr)
       return probes;
     probes.push_back(Probe().with("call", "second"));
     const Words& all = subject_.differentiable;
     if (!all.empty()) probes.push_back(Probe().with("gradients", "none"));
-    for (size_t i = 0; all.size() > 1 && i < std::min<size_t>(all.size(), 6); ++i)
+    for (size_t i = 0; all.size() > 1 && i < std::min<size_t>(all.size(), 6);
+         ++i)
       probes.push_back(Probe().with("gradients", all[i]));
     return probes;
   }
@@ -91,19 +110,24 @@ class Search {
     for (const int64_t steps : {7, 1, -1, 2, 0, 17, -2, 3, 13, 31, 33, 16}) {
       for (const Axis& axis : prober_.axes) {
         // -1 and -2 stand for the neighbours of the base.
-        const int64_t size = steps >= 0 ? steps * axis.step : axis.base + (2 * steps + 3) * axis.step;
-        if (size >= 0 && size <= 2 * axis.base + axis.step) probes.push_back(Probe().with(axis.key(), size));
+        const int64_t size = steps >= 0
+                                 ? steps * axis.step
+                                 : axis.base + (2 * steps + 3) * axis.step;
+        if (size >= 0 && size <= 2 * axis.base + axis.step)
+          probes.push_back(Probe().with(axis.key(), size));
       }
     }
     probes.insert(probes.end(), {odd, single});
     return probes;
   }
 
-  // Larger sizes, with the other axes small, for as long as they are affordable.
+  // Larger sizes, with the other axes small, for as long as they are
+  // affordable.
   void grow(const Axis& axis) {
     Probe others;
     for (const Axis& other : prober_.axes) {
-      for (const int64_t size : {3 * other.step, 2 * other.step, 16 * other.step}) {
+      for (const int64_t size :
+           {3 * other.step, 2 * other.step, 16 * other.step}) {
         const Probe one = Probe().with(other.key(), size);
         if (&other == &axis || size >= other.base ||
             std::ranges::count(passed_, one.features, &Probe::features) == 0)
@@ -113,9 +137,12 @@ class Search {
       }
     }
     const int64_t beyond = (axis.example / axis.step + 1) * axis.step;
-    std::set<int64_t> sizes = {beyond, 2 * axis.example, 2 * axis.example + axis.step};
-    for (const int64_t size : {5, 17, 33, 63, 64, 65, 127, 129, 256, 257, 1025, 4099, 8192, 16411, 70001}) {
-      if (size > axis.base) sizes.insert((size + axis.step - 1) / axis.step * axis.step);
+    std::set<int64_t> sizes = {beyond, 2 * axis.example,
+                               2 * axis.example + axis.step};
+    for (const int64_t size : {5, 17, 33, 63, 64, 65, 127, 129, 256, 257, 1025,
+                               4099, 8192, 16411, 70001}) {
+      if (size > axis.base)
+        sizes.insert((size + axis.step - 1) / axis.step * axis.step);
     }
     const double example_cost = prober_.run(prober_.example()).cost;
     double last_size = 1;
@@ -124,19 +151,24 @@ class Search {
     for (const int64_t size : sizes) {
       const double ratio = static_cast<double>(size) / last_size;
       const double expected = last_cost * std::pow(ratio, power);
-      if (expected > std::max(affordable_cost(prober_), size == beyond ? 8 * example_cost : 0) ||
+      if (expected > std::max(affordable_cost(prober_),
+                              size == beyond ? 8 * example_cost : 0) ||
           (size > 16411 && last_cost == 0))
         continue;
       Probe probe = others.with(axis.key(), size);
       std::optional<double> cost = attempt(probe);
       // Its siblings were made small too, and may have to grow with it.
       for (const Axis& other : prober_.axes) {
-        if (other.example == axis.example) probe = probe.with(other.key(), size);
+        if (other.example == axis.example)
+          probe = probe.with(other.key(), size);
       }
       if (!cost) cost = attempt(probe);
       if (!cost) continue;
-      if (last_cost > 0 && ratio > 1.5) power = std::clamp(std::log(*cost / last_cost) / std::log(ratio) + 0.2, 1.0, 2.0);
-      std::tie(last_size, last_cost) = std::pair(static_cast<double>(size), *cost);
+      if (last_cost > 0 && ratio > 1.5)
+        power = std::clamp(std::log(*cost / last_cost) / std::log(ratio) + 0.2,
+                           1.0, 2.0);
+      std::tie(last_size, last_cost) =
+          std::pair(static_cast<double>(size), *cost);
     }
   }
 
@@ -144,43 +176,73 @@ class Search {
     std::vector<Probe> probes;
     for (const Input& input : maker_.inputs()) {
       const TensorValue& tensor = input.example;
-      if (input.is_weight || element_count(tensor.shape) < 2 || maker_.pins().holds(input.name, "layout")) continue;
-      const bool may_repeat = !input.is_written && !input.segmented && tensor.shape.size() > 1 &&
-                              !(input.facts.index && input.facts.index->must_be_distinct);
-      for (const std::string& layout : layouts_for_rank(std::ssize(tensor.shape))) {
+      if (input.is_weight || element_count(tensor.shape) < 2 ||
+          maker_.pins().holds(input.name, "layout"))
+        continue;
+      const bool may_repeat =
+          !input.is_written && !input.segmented && tensor.shape.size() > 1 &&
+          !(input.facts.index && input.facts.index->must_be_distinct);
+      for (const std::string& layout :
+           layouts_for_rank(std::ssize(tensor.shape))) {
         if (layout != "scalar" && (layout != "expanded" || may_repeat) &&
-            (layout != "contiguous" || tensor.strides != row_major_strides(tensor.shape)))
+            (layout != "contiguous" ||
+             tensor.strides != row_major_strides(tensor.shape)))
           probes.push_back(Probe().with(input.name + ".layout", layout));
       }
     }
-    if (subject_.differentiable.empty() || maker_.pins().holds(Probe::kUpstream, "layout")) return probes;
+    if (subject_.differentiable.empty() ||
+        maker_.pins().holds(Probe::kUpstream, "layout"))
+      return probes;
     int64_t rank = 0;
-    for (const Argument& output : prober_.try_again(start_).second.execution.outcome.outputs())
+    for (const Argument& output :
+         prober_.try_again(start_).second.execution.outcome.outputs())
       rank = std::max(rank, elements_of(output.value).rank());
     for (const std::string& layout : layouts_for_rank(rank)) {
       const bool repeats = layout == "expanded" || layout == "scalar";
-      if (layout != "contiguous" && !(repeats && contains(subject_.may_write, Probe::kUpstream)))
-        probes.push_back(Probe().with(Probe::kPass, "backward").with(std::string(Probe::kUpstream) + ".layout", layout));
+      if (layout != "contiguous" &&
+          !(repeats && contains(subject_.may_write, Probe::kUpstream)))
+        probes.push_back(
+            Probe()
+                .with(Probe::kPass, "backward")
+                .with(std::string(Probe::kUpstream) + ".layout", layout));
     }
     return probes;
   }
 
-  // For data, as opposed to weights. The first few are also tried on each alone.
+  // For data, as opposed to weights. The first few are also tried on each
+  // alone.
   Words recipes_for(const Input& input) const {
     const ReferenceFacts& facts = maker_.facts();
-    const DType dtype = find_dtype(start_.at("dtype")).value_or(maker_.main_dtype().value_or(DType::kF32));
+    const DType dtype =
+        find_dtype(start_.at("dtype"))
+            .value_or(maker_.main_dtype().value_or(DType::kF32));
     const bool is_f16 = dtype == DType::kF16 || size_of(dtype) == 1;
     const double scale = input.profile.scale();
     const auto scaled = [&](double deviation) {
-      return fmt::format("scaled:{:.2g}", is_f16 ? std::clamp(deviation, 2e-4, 300.0) : deviation);
+      return fmt::format(
+          "scaled:{:.2g}",
+          is_f16 ? std::clamp(deviation, 2e-4, 300.0) : deviation);
     };
     // As far from zero as the type can still tell the values apart.
     const int mean = size_of(dtype) >= 4 ? 1000 : is_f16 ? 100 : 16;
     const double eps = facts.epsilons.empty() ? 1e-6 : *facts.epsilons.rbegin();
-    const double overflowing = facts.largest_exponent > 0 ? std::max(200 / facts.largest_exponent, 4.0) : 300;
-    return {"signed", scaled(std::sqrt(eps)), scaled(std::min(overflowing, 1e4) * scale), "zeros",
-            fmt::format("mean:{}", mean), "negative", fmt::format("mean:{}", -mean), "positive",
-            "ties", "outliers", scaled(10 * scale), scaled(300 * scale), scaled(std::max(eps / 8, 1e-15)), "mean:-12"};
+    const double overflowing = facts.largest_exponent > 0
+                                   ? std::max(200 / facts.largest_exponent, 4.0)
+                                   : 300;
+    return {"signed",
+            scaled(std::sqrt(eps)),
+            scaled(std::min(overflowing, 1e4) * scale),
+            "zeros",
+            fmt::format("mean:{}", mean),
+            "negative",
+            fmt::format("mean:{}", -mean),
+            "positive",
+            "ties",
+            "outliers",
+            scaled(10 * scale),
+            scaled(300 * scale),
+            scaled(std::max(eps / 8, 1e-15)),
+            "mean:-12"};
   }
 
   std::vector<Probe> values() const {
@@ -190,8 +252,12 @@ class Search {
     Probe disturbed;
     size_t count = 0;
     for (const Input& input : maker_.inputs()) {
-      const auto add = [&](const std::string& recipe) { alone.push_back(Probe().with(input.name + ".values", recipe)); };
-      if (maker_.pins().holds(input.name, "values") || element_count(input.example.shape) < 2) continue;
+      const auto add = [&](const std::string& recipe) {
+        alone.push_back(Probe().with(input.name + ".values", recipe));
+      };
+      if (maker_.pins().holds(input.name, "values") ||
+          element_count(input.example.shape) < 2)
+        continue;
       if (input.kind == Input::Kind::kIndices && input.facts.index) {
         add("ends");
         if (!input.facts.index->must_be_distinct) add("repeated");
@@ -203,7 +269,8 @@ class Search {
       if (input.is_weight || input.profile.lowest() == input.profile.highest())
         disturbed = disturbed.with(input.name + ".values", "signed");
       if (input.is_weight) continue;
-      if (input.facts.may_be_masked && std::isinf(input.profile.least_allowed)) add("masked");
+      if (input.facts.may_be_masked && std::isinf(input.profile.least_allowed))
+        add("masked");
       if (!input.facts.thresholds.empty()) add("thresholds");
       const Words recipes = recipes_for(input);
       together.resize(recipes.size());
@@ -218,32 +285,46 @@ class Search {
     return together;
   }
 
-  // Some bugs need two things at once, such as negative values in a partial block.
+  // Some bugs need two things at once, such as negative values in a partial
+  // block.
   void combine(uint64_t seed) {
     constexpr int kCombinations = 24;
     std::vector<Probe> shapes;
     std::vector<Probe> others;
     for (const Probe& probe : passed_) {
       const std::string text = probe.text();
-      if (text.find("=0") != std::string::npos && text.find(".shape") != std::string::npos) continue;
-      (text.find(".shape[") != std::string::npos ? shapes : others).push_back(probe);
+      if (text.find("=0") != std::string::npos &&
+          text.find(".shape") != std::string::npos)
+        continue;
+      (text.find(".shape[") != std::string::npos ? shapes : others)
+          .push_back(probe);
     }
     Probe odd;
-    for (const Axis& axis : prober_.axes) odd = odd.with(axis.key(), axis.base + axis.step);
+    for (const Axis& axis : prober_.axes)
+      odd = odd.with(axis.key(), axis.base + axis.step);
     for (const Input& input : maker_.inputs()) {
-      for (const Probe& probe : input.kind == Input::Kind::kReal && !input.is_weight ? others : std::vector<Probe>()) {
+      for (const Probe& probe :
+           input.kind == Input::Kind::kReal && !input.is_weight
+               ? others
+               : std::vector<Probe>()) {
         const std::string recipe = probe.at(input.name + ".values");
-        if (probe.features.size() == 2 && (recipe.starts_with("mean") || contains({"negative", "positive", "masked"}, recipe)))
+        if (probe.features.size() == 2 &&
+            (recipe.starts_with("mean") ||
+             contains({"negative", "positive", "masked"}, recipe)))
           run_both(prober_, subject_, start_.with(odd).with(probe));
       }
     }
     Generator random{seed};
-    const auto pick = [&](const std::vector<Probe>& all) { return all.empty() ? Probe() : all[random.below(std::ssize(all))]; };
+    const auto pick = [&](const std::vector<Probe>& all) {
+      return all.empty() ? Probe() : all[random.below(std::ssize(all))];
+    };
     for (int i = 0; i < kCombinations; ++i) {
       Probe probe = start_.with(pick(shapes)).with(pick(others));
-      // Two extremes of values make a test of rounding, and no longer of the kernel.
+      // Two extremes of values make a test of rounding, and no longer of the
+      // kernel.
       const Probe third = pick(others);
-      if (third.text().find(".values") == std::string::npos) probe = probe.with(third);
+      if (third.text().find(".values") == std::string::npos)
+        probe = probe.with(third);
       run_both(prober_, subject_, probe);
     }
   }
@@ -257,11 +338,14 @@ class Search {
 
 }  // namespace
 
-void choose_base(Prober& prober, const InputMaker& maker, const Subject& subject) {
+void choose_base(Prober& prober, const InputMaker& maker,
+                 const Subject& subject) {
   const Axes whole = prober.axes;
-  const double example_cost = run_both(prober, subject, prober.example()).value_or(0);
+  const double example_cost =
+      run_both(prober, subject, prober.example()).value_or(0);
   const ProbeResult& example = prober.run(prober.example());
-  if (example.way == Trial::Way::kException || example.result.judgement().method == Method::kNone) {
+  if (example.way == Trial::Way::kException ||
+      example.result.judgement().method == Method::kNone) {
     if (!example.is_fatal()) return;
   }
   const double wanted = affordable_cost(prober) / 4;
@@ -277,7 +361,8 @@ void choose_base(Prober& prober, const InputMaker& maker, const Subject& subject
     for (int64_t most = kSmallTensor; most >= 128; most /= 4) {
       prober.axes = reduced(whole, maker, most, kept);
       const std::optional<double> cost = run_both(prober, subject, {});
-      if (!cost || (prober.run({}).has_failed() && !example.has_failed())) break;
+      if (!cost || (prober.run({}).has_failed() && !example.has_failed()))
+        break;
       best = prober.axes;
       if (*cost <= wanted || example_cost <= wanted) break;
     }
@@ -286,14 +371,17 @@ void choose_base(Prober& prober, const InputMaker& maker, const Subject& subject
   }
 }
 
-void search(Prober& prober, const InputMaker& maker, const Subject& subject, const SearchOptions& options) {
+void search(Prober& prober, const InputMaker& maker, const Subject& subject,
+            const SearchOptions& options) {
   if (prober.run(prober.example()).way == Trial::Way::kException) return;
   Search(prober, maker, subject, {}).run(options.seed);
   for (const std::string& dtype : options.dtypes) {
     if (find_dtype(dtype) != maker.main_dtype())
-      Search(prober, maker, subject, Probe().with("dtype", dtype)).run(options.seed);
+      Search(prober, maker, subject, Probe().with("dtype", dtype))
+          .run(options.seed);
   }
-  if (options.tries_huge) run_both(prober, subject, Probe().with("size", "huge"));
+  if (options.tries_huge)
+    run_both(prober, subject, Probe().with("size", "huge"));
 }
 
 }  // namespace optape

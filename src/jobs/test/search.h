@@ -14,7 +14,8 @@ struct SearchOptions {
 
 // Runs the example, and sets the base of each axis to a small size that the
 // kernel takes.
-void choose_base(Prober& prober, const InputMaker& maker, const Subject& subject);
+void choose_base(Prober& prober, const InputMaker& maker,
+                 const Subject& subject);
 
 // Varies one thing at a time, and then several of those that passed.
 void search(Prober& prober, const InputMaker& maker, const Subject& subject,

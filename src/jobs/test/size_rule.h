@@ -15,7 +15,9 @@ struct SizeRule {
   static SizeRule infer(int64_t failing, const std::map<int64_t, bool>& fails);
 
   bool is_of_kind(int64_t size) const;
-  bool holds(int64_t size) const { return size >= least && size <= most && is_of_kind(size); }
+  bool holds(int64_t size) const {
+    return size >= least && size <= most && is_of_kind(size);
+  }
   // "is over 64 and no multiple of 32"
   std::string words() const;
 

@@ -7,7 +7,8 @@
 namespace optape {
 
 // The arguments through which a call of `optape test` says more than its
-// inputs. python/optape/_testing reads them, and docs/tape-format.md lists them.
+// inputs. python/optape/_testing reads them, and docs/tape-format.md lists
+// them.
 inline constexpr const char* kMayWrite = "test.may_write";
 inline constexpr const char* kRequiresGrad = "test.requires_grad";
 inline constexpr const char* kUpstreams = "test.upstream";
@@ -52,7 +53,8 @@ class Subject {
 // For a Python file. Throws Error, which names what is wrong with it.
 std::unique_ptr<Subject> open_function_subject(SubjectOptions options);
 // For a call whose reference the providers find, and which an engine runs.
-std::unique_ptr<Subject> make_call_subject(Call call, const SubjectOptions& options);
+std::unique_ptr<Subject> make_call_subject(Call call,
+                                           const SubjectOptions& options);
 
 Value words_as_value(const Words& words);
 

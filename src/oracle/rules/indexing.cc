@@ -82,9 +82,10 @@ struct Bags {
           indices.integer_at(i) == call.integer("padding_idx");
       of_index.push_back(is_padding ? -1 : bag);
     }
-    weights = call.has("per_sample_weights")
-                  ? call.input("per_sample_weights").reshape({indices.numel(), 1})
-                  : call.math.constant(1);
+    weights =
+        call.has("per_sample_weights")
+            ? call.input("per_sample_weights").reshape({indices.numel(), 1})
+            : call.math.constant(1);
     if (call.integer("mode") == kMean)
       weights = weights / frequencies_of(of_index);
   }
@@ -93,7 +94,8 @@ struct Bags {
   Real weights;
 };
 
-Real rows_at(const NodeCall& call, std::string_view name, const Tensor& indices) {
+Real rows_at(const NodeCall& call, std::string_view name,
+             const Tensor& indices) {
   const Tensor x = call.tensor(name);
   return call.math.of(take(x, positions_of_slices(x.shape(), 0, indices)));
 }
@@ -195,7 +197,8 @@ Reals nonzero_indices(const NodeCall& call) {
 
 void add_indexing_rules(RuleTable& table) {
   table["embedding_dense_backward"] = {embedding_gradient};
-  table["_embedding_bag"] = table["_embedding_bag_forward_only"] = {embedding_bag};
+  table["_embedding_bag"] =
+      table["_embedding_bag_forward_only"] = {embedding_bag};
   table["_embedding_bag_backward"] = {embedding_bag_gradient};
   table["masked_scatter"] = {masked_scatter};
   table["nonzero"] = {nonzero_indices, Rule::Kind::kAnyType};

@@ -76,10 +76,11 @@ Real divisor_of(const NodeCall& call, const Windows& windows) {
 
 Reals average(const NodeCall& call, const Windows& windows) {
   // The CPU's kernel for volumes sums in the tensor's own type.
-  const bool stores = call.conditions().is_on_cpu() && windows.input_size.size() == 3;
-  const Real sums =
-      call.math.linear(call.input("self"), {windows.largest(), stores ? windows.largest() : 0},
-                       [&](const Tensor& x) { return windows.sums(x); });
+  const bool stores =
+      call.conditions().is_on_cpu() && windows.input_size.size() == 3;
+  const Real sums = call.math.linear(
+      call.input("self"), {windows.largest(), stores ? windows.largest() : 0},
+      [&](const Tensor& x) { return windows.sums(x); });
   return {sums / divisor_of(call, windows)};
 }
 
