@@ -175,6 +175,11 @@ Profile::Profile(const Tensor& example) {
   if (highest() <= 0 && lowest() < 0 && sample_.size() >= 16) most_allowed = 0;
 }
 
+bool Profile::is_normalised() const {
+  return std::ranges::any_of(structures_,
+                             [](size_t i) { return !kStructures[i].is_exact; });
+}
+
 // The example's distribution, by interpolating between its sorted values.
 double Profile::similar_value(Generator& random) const {
   const int64_t last = std::ssize(sample_) - 1;
@@ -239,11 +244,9 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
     all[i] =
         std::isfinite(value) ? std::clamp(value, -largest, largest) : value;
   }
-  for (const size_t i : structures_) {
-    if (width == 0 && !kStructures[i].is_exact)
-      throw InvalidCall("an empty row cannot be normalised");
-    impose(kStructures[i], x, corner_);
-  }
+  if (width == 0 && is_normalised())
+    throw InvalidCall("an empty row cannot be normalised");
+  for (const size_t i : structures_) impose(kStructures[i], x, corner_);
   return x.to(dtype);
 }
 

@@ -34,6 +34,8 @@ class Profile {
   double scale() const { return scale_; }
   // Integers, masks and labels have only the example's own values.
   bool is_discrete() const { return is_discrete_; }
+  // Whether each row sums to 1, or the like.
+  bool is_normalised() const;
   bool is_sorted() const { return is_sorted_; }
 
   // Recipes stay within these.

@@ -66,17 +66,24 @@ std::string test_as_text(
       results.calls, Verdict::kUnchecked,
       [](const CallResult& call) { return call.judgement().verdict; });
   if (unchecked != results.calls.end())
-    text += "The first unchecked: " + printable(unchecked->judgement().reason) +
-            "\n";
+    text +=
+        printable(fmt::format("The first unchecked is {}: {}", unchecked->probe,
+                              unchecked->judgement().reason)) +
+        "\n";
   text += omission_lines(test) + notices_as_text(results.notices);
   for (const TestResults::Finding& bug : test.bugs) {
     const CallResult& call = results.calls[bug.call];
     const Verdict verdict = call.judgement().verdict;
-    text += fmt::format("\n{} {}\n", verdict_label(verdict, uses_color),
-                        verdict == Verdict::kError
-                            ? "the kernel raises on the example"
-                            : printable(bug.trigger));
-    text += "  smallest input: " + printable(call.signature) + "\n";
+    text +=
+        fmt::format("\n{} {}\n", verdict_label(verdict, uses_color),
+                    verdict == Verdict::kError
+                        ? (call.op.ends_with(".backward")
+                               ? "the kernel's backward raises on the example"
+                               : "the kernel raises on the example")
+                        : printable(bug.trigger));
+    text += "  smallest input: " +
+            printable(call.signature.substr(0, call.signature.find(" ->"))) +
+            "\n";
     for (const std::string& line : findings(call))
       text += "  " + printable(line) + "\n";
     text += "  repeat: " + printable(repeat(call)) + "\n";

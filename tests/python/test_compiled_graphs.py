@@ -22,7 +22,7 @@ def twice(x: torch.Tensor, out: torch.Tensor) -> None:
 def layer(x):
     return x.tanh() * 2
 
-def dropping(x): return functional.dropout(functional.gelu(x) * 0.75, 0.3)
+def dropping(x): return functional.dropout((functional.gelu(x) * 0.75).repeat(20, 1).bfloat16(), 0.3)
 def writing(x): return x.mul_(0.75).sum(-1)
 def choosing(x): return (x.exp() / 3).argmax(-1), (x * 0.75).cumsum(0).floor()
 def sized(x): return x[: x.shape[0] // 2] * 0.75 * x.shape[0]
@@ -128,7 +128,9 @@ def test_mistakes_before_inductor_show(workspace):
         def row(x): return x[1]
         torch.compile(row)(torch.randn(3, 4))
         runtime_wrappers.gen_alias_from_base = lambda base, *_, **__: base[0]
-        torch.compile(row)(torch.randn(3, 4))
+        torch.compiler.reset()
+        x = torch.randn(3, 4)
+        assert torch.compile(row)(x).data_ptr() == x.data_ptr()
     """
     calls = workspace.run(program).calls(op="inductor.graph")
     assert [call["verdict"] for call in calls] == ["fail", "pass", "fail"]

@@ -126,6 +126,15 @@ def modules_with_buffers():
     return block(), block(), [torch.randn(4, 3, 12)]
 
 
+def two_inputs_of_one_batch():
+    """The reference would take batches that differ, but nothing says that they may."""
+
+    def kernel(q, k):
+        return q.sin(), k[: len(q)].cos()
+
+    return kernel, lambda q, k: (q.sin(), k.cos()), [*torch.randn(2, 4, 8)]
+
+
 def other_tie_among_the_largest():
     def kernel(x):
         values, indices = x.flip(-1).topk(2)
@@ -154,6 +163,7 @@ def in_numpy():
         sizes_as_numbers,
         gate_twice_as_wide,
         modules_with_buffers,
+        two_inputs_of_one_batch,
         other_tie_among_the_largest,
         in_numpy,
     ],
@@ -179,6 +189,27 @@ def test_a_kernel_that_zeroes_its_input_fails_unless_it_may():
     assert "it changed its input `x`" in report_of(kernel, lambda x: x.sin(), [x])
     assert_matches(kernel, lambda x: x.sin(), [x], may_write="x")
     assert x.all()
+
+
+def test_a_backward_may_overwrite_its_upstream_gradient_if_it_says_so():
+    kernel = function_of(torch.sin, lambda upstream, x: upstream.contiguous().mul_(x.cos()))
+    arguments = kernel, lambda x: x.sin(), [leaf(4, 8)]
+    assert "it changed its input `grad_output[0]`" in report_of(*arguments)
+    assert_matches(*arguments, may_write="grad_output")
+
+
+def test_an_ignored_upstream_gradient_is_named():
+    kernel = function_of(torch.sum, lambda upstream, x: torch.ones_like(x))
+    text = report_of(kernel, lambda x: x.sum(), [leaf(4, 8)])
+    assert triggers_in(text) == ["only in backward, when the upstream gradient is not all ones"]
+
+
+def test_labels_that_are_only_compared_are_ignored_too():
+    def reference(x, labels):
+        return x * (labels != -100)
+
+    text = report_of(lambda x, labels: x * 1, reference, [torch.randn(16), torch.randint(9, (16,))])
+    assert triggers_in(text) == ["only when `labels` has ignored indices"]
 
 
 def test_a_detached_gradient_fails():

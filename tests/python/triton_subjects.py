@@ -3,6 +3,7 @@
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 from torch_subjects import function_of, leaf, rms_norm
 
@@ -49,7 +50,9 @@ def _rms_norm(x, weight, out, row_stride, width, BLOCK: tl.constexpr, IS_WIDE: t
     wide = row.to(tl.float32)
     squares = wide * wide if IS_WIDE else (row * row).to(tl.float32)
     scaled = (
-        wide * tl.rsqrt(tl.sum(squares, 0) / width + 1e-6) * tl.load(weight + at, at < width, 0)
+        wide
+        * libdevice.rsqrt(tl.sum(squares, 0) / width + 1e-6)
+        * tl.load(weight + at, at < width, 0)
     )
     tl.store(out + tl.program_id(0) * width + at, scaled, at < width)
 

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -90,6 +92,16 @@ class _CompiledTracer(Tracer):
         arguments = {"self": numbers, "dims": [order.index(axis) for axis in range(like.dim())]}
         return self.add_node("aten.permute.default", arguments, torch.float32)
 
+    def _mask(self, like: torch.Tensor, rate: float) -> Any:
+        """Inductor rounds the rate to the data's type, and by default not the random numbers."""
+        if like.itemsize == 2:
+            if sys.modules["torch._inductor.config"].emulate_precision_casts:
+                raise UntraceableError("its output is random")
+            step = torch.finfo(like.dtype).eps * 2.0 ** (math.frexp(rate)[1] - 1)
+            rate = round(rate / step) * step
+        arguments = {"self": self._uniform(like), "other": rate}
+        return self.add_node("aten.gt.Scalar", arguments, torch.bool)
+
     def trace_random(self, operator: Operator, arguments: dict[str, Any], result: Any) -> None:
         def add(op: str, dtype: torch.dtype, /, **given: Any) -> Any:
             return self.add_node(f"aten.{op}", given, dtype)
@@ -99,13 +111,12 @@ class _CompiledTracer(Tracer):
         if name in ("rand", "rand_like") and result.dtype is torch.float32:
             self.set_value(result, self._uniform(result))
         elif operator.name == "aten.bernoulli_.float" and is_dropout:
-            numbers = self._uniform(self._strides_like)
-            mask = add("gt.Scalar", torch.bool, self=numbers, other=1 - arguments["p"])
+            mask = self._mask(self._strides_like, 1 - arguments["p"])
             kept = add("_to_copy.default", result.dtype, self=mask, dtype=self.encode(result.dtype))
             self.set_value(result, kept, is_write=True)
         elif name == "native_dropout" and 0 < arguments["p"] < 1:
             x, rate = arguments["input"], arguments["p"]
-            mask = add("gt.Scalar", torch.bool, self=self._uniform(x), other=rate)
+            mask = self._mask(x, rate)
             kept = add("mul.Tensor", x.dtype, self=self.value_of(x), other=mask)
             self.set_value(result[0], add("mul.Tensor", x.dtype, self=kept, other=1 / (1 - rate)))
             self.set_value(result[1], mask)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
+import sys
 import types
 from typing import Any
 
@@ -11,6 +13,12 @@ import torch
 
 from optape._graphs.graph import leaves
 from optape._hook import imports, launches
+
+
+_LIBDEVICE = (
+    *("tanh", "rsqrt", "sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "erf", "pow"),
+    *("sin", "cos", "floor", "ceil", "fast_expf", "fast_logf", "fast_tanhf"),
+)
 
 
 class Usage:
@@ -24,6 +32,8 @@ class Usage:
 def install() -> None:
     launches.install(lambda _: None)
     imports.when_imported("triton.runtime.interpreter", _count_steps)
+    imports.when_imported("triton.runtime.interpreter", _type_floats)
+    imports.when_imported("triton.language.extra.libdevice", _stand_in_for_libdevice)
     imports.when_imported("triton.runtime.jit", _interpret_on_cpu)
     imports.when_imported("triton.runtime.autotuner", _skip_tuning)
 
@@ -54,6 +64,44 @@ def _count_steps(module: Any) -> None:
         return execute(self, *args, **kwargs)
 
     module.GridExecutor.__call__ = executed
+
+
+def _type_floats(module: Any) -> None:
+    """A compiled kernel gets a float argument as an f32 tensor, and may call its methods."""
+    convert = module._implicit_cvt
+
+    def converted(value: Any) -> Any:
+        if type(value) is not float:
+            return convert(value)
+        handle = module.TensorHandle(module.np.float32([value]), module.tl.float32)
+        return module.tl.tensor(handle, module.tl.float32)
+
+    module._implicit_cvt = converted
+
+
+def _stand_in_for_libdevice(module: Any) -> None:
+    """The interpreter has none of its functions. A compiler finds its own by their names."""
+
+    def standing_in(original: Any) -> Any:
+        @functools.wraps(original)
+        def interpreted(*args: Any) -> Any:
+            shown = next(x for x in args if hasattr(x, "handle"))
+            values = [
+                torch.tensor(x.handle.data) if hasattr(x, "handle") else getattr(x, "value", x)
+                for x in args
+            ]
+            name = re.sub(r"fast_(\w+)f", r"\1", original.__name__)
+            data = getattr(torch, name)(*values).numpy().astype(shown.handle.data.dtype)
+            return type(shown)(type(shown.handle)(data, shown.handle.dtype), shown.type)
+
+        return interpreted
+
+    originals = [getattr(module, name) for name in _LIBDEVICE if hasattr(module, name)]
+    stand_ins = {id(original): standing_in(original) for original in originals}
+    # The kernel's modules may have imported them by name already.
+    for names in [getattr(one, "__dict__", {}) for one in [*sys.modules.values()]]:
+        if type(names) is dict:
+            names.update({k: stand_ins[id(v)] for k, v in [*names.items()] if id(v) in stand_ins})
 
 
 def _interpret_on_cpu(module: Any) -> None:

@@ -148,20 +148,15 @@ class Tasks:
         return {"results": results, "writes": writes, "samples_ns": []}, exporter.buffers
 
     def _run_earlier_call(self, run: Pass, arguments: dict[str, Any]) -> None:
-        named = tensor_leaves(arguments)
-        pairs = [
-            (x, named[_EARLIER_PREFIX + n])
-            for n, x in named.items()
-            if _EARLIER_PREFIX + n in named
-        ]
-        pairs = [(_distinct(x), _distinct(earlier)) for x, earlier in pairs]
-        kept = [x.clone() for x, _ in pairs]
-        for x, earlier in pairs:
-            x.copy_(earlier)
-        if pairs:
-            run(arguments)
-        for (x, _), now in zip(pairs, kept):
-            x.copy_(now)
+        named = {name: _distinct(x) for name, x in tensor_leaves(arguments).items()}
+        if not any(name.startswith(_EARLIER_PREFIX) for name in named):
+            return
+        kept = {name: x.clone() for name, x in named.items()}
+        for name, x in named.items():
+            x.copy_(named.get(_EARLIER_PREFIX + name, x))
+        run(arguments)
+        for name, x in named.items():
+            x.copy_(kept[name])
 
     def _run_watched(self, run: Pass, arguments: dict[str, Any], allocations: Allocations) -> Any:
         if "torch._dynamo" in sys.modules:

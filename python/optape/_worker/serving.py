@@ -10,6 +10,7 @@ import socket
 import struct
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -59,7 +60,9 @@ class _Channel:
         if isinstance(error, Refusal):
             self.send({"status": error.status, "message": first_line})
         else:
-            self.send({"status": status, "message": f"{type(error).__name__}: {first_line}"})
+            # A bare assertion says nothing, but its line does.
+            text = first_line or traceback.extract_tb(error.__traceback__)[-1].line
+            self.send({"status": status, "message": f"{type(error).__name__}: {text}"})
 
 
 def serve() -> None:

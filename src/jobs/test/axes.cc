@@ -22,7 +22,7 @@ class AxisFinder {
     Axes found;
     Axes stuck;
     for (const Axis& group : Axes(axes_)) {
-      const Axes parts = split(group);
+      const Axes parts = without_strangers(split(group));
       std::ranges::copy(parts, std::back_inserter(found));
       if (parts.empty()) stuck.push_back(group);
     }
@@ -148,6 +148,50 @@ class AxisFinder {
                        axis.members[0].slot.axis);
     });
     return parts;
+  }
+
+  // Two equal sizes that no operator brings together, such as the batches of
+  // two inputs with an output each, are free only by the way the reference is
+  // written. A kernel may take them to be one.
+  Axes without_strangers(const Axes& parts) {
+    Axes joined;
+    for (const Axis& part : parts) {
+      const auto stranger = std::ranges::find_if(
+          joined, [&](const Axis& other) { return never_meet(part, other); });
+      if (stranger == joined.end()) {
+        joined.push_back(part);
+      } else {
+        std::ranges::copy(part.members, std::back_inserter(stranger->members));
+      }
+    }
+    return joined;
+  }
+
+  bool never_meet(const Axis& one, const Axis& other) {
+    for (const auto& [first, second] : {std::pair(5, 3), {3, 5}}) {
+      Axes all = axes_;
+      const int64_t unit =
+          one.base % 4 == 0 && one.base > 64 ? one.base / 4 : one.base;
+      all.push_back({one.members, one.example, first * unit});
+      all.push_back({other.members, other.example, second * unit});
+      try {
+        const Call call = subject_.with_reference(
+            maker_.forward_call(all, Probe().with("gradients", "none")));
+        const std::optional<Graph> graph = subject_.graph_of(call);
+        const auto meetings =
+            graph ? read_facts(*graph, call.arguments).sizes_that_meet
+                  : std::set<std::set<int64_t>>();
+        return !meetings.empty() &&
+               std::ranges::none_of(meetings,
+                                    [&](const std::set<int64_t>& sizes) {
+                                      return sizes.contains(3 * unit) &&
+                                             sizes.contains(5 * unit);
+                                    });
+      } catch (const InvalidCall&) {
+        // The reference may take one of them only as the longer.
+      }
+    }
+    return false;
   }
 
   // As a gate's weight is twice as wide as its output.

@@ -183,6 +183,10 @@ class BugFinder {
           finding.needs.emplace_back(Need{{key}, {failure.probe.at(key)}});
       if (const Axis* axis = axis_of(key)) learn_sizes(*axis, failure, need);
     }
+    const std::string upstream = std::string(Probe::kUpstream) + ".values";
+    finding.spares_ones =
+        failure.probe.is_backward() && finding.needs.empty() &&
+        prober_.run(failure.probe.with(upstream, "ones")).has_passed();
     findings_.push_back(std::move(finding));
   }
 

@@ -21,6 +21,7 @@ struct Bug {
   std::vector<Need> needs = {};
   int64_t probes = 1;
   bool needs_earlier_calls = false;
+  bool spares_ones = false;  // It passes with an upstream gradient of ones.
   std::string trigger = {};  // "only when ..."
 };
 

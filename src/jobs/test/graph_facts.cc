@@ -70,6 +70,10 @@ class FactReader {
       const Graph::Node& node = graph_.nodes[number];
       for (const NodeResult used : uses_of(node))
         shapes_[used] = lookup(used).shape();
+      std::set<int64_t> sizes;
+      for (const NodeResult used : uses_of(node))
+        sizes.insert(shapes_[used].begin(), shapes_[used].end());
+      facts_.sizes_that_meet.insert(sizes);
       if (!is_aten(node.op) || uses_of(node).empty()) return;
       const std::string op = aten_base_name(node.op);
       const Tensor first = lookup(uses_of(node)[0]);
@@ -93,7 +97,9 @@ class FactReader {
       walk(graph_, arguments, all, {}, {[](size_t, const Tensor&) {}, inspect},
            run);
     } catch (const Error&) {
-      // What was seen up to an operator that needs PyTorch still holds.
+      // What was seen up to an operator that needs PyTorch still holds, but it
+      // cannot show that two sizes never meet.
+      facts_.sizes_that_meet.clear();
     }
   }
 

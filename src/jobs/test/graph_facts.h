@@ -34,6 +34,8 @@ struct ReferenceFacts {
   bool is_known = false;
   std::map<std::string, InputUse> inputs;
   std::set<double> epsilons;
+  // For each operator, the sizes of the axes of its operands.
+  std::set<std::set<int64_t>> sizes_that_meet;
   double largest_exponent = 0;  // That any exp gets from the example.
   bool has_kink = false;        // Such as ReLU's, or a comparison's.
   bool has_maximum = false;     // Or any other choice among elements.

@@ -1,18 +1,12 @@
 #include "jobs/test/inputs.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "bindings/outputs.h"
 #include "generate/values.h"
 
 namespace optape {
 namespace {
-
-// Narrower integers are data, such as quantised weights.
-bool holds_counts(DType dtype) {
-  return dtype == DType::kI64 || dtype == DType::kI32;
-}
 
 std::vector<Input> inputs_of(const Subject& subject,
                              const ReferenceFacts& facts) {
@@ -45,54 +39,6 @@ std::map<std::string, int64_t> ranks_of(const std::vector<Input>& inputs) {
   return ranks;
 }
 
-// `order` lists the axes from the outermost in memory to the innermost.
-Shape strides_in_order(const Shape& shape, const Shape& order, int64_t step,
-                       int64_t padding) {
-  Shape strides(shape.size());
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = step;
-    step =
-        step * std::max<int64_t>(shape[*axis], 1) + std::exchange(padding, 0);
-  }
-  return strides;
-}
-
-void lay_out(TensorValue& tensor, const std::string& layout) {
-  const Shape& shape = tensor.shape;
-  const int64_t rank = std::ssize(shape);
-  if (!contains(layouts_for_rank(rank), layout))
-    throw InvalidCall("a tensor of rank {} has no layout '{}'", rank, layout);
-  Shape order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  if (layout == "transposed") std::swap(order[rank - 1], order[rank - 2]);
-  if (layout == "permuted") std::swap(order[rank - 2], order[rank - 3]);
-  if (layout == "channels-last")
-    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  if (layout == "offset") {
-    tensor.offset = 1;
-    return;
-  }
-  tensor.strides = strides_in_order(shape, order, layout == "strided" ? 2 : 1,
-                                    layout == "sliced" ? 16 : 0);
-  if (layout == "expanded") tensor.strides[0] = 0;
-  if (layout == "scalar") std::ranges::fill(tensor.strides, 0);
-}
-
-Tensor draw_offsets(const Input& input, int64_t count, int64_t total,
-                    uint64_t seed) {
-  const bool starts_at_zero = input.profile.lowest() == 0;
-  const int64_t cuts = count - (starts_at_zero ? 2 : 1);
-  if (cuts < 0 || cuts >= total)
-    throw InvalidCall("`{}` would have an empty segment", input.name);
-  Generator random{seed};
-  Shape offsets = random_indices(random, cuts, total - 1);
-  for (int64_t& offset : offsets) ++offset;
-  offsets.push_back(total);
-  if (starts_at_zero) offsets.push_back(0);
-  std::ranges::sort(offsets);
-  return Tensor::from_integers(offsets);
-}
-
 void set_leaf(Arguments& arguments, const std::string& name,
               const Value& value) {
   for (Argument& argument : arguments) {
@@ -114,15 +60,6 @@ std::string Axis::key() const {
 
 int64_t Axis::size_in(const Probe& probe) const {
   return parse_integer(probe.at(key())).value_or(base);
-}
-
-Words layouts_for_rank(int64_t rank) {
-  if (rank == 0) return {};
-  Words layouts = {"contiguous", "strided", "offset", "expanded", "scalar"};
-  if (rank >= 2) append(layouts, {"transposed", "sliced"});
-  if (rank >= 3) layouts.emplace_back("permuted");
-  if (rank >= 4) layouts.emplace_back("channels-last");
-  return layouts;
 }
 
 InputMaker::InputMaker(const Subject& subject, ReferenceFacts facts,
@@ -202,100 +139,6 @@ std::map<std::string, Shape> InputMaker::shapes_for(const Axes& axes,
   return shapes;
 }
 
-Tensor InputMaker::draw_indices(const Input& input, const Shapes& shapes,
-                                const std::string& kind, uint64_t seed) {
-  const IndexUse use = input.facts.index.value_or(IndexUse());
-  const int64_t bound = bound_of(input, shapes);
-  const int64_t count = element_count(shapes.at(input.name));
-  if (use.must_be_distinct && count > bound)
-    throw InvalidCall("`{}` would repeat an index", input.name);
-  Generator random{seed};
-  Shape indices = random_indices(random, count, bound);
-  // Only the example knows that a negative number marks an unused place.
-  std::set<int64_t> ignored = input.facts.ignored;
-  const bool has_ignored = input.profile.lowest() < 0;
-  if (has_ignored) ignored = {static_cast<int64_t>(input.profile.lowest())};
-  for (int64_t i = 1; i < count; ++i) {
-    if (kind == "repeated" && random.below(4) != 0)
-      indices[i] = indices[random.below(std::min<int64_t>(i, 3))];
-    if ((kind == "ignored" || has_ignored) && !ignored.empty() &&
-        (i == 1 || random.below(4) == 0))
-      indices[i] = *ignored.begin();
-  }
-  if (kind == "ends" && count > 1) {
-    for (const auto& [place, index] :
-         {std::pair<int64_t, int64_t>(0, bound - 1), {count - 1, 0}}) {
-      std::ranges::replace(indices, index, int64_t{indices[place]});
-      indices[place] = index;
-    }
-  }
-  // Sorted with repeats, they are likely the numbers of segments.
-  const Tensor& example = input.example.data;
-  if (input.profile.is_sorted() && example.numel() >= 8 &&
-      input.profile.highest() - input.profile.lowest() + 1 <
-          static_cast<double>(example.numel()))
-    std::ranges::sort(indices);
-  return Tensor::from_integers(indices);
-}
-
-// Lengths, positions and the like stay within every axis that they fitted.
-double InputMaker::share_of_counts(const Input& input,
-                                   const Shapes& shapes) const {
-  double share = 1;
-  for (const Input& other : inputs_) {
-    for (size_t axis = 0; axis < other.example.shape.size(); ++axis) {
-      const auto size = static_cast<double>(other.example.shape[axis]);
-      if (size >= input.profile.highest() && size > 0)
-        share = std::min(
-            share, static_cast<double>(shapes.at(other.name)[axis]) / size);
-    }
-  }
-  return share;
-}
-
-int64_t InputMaker::bound_of(const Input& input, const Shapes& shapes) {
-  const IndexUse use = input.facts.index.value_or(IndexUse());
-  const std::optional<SizeSlot> slot =
-      input.kind == Input::Kind::kIndices ? use.indexed : input.segmented;
-  return slot && shapes.contains(slot->leaf) ? shapes.at(slot->leaf)[slot->axis]
-                                             : use.bound;
-}
-
-bool InputMaker::fits(const Input& input, const Shapes& shapes) const {
-  if (shapes.at(input.name) != input.example.shape) return false;
-  if (input.kind == Input::Kind::kIndices ||
-      input.kind == Input::Kind::kOffsets)
-    return bound_of(input, shapes) == bound_of(input, shapes_for({}, {}));
-  return !holds_counts(input.example.dtype) ||
-         share_of_counts(input, shapes) == 1;
-}
-
-bool InputMaker::is_forced(const Input& input, const Axes& axes,
-                           const Probe& probe) const {
-  const Shapes shapes = shapes_for(axes, probe);
-  if (input.kind == Input::Kind::kIndices)
-    return element_count(shapes.at(input.name)) > bound_of(input, shapes);
-  return holds_counts(input.example.dtype) && !fits(input, shapes);
-}
-
-Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes,
-                               uint64_t seed) const {
-  const double share = share_of_counts(input, shapes);
-  const Tensor drawn =
-      input.profile.draw(DType::kF64, shapes.at(input.name), {}, seed);
-  const std::span all(drawn.data<double>(), drawn.numel());
-  for (double& x : all) {
-    if (x > 0 && input.profile.highest() > 1)
-      x = std::max(std::floor(x * share),
-                   std::min(input.profile.lowest(), 1.0));
-  }
-  if (input.profile.is_sorted() && drawn.rank() == 1 && !all.empty()) {
-    std::ranges::sort(all);
-    all[0] = std::min(all[0], input.profile.lowest());
-  }
-  return drawn;
-}
-
 TensorValue InputMaker::make(const Input& input, const Shapes& shapes,
                              const Probe& probe) const {
   const TensorValue& example = input.example;
@@ -332,7 +175,7 @@ TensorValue InputMaker::make(const Input& input, const Shapes& shapes,
   } else if (input.segmented) {
     data = draw_offsets(input, shape[0], bound_of(input, shapes), seed);
   } else if (holds_counts(dtype)) {
-    data = draw_counts(input, shapes, seed);
+    data = draw_counts(input, shapes, kind, seed);
   } else if (is_complex(dtype)) {
     data = random_tensor(dtype, shape, Distribution::normal(), seed);
   } else {
@@ -395,6 +238,8 @@ Call InputMaker::backward_call(Call call, const Outcome& forward,
     if (values.numel() == 1)
       values = random_tensor(result->dtype, result->shape,
                              Distribution::uniform(-2, -0.5), seed);
+    if (probe.at(std::string(Probe::kUpstream) + ".values") == "ones")
+      values = Tensor::full(result->dtype, result->shape, 1);
     set_elements(gradient, values);
     gradients.push_back({gradient});
   }

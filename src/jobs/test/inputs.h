@@ -1,5 +1,6 @@
 #pragma once
 
+#include "generate/layouts.h"
 #include "generate/profile.h"
 #include "jobs/test/graph_facts.h"
 #include "jobs/test/probe.h"
@@ -46,8 +47,10 @@ struct Input {
   bool is_written = false;
 };
 
-// The names of the layouts that a tensor of this rank can have.
-Words layouts_for_rank(int64_t rank);
+// Narrower integers are data, such as quantised weights.
+inline bool holds_counts(DType dtype) {
+  return dtype == DType::kI64 || dtype == DType::kI32;
+}
 
 class InputMaker {
  public:
@@ -81,10 +84,12 @@ class InputMaker {
   bool fits(const Input& input, const Shapes& shapes) const;
   static int64_t bound_of(const Input& input, const Shapes& shapes);
   double share_of_counts(const Input& input, const Shapes& shapes) const;
+  static Tensor draw_offsets(const Input& input, int64_t count, int64_t total,
+                             uint64_t seed);
   static Tensor draw_indices(const Input& input, const Shapes& shapes,
                              const std::string& kind, uint64_t seed);
   Tensor draw_counts(const Input& input, const Shapes& shapes,
-                     uint64_t seed) const;
+                     const std::string& kind, uint64_t seed) const;
   TensorValue make(const Input& input, const Shapes& shapes,
                    const Probe& probe) const;
   uint64_t seed_for(const std::string& name, const Probe& probe) const;

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "bindings/outputs.h"
-#include "core/statistics.h"
 
 namespace optape {
 namespace {
@@ -13,16 +12,7 @@ using Status = ProbeResult::Status;
 
 // A feature that has crashed the kernel so often is not tried again. A hang
 // counts for all of them.
-constexpr int64_t kMostCrashes = 4;
-
-std::vector<Tensor> outputs_in(const Trial& trial) {
-  std::vector<Tensor> outputs;
-  for (const Argument& output : trial.execution.outcome.outputs()) {
-    if (const Tensor x = elements_of(output.value); x.defined())
-      outputs.push_back(x);
-  }
-  return outputs;
-}
+constexpr int64_t kMostCrashes = 3;
 
 bool has_same_bits(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && a.dtype() == b.dtype() &&
@@ -44,13 +34,6 @@ SizeSlots slots_of(const Axis& axis) {
   return slots;
 }
 
-bool has_values(const Probe& probe, const Words& kinds) {
-  return std::ranges::any_of(probe.features, [&](const auto& feature) {
-    return feature.first.ends_with(".values") &&
-           contains(kinds, feature.second);
-  });
-}
-
 // The results of a backward call are gradients, in the order of their inputs.
 void name_gradients(const Call& call, Judgement& judgement) {
   const Value* wanted = find_argument(call.arguments, kRequiresGrad);
@@ -69,7 +52,7 @@ void name_gradients(const Call& call, Judgement& judgement) {
 
 double cost_of(const Call& call, const Trial& trial) {
   double cost = trial.judgement.operations.value_or(0) / 2e5 +
-                0.3 * static_cast<double>(trial.execution.interpreted_steps);
+                static_cast<double>(trial.execution.interpreted_steps);
   for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
     cost += static_cast<double>(element_count(tensor.shape)) / 1e4;
   });
@@ -152,84 +135,13 @@ std::pair<Call, Trial> Prober::try_again(const Probe& probe) {
   return {std::move(call), std::move(trial)};
 }
 
-std::vector<Tensor> Prober::exact_outputs(const Call& call,
-                                          const Trial& trial) {
-  std::vector<Tensor> outputs;
-  const Answer answer = subject_.verifier().reference_for(
-      call.state == CallState::kNotRun ? as_tried(call, trial) : call,
-      {Evaluator::Mode::kOracle, {}}, Effort::kValuesOnly);
-  for (const Estimate& estimate :
-       answer.reference ? answer.reference->outputs : Estimates()) {
-    if (estimate.value.defined())
-      outputs.push_back(estimate.value.to(estimate.dtype));
-  }
-  return outputs;
-}
-
-std::string Prober::why_unfair(const Probe& probe, const Call& call,
-                               const Trial& trial) {
-  bool has_infinite_input = has_values(probe, {"masked"});
-  for (const Input& input : maker_.inputs())
-    has_infinite_input |= std::isinf(input.profile.lowest());
-  for (const Tensor& output : exact_outputs(call, trial)) {
-    const Statistics found = statistics_of(output.as_real());
-    if (found.nans > 0 || (found.infinities > 0 && !has_infinite_input))
-      return "the reference gives NaN or infinity";
-  }
-  if (probe.at("size") == "huge") return {};
-  const auto fails_itself = [&](const Call& tried) {
-    const Trial own = subject_.run_reference(tried);
-    return own.judgement.verdict == Verdict::kFail ||
-           std::ranges::any_of(outputs_in(own), [](const Tensor& output) {
-             return statistics_of(output.as_real()).nans > 0;
-           });
-  };
-  // A reference that fails on plain inputs too says nothing of this probe.
-  const Probe plain = Probe().with(Probe::kPass, probe.at(Probe::kPass));
-  return fails_itself(call) && !fails_itself(call_of(plain))
-             ? "the reference itself is wrong in the kernel's types"
-             : "";
-}
-
-// At a kink or a tie, every slope between the two sides is a valid gradient.
-// Among tied maxima the shares may differ from PyTorch's, but not their total.
-bool Prober::is_at_kink(const Probe& probe, const Call& call,
-                        const Trial& trial) {
-  const ReferenceFacts& facts = maker_.facts();
-  if (!probe.is_backward() || trial.way != Trial::Way::kWrongValue ||
-      !trial.judgement.mismatch)
-    return false;
-  const bool is_aimed = has_values(probe, {"zeros", "ties", "thresholds"});
-  if (is_aimed && facts.has_kink && !facts.has_maximum) return true;
-  const std::vector<Tensor> actual = outputs_in(trial);
-  const bool ties_by_chance =
-      std::ranges::any_of(actual, is_narrow_float, &Tensor::dtype) &&
-      probe.text().find(".layout") == std::string::npos;
-  if (!facts.has_maximum || !(is_aimed || ties_by_chance)) return false;
-  return std::ranges::equal(
-      actual, exact_outputs(call, trial), [](const Tensor& a, const Tensor& b) {
-        const Statistics own = statistics_of(a);
-        const Statistics other = statistics_of(b);
-        const double chance = std::hypot(other.deviation, other.mean) /
-                              std::sqrt(static_cast<double>(b.numel()));
-        return std::abs(own.mean - other.mean) <= 0.05 * chance;
-      });
-}
-
-// Among hundreds of probes, rounding alone may take one just past its budget.
-// A bug shows again on other values.
-bool Prober::is_chance(const Probe& probe, const Trial& trial) {
-  const std::optional<Mismatch>& wrong = trial.judgement.mismatch;
-  if (trial.way != Trial::Way::kWrongValue || (wrong && wrong->ratio > 8))
-    return false;
-  for (const char* draw : {"again", "once-more"}) {
-    if (try_again(probe.with("draw", draw)).second.has_failed()) return false;
-  }
-  return true;
-}
-
 void Prober::judge(const Probe& probe, ProbeResult& result) {
   auto [call, trial] = try_again(probe);
+  // An earlier probe may have damaged the worker's memory, and gone unnoticed.
+  if (trial.way == Trial::Way::kCrash) {
+    trial = try_again(probe).second;
+    has_stray_crash_ |= trial.way != Trial::Way::kCrash;
+  }
   const bool is_example =
       in_full(probe.forward()).text() == example().text() &&
       probe.features.size() == probe.forward().features.size();

@@ -35,6 +35,9 @@ struct ProbeResult {
   }
 };
 
+// The tensors and numbers that a run gave.
+std::vector<Tensor> outputs_in(const Trial& trial);
+
 // Runs probes, each once, and decides which of their failures count.
 class Prober {
  public:
@@ -55,9 +58,14 @@ class Prober {
   const Axis* batch_axis();
 
   const std::deque<ProbeResult>& results() const { return results_; }
+  // Whether the kernel crashed on a probe that it survived in a new worker.
+  bool has_stray_crash() const { return has_stray_crash_; }
   bool is_interpreted() const { return is_interpreted_; }
-  // Allows as much time again, from now.
-  void extend_time() { start_ = std::chrono::steady_clock::now(); }
+  // Allows a quarter of the time again, from now.
+  void extend_time() {
+    start_ = std::chrono::steady_clock::now();
+    seconds_ /= 4;
+  }
 
   Axes axes;
   std::function<void(size_t count)> on_progress;
@@ -82,6 +90,7 @@ class Prober {
   std::map<std::string, int64_t> fatalities_;  // By the key of a feature.
   std::optional<const Axis*> batch_axis_;
   bool is_interpreted_ = false;
+  bool has_stray_crash_ = false;
 };
 
 }  // namespace optape

@@ -1,29 +1,10 @@
 #include "jobs/test/search.h"
 
 #include <algorithm>
-#include <bit>
-
-#include "jobs/test/axes.h"
+#include <cmath>
 
 namespace optape {
 namespace {
-
-// What one probe may cost. Triton's interpreter is slow even on small ones.
-double affordable_cost(const Prober& prober) {
-  return prober.is_interpreted() ? 400 : 40;
-}
-
-// Returns the cost of both passes, or nothing unless the kernel ran the
-// forward.
-std::optional<double> run_both(Prober& prober, const Subject& subject,
-                               const Probe& probe) {
-  const ProbeResult& forward = prober.run(probe.forward());
-  double cost = forward.cost;
-  if (!subject.differentiable.empty() && probe.at("gradients") != "none")
-    cost += prober.run(probe.with(Probe::kPass, "backward")).cost;
-  return forward.status == ProbeResult::Status::kJudged ? std::optional(cost)
-                                                        : std::nullopt;
-}
 
 class Search {
  public:
@@ -148,6 +129,7 @@ class Search {
     double last_size = 1;
     double last_cost = 0;
     double power = 1;
+    std::optional<Probe> longest;
     for (const int64_t size : sizes) {
       const double ratio = static_cast<double>(size) / last_size;
       const double expected = last_cost * std::pow(ratio, power);
@@ -164,12 +146,14 @@ class Search {
       }
       if (!cost) cost = attempt(probe);
       if (!cost) continue;
+      if (prober_.run(start_.with(probe)).has_passed()) longest = probe;
       if (last_cost > 0 && ratio > 1.5)
         power = std::clamp(std::log(*cost / last_cost) / std::log(ratio) + 0.2,
                            1.0, 2.0);
       std::tie(last_size, last_cost) =
           std::pair(static_cast<double>(size), *cost);
     }
+    if (longest) vary_values(*longest, {"masked", "ignored", "mean:-12"});
   }
 
   std::vector<Probe> layouts() const {
@@ -265,6 +249,9 @@ class Search {
       }
       if (input.kind == Input::Kind::kOffsets) add("uneven");
       if (input.kind == Input::Kind::kOther) add("similar");
+      if (input.kind == Input::Kind::kOther &&
+          holds_counts(input.example.dtype) && !input.facts.ignored.empty())
+        add("ignored");
       if (input.kind != Input::Kind::kReal) continue;
       if (input.is_weight || input.profile.lowest() == input.profile.highest())
         disturbed = disturbed.with(input.name + ".values", "signed");
@@ -285,6 +272,17 @@ class Search {
     return together;
   }
 
+  // Tries these sizes with each of these recipes that passed on one input.
+  void vary_values(const Probe& sizes, const Words& recipes) {
+    for (const Probe& probe : passed_) {
+      const auto is_chosen = [&](const std::string& recipe) {
+        return probe.text().find(".values=" + recipe) != std::string::npos;
+      };
+      if (probe.features.size() == 2 && std::ranges::any_of(recipes, is_chosen))
+        run_both(prober_, subject_, start_.with(sizes).with(probe));
+    }
+  }
+
   // Some bugs need two things at once, such as negative values in a partial
   // block.
   void combine(uint64_t seed) {
@@ -302,18 +300,7 @@ class Search {
     Probe odd;
     for (const Axis& axis : prober_.axes)
       odd = odd.with(axis.key(), axis.base + axis.step);
-    for (const Input& input : maker_.inputs()) {
-      for (const Probe& probe :
-           input.kind == Input::Kind::kReal && !input.is_weight
-               ? others
-               : std::vector<Probe>()) {
-        const std::string recipe = probe.at(input.name + ".values");
-        if (probe.features.size() == 2 &&
-            (recipe.starts_with("mean") ||
-             contains({"negative", "positive", "masked"}, recipe)))
-          run_both(prober_, subject_, start_.with(odd).with(probe));
-      }
-    }
+    vary_values(odd, {"mean", "negative", "positive", "masked", "ignored"});
     Generator random{seed};
     const auto pick = [&](const std::vector<Probe>& all) {
       return all.empty() ? Probe() : all[random.below(std::ssize(all))];
@@ -337,39 +324,6 @@ class Search {
 };
 
 }  // namespace
-
-void choose_base(Prober& prober, const InputMaker& maker,
-                 const Subject& subject) {
-  const Axes whole = prober.axes;
-  const double example_cost =
-      run_both(prober, subject, prober.example()).value_or(0);
-  const ProbeResult& example = prober.run(prober.example());
-  if (example.way == Trial::Way::kException ||
-      example.result.judgement().method == Method::kNone) {
-    if (!example.is_fatal()) return;
-  }
-  const double wanted = affordable_cost(prober) / 4;
-  // If the kernel insists on some size, such as a head's, that axis is kept.
-  std::vector<std::set<size_t>> choices = {{}};
-  for (size_t i = 0; i < whole.size(); ++i) {
-    choices.push_back({whole.size() - 1 - i});
-    for (size_t j = 0; j < i; ++j) choices.push_back({i, j});
-  }
-  std::ranges::stable_sort(choices, {}, &std::set<size_t>::size);
-  for (const std::set<size_t>& kept : choices) {
-    std::optional<Axes> best;
-    for (int64_t most = kSmallTensor; most >= 128; most /= 4) {
-      prober.axes = reduced(whole, maker, most, kept);
-      const std::optional<double> cost = run_both(prober, subject, {});
-      if (!cost || (prober.run({}).has_failed() && !example.has_failed()))
-        break;
-      best = prober.axes;
-      if (*cost <= wanted || example_cost <= wanted) break;
-    }
-    prober.axes = best.value_or(whole);
-    if (best) return;
-  }
-}
 
 void search(Prober& prober, const InputMaker& maker, const Subject& subject,
             const SearchOptions& options) {

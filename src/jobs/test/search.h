@@ -12,6 +12,14 @@ struct SearchOptions {
   uint64_t seed = 0;
 };
 
+// What one probe may cost. Triton's interpreter is slow even on small ones.
+double affordable_cost(const Prober& prober);
+
+// Returns the cost of both passes, or nothing unless the kernel ran the
+// forward.
+std::optional<double> run_both(Prober& prober, const Subject& subject,
+                               const Probe& probe);
+
 // Runs the example, and sets the base of each axis to a small size that the
 // kernel takes.
 void choose_base(Prober& prober, const InputMaker& maker,

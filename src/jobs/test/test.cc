@@ -165,6 +165,11 @@ TestResults test_kernel(const TestOptions& options) {
     }
   }
   list_probes(prober, findings, test);
+  if (prober.has_stray_crash())
+    test.results.notices.push_back(
+        {true,
+         "the kernel crashed on a probe that it survived in a new process; "
+         "an earlier call has probably written out of bounds"});
   Words notes = notes_on(*subject, prober, maker);
   append(notes, variations);
   for (const std::string& note : notes)

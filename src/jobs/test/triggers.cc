@@ -107,6 +107,7 @@ std::string trigger_of(const Bug& finding, const InputMaker& maker) {
     clauses.push_back(need_words(need, maker));
   if (finding.needs_earlier_calls)
     clauses = {"it has been called before, on other values"};
+  if (finding.spares_ones) clauses = {"the upstream gradient is not all ones"};
   if (clauses.empty())
     return is_backward ? "in backward, even on ordinary inputs"
                        : "even on ordinary inputs";
