@@ -1,32 +1,15 @@
 #include "core/tensor.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/memory.h"
 
 namespace optape {
 namespace {
-
-std::shared_ptr<void> allocate(size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20;
-  const bool huge = bytes >= kHugePage;
-  void* memory = nullptr;
-  if (posix_memalign(&memory,
-                     huge            ? kHugePage
-                     : bytes >= 1024 ? 64
-                                     : 16,
-                     bytes + 1) != 0) {
-    throw Error("out of memory for a tensor of {} bytes", bytes);
-  }
-  // Page faults otherwise cost more than the arithmetic on a fresh tensor.
-  if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {memory, std::free};
-}
 
 struct Loop {
   int64_t size;
@@ -58,7 +41,8 @@ std::vector<Loop> copy_loops(const Tensor& source, const Tensor& target) {
 }  // namespace
 
 Tensor Tensor::empty(DType dtype, Shape shape) {
-  std::shared_ptr<void> owner = allocate(element_count(shape) * size_of(dtype));
+  std::shared_ptr<void> owner =
+      allocate_elements(element_count(shape) * size_of(dtype));
   Shape strides = row_major_strides(shape);
   Tensor result =
       borrow(dtype, std::move(shape), std::move(strides), owner.get());

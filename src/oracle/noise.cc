@@ -4,6 +4,14 @@
 #include <cmath>
 #include <numbers>
 
+// These loops are most of a noisy run. Wider vectors give the same results.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define OPTAPE_WIDE_LOOP \
+  [[gnu::target_clones("default", "avx2", "arch=x86-64-v4")]]
+#else
+#define OPTAPE_WIDE_LOOP
+#endif
+
 namespace optape {
 namespace {
 
@@ -47,6 +55,7 @@ Noise::Noise(int64_t run, Strength strength)
       shift_(1.03 + 0.94 * random_.uniform()),
       salt_(random_.next()) {}
 
+OPTAPE_WIDE_LOOP
 bool Noise::round(std::span<const double> values, Grid grid,
                   double* result) const {
   const int bits = grid.fraction_bits - (is_coarse() ? 2 : 0);
@@ -80,6 +89,7 @@ bool Noise::round(std::span<const double> values, Grid grid,
 
 double Noise::next_drift() { return draw(random_.next()); }
 
+OPTAPE_WIDE_LOOP
 void Noise::jitter(std::span<const double> values, Generator source,
                    double size, double drift, double* result) const {
   const double base = 1 + scale() * drift;
@@ -97,6 +107,7 @@ void Noise::jitter_by_value(std::span<const double> values, Generator source,
   }
 }
 
+OPTAPE_WIDE_LOOP
 void Noise::approximate(std::span<double> results, const double* sizes,
                         double unit) const {
   const BitRounding held(kF32Bits);
@@ -105,10 +116,12 @@ void Noise::approximate(std::span<double> results, const double* sizes,
     const double y = results[i];
     const double error =
         unit * sizes[i] * draw(std::bit_cast<uint64_t>(y) + salt_);
-    if (held(y) != y && std::isfinite(error)) results[i] = y + error;
+    const double moved = std::abs(error) < INFINITY ? y + error : y;
+    results[i] = held(y) != y ? moved : y;
   }
 }
 
+OPTAPE_WIDE_LOOP
 void Noise::shake(std::span<double> results, const double* sizes,
                   double unit) const {
   unit *= scale();
@@ -116,7 +129,8 @@ void Noise::shake(std::span<double> results, const double* sizes,
     const double y = results[i];
     const double error =
         unit * sizes[i] * draw(std::bit_cast<uint64_t>(y) - salt_);
-    if (y != 0 && std::isfinite(error)) results[i] = y + error;
+    const double moved = std::abs(error) < INFINITY ? y + error : y;
+    results[i] = y != 0 ? moved : y;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/memory.h"
 
 namespace optape {
 namespace {
@@ -138,7 +139,13 @@ class Simulation {
   // Coarse rounding flips the choices that true rounding might. An exact run
   // that follows them then shows what they alone do to the outputs.
   void try_other_sides() {
-    for (int64_t i = 0; i < kCoarseRuns; ++i) {
+    for (int64_t i = 0; i < 4 * kCoarseRuns; ++i) {
+      // Of the many choices that a kernel flips, these runs may miss a few.
+      if (i >= kCoarseRuns && i % 4 == 0 &&
+          std::ranges::none_of(targets_, [](const Target& target) {
+            return target.is_open && target.spread->has_few_unexplained();
+          }))
+        return;
       GraphRun coarse = noisy_run(Noise::Strength::kCoarse);
       coarse.choices.set_use(Choices::Use::kRecord);
       if (!add_run(coarse, Spread::RunKind::kCoarse)) continue;
@@ -166,6 +173,7 @@ class Simulation {
           "shapes or indices in that, or takes it out of its domain");
     }
     try_other_sides();
+    for (const Target& target : targets_) target.spread->accept_gross_errors();
     if (!review()) return;
     // One value that is far off settles the verdict, but the others still need
     // their whole budgets, or the wrong one might be blamed.
@@ -190,6 +198,7 @@ class Simulation {
 }  // namespace
 
 Simulated simulate(SimulationRequest request) {
+  const MemoryReuse reuse;
   return Simulation(std::move(request)).run();
 }
 

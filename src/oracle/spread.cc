@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -226,7 +227,10 @@ double Spread::accumulate(const Tensor& run, Tensor& squares) const {
   return total_size_ > 0 ? sum / total_size_ : 0;
 }
 
-Spread::Survey Spread::survey(const Tensor& values, bool with_held_out) const {
+Spread::Survey Spread::survey(const Tensor& values, Extent extent) const {
+  const bool with_held_out = extent != Extent::kWithoutHeldOut;
+  std::atomic<int64_t> unexplained = 0;
+  std::atomic<bool> is_outside = false;
   const DTypeInfo& type = info(real_part(dtype_));
   const StorageRounding rounding{std::ldexp(0.5, -type.fraction_bits),
                                  std::ldexp(1.0, type.min_exponent)};
@@ -237,10 +241,12 @@ Spread::Survey Spread::survey(const Tensor& values, bool with_held_out) const {
   };
   Survey found;
   found.squares.resize(values.numel());
+  const auto limit = static_cast<float>(kElementLimit * kElementLimit);
   const MaxAndSum totals = over_chunks(
       values,
       [&](int64_t first, std::span<const double> chunk) {
         MaxAndSum part;
+        if (extent == Extent::kUntilOutside && is_outside) return part;
         for (int64_t i = first; i < first + std::ssize(chunk); ++i) {
           const double exact = reals_.data<double>()[i];
           const double actual = chunk[i - first];
@@ -253,9 +259,10 @@ Spread::Survey Spread::survey(const Tensor& values, bool with_held_out) const {
           const double square = excess * excess / variance_at(i, with_held_out);
           part.max = std::max(part.max, std::isnan(square) ? INFINITY : square);
           found.squares[i] =
-              static_cast<float>(square < kElementLimit * kElementLimit
-                                     ? square
-                                     : kElementLimit * kElementLimit);
+              square < limit ? static_cast<float>(square) : limit;
+          if (!(square <= limit)) is_outside = true;
+          // The judge holds an error of a tenth of the largest value undecided.
+          if (!(square <= limit) || excess > 0.1) ++unexplained;
           const double error = finite_or_zero(actual - exact);
           part.sum += outward(error - std::clamp(error, -jump, jump), exact);
         }
@@ -263,6 +270,7 @@ Spread::Survey Spread::survey(const Tensor& values, bool with_held_out) const {
       },
       MaxAndSum::combine);
   found.worst = std::sqrt(totals.max);
+  found.unexplained = unexplained;
   found.scale_error = total_size_ > 0 ? totals.sum / total_size_ : 0;
   return found;
 }
@@ -270,7 +278,8 @@ Spread::Survey Spread::survey(const Tensor& values, bool with_held_out) const {
 // The elements of a slice may share a rounding, as a row of a norm shares its
 // scale, and then the slice's score varies far more than its length suggests.
 void Spread::calibrate(const Tensor& run) {
-  const auto scores = slice_scores(survey(run, false).squares, reals_.shape());
+  const auto scores = slice_scores(survey(run, Extent::kWithoutHeldOut).squares,
+                                   reals_.shape());
   calibrations_.resize(scores.size());
   for (size_t group = 0; group < scores.size(); ++group) {
     Calibration& own = calibrations_[group];
@@ -412,10 +421,22 @@ bool Spread::needs_more_runs() {
     is_settled_ = true;
     return false;
   }
-  const Survey found = survey(actual_);
-  worst_ = found.worst;
-  is_settled_ = worst_ <= kElementLimit && shared_error(found).empty();
+  const Survey found = survey(actual_, Extent::kUntilOutside);
+  is_settled_ = found.worst <= kElementLimit &&
+                (found.unexplained == 0 || !minds_gross_errors_) &&
+                shared_error(found).empty();
   return !is_settled_;
+}
+
+bool Spread::is_far_off() const {
+  return reals_.defined() && actual_.defined() &&
+         survey(actual_).worst > 8 * kElementLimit;
+}
+
+bool Spread::has_few_unexplained() const {
+  if (!reals_.defined() || !actual_.defined()) return false;
+  const int64_t count = survey(actual_).unexplained;
+  return count > 0 && count <= 8 + reals_.numel() / 1000;
 }
 
 double Spread::typical_budget() const {

@@ -47,7 +47,12 @@ class Spread : public std::enable_shared_from_this<Spread> {
   // wrong whatever they are, no more are needed.
   bool needs_more_runs();
   // Whether its worst element is off by more than further runs could explain.
-  bool is_far_off() const { return worst_ > 64; }
+  bool is_far_off() const;
+  // Whether only a few elements are outside, or are grossly off on no known
+  // side of a choice.
+  bool has_few_unexplained() const;
+  // From now on, an element that is within its budget needs no further runs.
+  void accept_gross_errors() { minds_gross_errors_ = false; }
 
   Estimate estimate();
   double largest() const { return reals_.defined() ? 1 / scale_ : 0; }
@@ -64,6 +69,7 @@ class Spread : public std::enable_shared_from_this<Spread> {
   struct Survey {
     double worst = 0;  // In deviations.
     double scale_error = 0;
+    int64_t unexplained = 0;
     std::vector<float> squares;  // Of each element's error, in deviations.
   };
 
@@ -72,7 +78,9 @@ class Spread : public std::enable_shared_from_this<Spread> {
   double jump_at(int64_t i) const;
   double budget_at(int64_t i, double enough) const;
   Alternatives sides_at(int64_t i) const;
-  Survey survey(const Tensor& values, bool with_held_out = true) const;
+  // With kUntilOutside the figures mean nothing once an element is outside.
+  enum class Extent : uint8_t { kWhole, kUntilOutside, kWithoutHeldOut };
+  Survey survey(const Tensor& values, Extent extent = Extent::kWhole) const;
   std::string shared_error(const Survey& found) const;
   double accumulate(const Tensor& run, Tensor& squares) const;
   void calibrate(const Tensor& run);
@@ -85,7 +93,7 @@ class Spread : public std::enable_shared_from_this<Spread> {
   Tensor actual_;
   Resolution resolution_;
   bool is_settled_ = false;
-  double worst_ = 0;
+  bool minds_gross_errors_ = true;
 
   // Distances are held times this, so that their squares stay within range.
   double scale_ = 1;
