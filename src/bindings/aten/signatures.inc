@@ -150,6 +150,7 @@ mm.dtype $self $mat2 out_dtype
 mul.Tensor $self $other
 mul.Scalar $self other
 mv.default $self $vec
+native_dropout.default $input p train=None
 native_layer_norm.default $input normalized_shape $weight=None $bias=None eps
 ne.Tensor $self $other
 ne.Scalar $self other
