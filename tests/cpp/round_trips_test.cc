@@ -63,7 +63,7 @@ RC_GTEST_PROP(RoundTrip, Tape, (int64_t number, double real)) {
   recorder.end(recorder.begin(call), {{{TensorValue::of(output)}}, {}}, number);
   const auto source = open_source(folder.path());
   Call read = source->call(0);
-  load(read.arguments);
+  load_inputs(read);
   load(read.outcome);
   RC_ASSERT(read.op == call.op);
   RC_ASSERT(read.duration_ns == number);
@@ -91,8 +91,10 @@ RC_GTEST_PROP(RoundTrip, Safetensors, ()) {
   const std::string name = "t" + printable(any_text());
   write_safetensors({{name, {TensorValue::of(tensor)}}}, folder.path() / "a");
   Cursor cursor(folder.path() / "a");
-  Arguments read = read_safetensors(cursor);
-  load(read);
+  Call file;
+  file.arguments = read_safetensors(cursor);
+  load_inputs(file);
+  const Arguments& read = file.arguments;
   RC_ASSERT(read.at(0).name == name);
   expect_same(elements_of(read[0].value), tensor);
 }

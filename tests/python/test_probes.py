@@ -212,6 +212,14 @@ def test_labels_that_are_only_compared_are_ignored_too():
     assert triggers_in(text) == ["only when `labels` has ignored indices"]
 
 
+def test_a_reference_whose_results_hold_infinity_still_tests():
+    def reference(x):
+        return x.masked_fill(x < -0.5, -torch.inf)
+
+    text = report_of(lambda x: reference(x) + (len(x) == 3), reference, [torch.randn(8, 32)])
+    assert triggers_in(text) == ["only when the first axis of `x` is 3"]
+
+
 def test_a_detached_gradient_fails():
     text = report_of(lambda x, w: rms_norm(x, w.detach()), rms_norm, [leaf(4, 8), leaf(8)])
     assert triggers_in(text) == ["in backward, even on ordinary inputs"]

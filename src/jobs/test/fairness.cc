@@ -8,6 +8,9 @@
 namespace optape {
 namespace {
 
+constexpr const char* kGivesInfinity = "the reference gives infinity";
+constexpr const char* kIsDrowned = "rounding drowns the reference's own result";
+
 bool has_values(const Probe& probe, const Words& kinds) {
   return std::ranges::any_of(probe.features, [&](const auto& feature) {
     return feature.first.ends_with(".values") &&
@@ -40,29 +43,41 @@ std::vector<Tensor> Prober::exact_outputs(const Call& call,
   return outputs;
 }
 
+Words Prober::flaws_of_reference(const Call& call) {
+  const Trial own = subject_.run_reference(call);
+  Words flaws;
+  for (const Tensor& output : exact_outputs(call, own)) {
+    const Statistics found = statistics_of(output.as_real());
+    if (found.nans > 0) flaws.emplace_back("the reference gives NaN");
+    if (found.infinities > 0) flaws.emplace_back(kGivesInfinity);
+  }
+  const bool has_nan =
+      std::ranges::any_of(outputs_in(own), [](const Tensor& output) {
+        return statistics_of(output.as_real()).nans > 0;
+      });
+  if (own.judgement.verdict == Verdict::kFail || has_nan)
+    flaws.emplace_back("the reference itself is wrong in the kernel's types");
+  if (own.judgement.verdict == Verdict::kUnchecked &&
+      own.judgement.method != Method::kNone)
+    flaws.emplace_back(kIsDrowned);
+  return flaws;
+}
+
 std::string Prober::why_unfair(const Probe& probe, const Call& call,
                                const Trial& trial) {
-  bool has_infinite_input = has_values(probe, {"masked"});
-  for (const Input& input : maker_.inputs())
-    has_infinite_input |= std::isinf(input.profile.lowest());
-  for (const Tensor& output : exact_outputs(call, trial)) {
-    const Statistics found = statistics_of(output.as_real());
-    if (found.nans > 0 || (found.infinities > 0 && !has_infinite_input))
-      return "the reference gives NaN or infinity";
-  }
-  if (probe.at("size") == "huge") return {};
-  const auto fails_itself = [&](const Call& tried) {
-    const Trial own = subject_.run_reference(tried);
-    return own.judgement.verdict == Verdict::kFail ||
-           std::ranges::any_of(outputs_in(own), [](const Tensor& output) {
-             return statistics_of(output.as_real()).nans > 0;
-           });
-  };
-  // A reference that fails on plain inputs too says nothing of this probe.
-  const Probe plain = Probe().with(Probe::kPass, probe.at(Probe::kPass));
-  return fails_itself(call) && !fails_itself(call_of(plain))
-             ? "the reference itself is wrong in the kernel's types"
-             : "";
+  Words flaws = flaws_of_reference(call);
+  if (has_values(probe, {"masked"})) std::erase(flaws, kGivesInfinity);
+  // However wide a budget is, rounding makes no NaN and no other shape.
+  if (trial.way == Trial::Way::kNonFinite || !trial.judgement.mismatch ||
+      probe.text().find(".values=") == std::string::npos)
+    std::erase(flaws, kIsDrowned);
+  if (flaws.empty()) return {};
+  // What the reference does on plain inputs too says nothing of this probe.
+  const Words usual = flaws_of_reference(
+      call_of(Probe().with(Probe::kPass, probe.at(Probe::kPass))));
+  std::erase_if(flaws,
+                [&](const std::string& one) { return contains(usual, one); });
+  return flaws.empty() ? "" : flaws[0];
 }
 
 // At a kink or a tie, every slope between the two sides is a valid gradient.

@@ -135,6 +135,13 @@ std::pair<Call, Trial> Prober::try_again(const Probe& probe) {
   return {std::move(call), std::move(trial)};
 }
 
+double Prober::seconds_of(const Probe& probe) {
+  const auto start = std::chrono::steady_clock::now();
+  try_again(probe);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
 void Prober::judge(const Probe& probe, ProbeResult& result) {
   auto [call, trial] = try_again(probe);
   // An earlier probe may have damaged the worker's memory, and gone unnoticed.

@@ -48,6 +48,8 @@ class Prober {
   Call call_of(const Probe& probe);
   // That, and the kernel's run of it.
   std::pair<Call, Trial> try_again(const Probe& probe);
+  // How long the kernel takes on it once anything that it needs is compiled.
+  double seconds_of(const Probe& probe);
   // The probe with the size of every axis spelled out.
   Probe in_full(Probe probe) const;
   Probe example() const;
@@ -73,6 +75,7 @@ class Prober {
  private:
   void tile(Call& call);
   std::vector<Tensor> exact_outputs(const Call& call, const Trial& trial);
+  Words flaws_of_reference(const Call& call);
   std::string why_unfair(const Probe& probe, const Call& call,
                          const Trial& trial);
   bool is_at_kink(const Probe& probe, const Call& call, const Trial& trial);

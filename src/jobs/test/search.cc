@@ -137,6 +137,11 @@ class Search {
                               size == beyond ? 8 * example_cost : 0) ||
           (size > 16411 && last_cost == 0))
         continue;
+      // A kernel that loops in Python is slow in a way that no count shows.
+      if (size > std::max<int64_t>(beyond, 1025) && longest &&
+          !prober_.is_interpreted() &&
+          prober_.seconds_of(start_.with(*longest)) * ratio > 0.5)
+        continue;
       Probe probe = others.with(axis.key(), size);
       std::optional<double> cost = attempt(probe);
       // Its siblings were made small too, and may have to grow with it.
