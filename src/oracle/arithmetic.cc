@@ -393,7 +393,7 @@ Tensor Arithmetic::jittered_terms(const Tensor& x, double size) {
 
 Real Arithmetic::accumulated(const Real& x, Terms terms) {
   if (!run_.noise) return of(x.value);
-  return of(jittered(x.value, growth(terms), growth({terms.count}) / 2));
+  return of(jittered(x.value, growth(terms), growth(terms) / 2));
 }
 
 Real Arithmetic::blurred(const Real& x, Terms terms) {

@@ -49,8 +49,9 @@ class NodeEvaluation {
 
   Tensors evaluate() {
     for (const auto way :
-         {&NodeEvaluation::by_parts, &NodeEvaluation::by_rule,
-          &NodeEvaluation::by_binding, &NodeEvaluation::by_decomposition}) {
+         {&NodeEvaluation::by_parts, &NodeEvaluation::by_real_parts,
+          &NodeEvaluation::by_rule, &NodeEvaluation::by_binding,
+          &NodeEvaluation::by_decomposition}) {
       try {
         if (std::optional<Tensors> results = (this->*way)()) return *results;
       } catch (const Unsupported& error) {
@@ -75,6 +76,27 @@ class NodeEvaluation {
       results.push_back(own->at(0));
     }
     return results;
+  }
+
+  // These treat the two halves of a complex number as two real numbers.
+  std::optional<Tensors> by_real_parts() {
+    if (!has_complex_ || !is_one_of(call_, {"neg", "add", "sub"}))
+      return std::nullopt;
+    Call halves = call_;
+    for (Argument& argument : halves.arguments) {
+      const Tensor x = elements_of(argument.value);
+      const bool is_operand = argument.name != "alpha";
+      if (!x.defined() || is_complex(x.dtype()) != is_operand)
+        return std::nullopt;
+      if (is_operand) argument.value = {TensorValue::of(x.as_real())};
+    }
+    const std::optional<Tensors> results =
+        NodeEvaluation(halves, {real_part(storage_of(dtypes_))}, run_, depth_)
+            .by_rule();
+    if (!results) return std::nullopt;
+    const Tensor whole = results->at(0).to(DType::kF64);
+    return Tensors{
+        whole.reinterpret(DType::kC128, slice(whole.shape(), 0, -1))};
   }
 
   std::optional<Tensors> by_rule() {
@@ -203,8 +225,12 @@ class NodeEvaluation {
     if (!run_.noise) return;
     const Terms terms{longest_axis_, stored_additions(results)};
     for (Tensor& result : results) {
-      result = changed(
-          result, [&](const Tensor& x) { return math_.blurred(x, terms); });
+      result = changed(result, [&](const Tensor& x) {
+        // A stored sum that stops growing errs the same way everywhere.
+        const Real moved = math_.blurred(x, terms);
+        return terms.stored_additions > 0 ? math_.accumulated(moved, terms)
+                                          : moved;
+      });
     }
   }
 

@@ -214,7 +214,8 @@ def test_every_binding_has_a_call_here():
         bound |= set(re.findall(r'"(\w+)"', listed))
     bound |= {"_scaled_dot_product_" + name for name in re.findall(r'prefix \+ "(\w+)"', sources)}
     assert len(bound) > 140
-    assert bound - {name.rstrip("_") for name, *_ in ALL} == set()
+    # Dropout is random, and has its own test in test_training_operators.py.
+    assert bound - {name.rstrip("_") for name, *_ in ALL} == {"native_dropout"}
 
 
 def calls_for(dtype):
@@ -284,11 +285,11 @@ def test_a_wrong_log_sum_exp_fails(workspace):
     assert verdict_with(workspace, (output, lse + 1e-3), op, Q, K, K) == "fail"
 
 
-def test_an_option_that_is_not_modelled_goes_to_the_graph_oracle(workspace):
+def test_an_option_that_is_not_modelled_goes_to_the_fallback(workspace):
     with workspace.recording():
         torch.round(X, decimals=1)
     (call,) = workspace.verify().calls()
-    assert (call["verdict"], call["method"]) == ("pass", "graph")
+    assert (call["verdict"], call["method"]) == ("unchecked", "fallback")
 
 
 def test_torchs_switches_are_recorded_and_honoured(workspace):

@@ -111,7 +111,7 @@ def test_depth_does_not_hide_a_bug(workspace):
     right, wrong = workspace.run(DEEP).calls(op="inductor.graph")
     assert (right["verdict"], wrong["verdict"]) == ("pass", "fail")
     line = DEEP[: DEEP.index("# wrong")].count("\n") + 2
-    assert f"program.py:{line}" in wrong["reason"]
+    assert str(line) in wrong["reason"].rpartition("program.py:")[2].split(", ")
 
 
 def test_mistakes_before_inductor_show(workspace):

@@ -267,7 +267,7 @@ def test_a_hang_is_too():
 def test_a_core_op_is_a_reference_forward_and_backward():
     inputs = [leaf(4, 32), leaf(32)]
     assert_matches(rms_norm, "rms_norm", inputs, eps=1e-6)
-    assert "tiny values" in report_of(rms_norm, "rms_norm", inputs, eps=1e-5)
+    assert "tiny values" in report_of(rms_norm, "rms_norm", inputs, eps=1.1e-6)
     assert "in backward" in report_of(
         lambda x, w: rms_norm(x.detach(), w), "rms_norm", inputs, eps=1e-6
     )

@@ -31,8 +31,8 @@ def test_an_engine_honours_strides_writes_and_dtypes_and_blames_the_right_side(w
 
 
 def test_the_cpu_engine_says_what_it_lacks_and_auto_turns_to_torch(workspace):
-    with workspace.recording(include="lgamma"):
-        torch.rand(20).lgamma()
+    with workspace.recording(include="diag_embed"):
+        torch.rand(20).diag_embed()
     (on_cpu,) = workspace.replay("--engine=cpu").calls()
     assert on_cpu["verdict"] == "unchecked"
     assert "cpu engine does not implement" in on_cpu["reason"]

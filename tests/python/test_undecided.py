@@ -113,11 +113,11 @@ def test_a_cast_beyond_an_integers_range_promises_nothing():
     assert verdict("copy", f32([1e20, 1e20, 2]), np.int32([5, 6, 2])) == "unchecked"
 
 
-def test_one_undecided_output_is_not_outvoted(workspace):
+def test_one_wrong_output_is_not_outvoted(workspace):
     x, one, zeros = torch.tensor([[1e6], [3e6]]), torch.ones(1), torch.zeros(2, 1)
     _, mean, rstd = aten.native_layer_norm(x, [1], one, 0 * one, 1e-5)
     arguments = zeros + 1, x, [1], mean, rstd, one, 0 * one, [True] * 3
-    for of_weight, expected in [(0, "pass"), (30, "unchecked")]:
+    for of_weight, expected in [(0, "pass"), (30, "fail")]:
         result = zeros, of_weight * one, 2 * one
         backward = aten.native_layer_norm_backward
         assert verdict_with(workspace, result, backward, *arguments) == expected

@@ -100,7 +100,13 @@ Moments moments_of(const Real& x, const NormLayout& layout) {
 Reals normalize(const NodeCall& call, const NormLayout& layout,
                 const Moments& moments, const Real& eps) {
   const Real rstd = (moments.variance + eps).map("rsqrt");
-  const Real y = standardized(input_of(call, layout), moments.mean, rstd, 1);
+  const Real x = input_of(call, layout);
+  // The CPU's batch norm stores its statistics first, and reads them back.
+  const bool stores = call.conditions().is_on_cpu() &&
+                      call.call().op.find("batch_norm") != std::string::npos;
+  const Real y =
+      stores ? standardized(x, call.math.stored(moments.mean), rstd.stored(), 1)
+             : standardized(x, moments.mean, rstd, 1);
   return {
       with_weights(call, layout, y),
       moments.mean.defined() ? moments.mean.reshape(layout.statistics) : Real(),

@@ -53,6 +53,8 @@ class Recipe {
     if (test.shape.accumulates)
       addend_ = fill({test.shape.m, test.shape.n}, kind);
     if (kind == "cancelling") pair_up();
+    if (size_of(sum_) == 2 && kind == "positive" && is_float(input_))
+      even_out();
     if (size_of(sum_) == 2) thin(a_.dim(0) >= b_.dim(0) ? a_ : b_);
     if (kind == "extremes") {
       add_extremes(a_, 0);
@@ -108,6 +110,14 @@ class Recipe {
           line[order_[q]] = twin * (line[order_[q - 1]] *= gain);
       }
     }
+  }
+
+  // After thinning, a depth is in few lines, so none of their values may be
+  // small. The other operand is spread, so that each term is large in some sum.
+  void even_out() const {
+    const bool thins_a = a_.dim(0) >= b_.dim(0);
+    for (float& value : values_of(thins_a ? a_ : b_)) value = (3 + value) / 4;
+    for (float& value : values_of(thins_a ? b_ : a_)) value *= value;
   }
 
   // A long 16-bit sum may rightly be off by a tenth. So each line keeps few
