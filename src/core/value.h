@@ -64,6 +64,7 @@ struct NodeResult {
   int64_t node = 0;
   int64_t output = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the generated code.
   auto operator<=>(const NodeResult&) const = default;
 };
 

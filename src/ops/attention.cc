@@ -144,6 +144,16 @@ struct RowAlternatives {
   }
 };
 
+OpSizes sizes_of(const AttentionProblem& problem, const Tensor& q,
+                 const Tensor& k) {
+  const auto heads = [](const Tensor& x) {
+    return x.rank() > 2 ? x.dim(-3) : 1;
+  };
+  return {"attention",
+          {element_count(problem.head_shape()) / heads(q), heads(q), q.dim(-2),
+           k.dim(-2), q.dim(-1), heads(k), problem.value_width()}};
+}
+
 }  // namespace
 
 Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
@@ -166,15 +176,7 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
     lse.is_statistic = true;
     return {Estimate::exact(Tensor::empty(dtype, output_shape)), lse};
   }
-  if (evaluator.on_sizes) {
-    const auto heads = [](const Tensor& x) {
-      return x.rank() > 2 ? x.dim(-3) : 1;
-    };
-    evaluator.on_sizes(
-        {"attention",
-         {element_count(problem->head_shape()) / heads(q), heads(q), q.dim(-2),
-          k.dim(-2), q.dim(-1), heads(k), width}});
-  }
+  if (evaluator.on_sizes) evaluator.on_sizes(sizes_of(*problem, q, k));
   evaluator.count(operations_of(*problem, q.dim(-1)));
   if (evaluator.offload != nullptr) {
     const Tensor result =

@@ -45,7 +45,7 @@ const OpSchema& op_named(std::string_view name) {
 std::vector<const OpSchema*> all_ops() {
   std::vector<const OpSchema*> ops;
   for (const auto& [name, op] : schemas()) ops.push_back(&op);
-  std::ranges::stable_partition(ops, std::not_fn(is_elementwise));
+  std::stable_partition(ops.begin(), ops.end(), std::not_fn(is_elementwise));
   return ops;
 }
 

@@ -61,7 +61,7 @@ class FunctionSubject : public Subject {
  public:
   explicit FunctionSubject(const SubjectOptions& options)
       : options_(options), verifier_(options.judging) {
-    restart_kernel();
+    kernel_.emplace(options_.judging.worker);
     const auto started = std::async(std::launch::async, [&] {
       if (options_.engine.empty() && !options_.judging.worker.start)
         kernel_->start();

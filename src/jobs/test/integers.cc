@@ -102,7 +102,7 @@ bool InputMaker::is_forced(const Input& input, const Axes& axes,
 Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes,
                                const std::string& kind, uint64_t seed) const {
   const double share = share_of_counts(input, shapes);
-  const Tensor drawn =
+  Tensor drawn =
       input.profile.draw(DType::kF64, shapes.at(input.name), {}, seed);
   const std::span all(drawn.data<double>(), drawn.numel());
   for (double& x : all) {

@@ -3,6 +3,13 @@
 #include "core/error.h"
 
 namespace optape {
+namespace {
+
+std::string key_of(const std::string& input, const std::string& aspect) {
+  return input + "." + aspect;
+}
+
+}  // namespace
 
 Probe Probe::parse(std::string_view text) {
   Probe probe;
@@ -17,7 +24,8 @@ Probe Probe::parse(std::string_view text) {
 
 std::string Probe::text() const {
   Words words;
-  for (const auto& [key, value] : features) words.push_back(key + "=" + value);
+  for (const auto& [key, value] : features)
+    words.push_back(fmt::format("{}={}", key, value));
   return join(words, " ");
 }
 
@@ -90,9 +98,9 @@ Pins::Pins(const Words& pins, const std::map<std::string, int64_t>& inputs) {
     const std::optional<double> high = parse_real(second);
     if (value.empty() &&
         (is_axis || contains({"shape", "layout", "values"}, aspect))) {
-      fixed_.push_back(input + "." + aspect);
+      fixed_.push_back(key_of(input, aspect));
     } else if (is_axis && first == "multiple" && parse_integer(second) > 0) {
-      multiples_[input + "." + aspect] = parse_integer(second).value_or(1);
+      multiples_[key_of(input, aspect)] = parse_integer(second).value_or(1);
     } else if (aspect == "range" && low && high && *low <= *high) {
       ranges_[input] = {*low, *high};
     } else {
@@ -108,7 +116,7 @@ Pins::Pins(const Words& pins, const std::map<std::string, int64_t>& inputs) {
 bool Pins::holds(const std::string& input, const std::string& aspect) const {
   const std::string kind = split_once(aspect, '[').first;
   for (const std::string& key :
-       {input, kind, input + "." + kind, input + "." + aspect}) {
+       {input, kind, key_of(input, kind), key_of(input, aspect)}) {
     if (contains(fixed_, key)) return true;
   }
   return false;
@@ -116,7 +124,7 @@ bool Pins::holds(const std::string& input, const std::string& aspect) const {
 
 int64_t Pins::multiple_of(const std::string& input,
                           const std::string& aspect) const {
-  const auto found = multiples_.find(input + "." + aspect);
+  const auto found = multiples_.find(key_of(input, aspect));
   return found == multiples_.end() ? 1 : found->second;
 }
 

@@ -69,7 +69,7 @@ NormLayout batch_layout(const NodeCall& call) {
 Real standardized(const Real& x, const Real& mean, const Real& rstd,
                   int64_t length) {
   if (!mean.defined()) return x * rstd;
-  const Real result = (x - mean) * rstd;
+  Real result = (x - mean) * rstd;
   if (!x.math->run().noise) return result;
   return x.math->with_error_of(
       result, (mean * rstd).map("abs").map("minimum", 0x1p16), {length});

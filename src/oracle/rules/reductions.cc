@@ -206,9 +206,12 @@ void add_reduction_rules(RuleTable& table) {
     call.ignore({"dtype"});
     const Tensor x = call.operand("self").value;
     const int64_t axis = call.integer("dim");
-    const Tensor products = scan(x, axis, std::multiplies());
     if (call.conditions().is_on_cpu())
-      return {call.math.accumulated(products, {2 * x.dim(axis)})};
+      return {call.math.accumulated(scan(x, axis, std::multiplies()),
+                                    {2 * x.dim(axis)})};
+    // A GPU stores each product, and all later ones share that rounding.
+    const Tensor products =
+        scan(call.math.blurred(x, {1, 1}).value, axis, std::multiplies());
     return {with_roundings_of_product(call, products, x.dim(axis))};
   }};
   add_extreme_rules(table, "max", true);
