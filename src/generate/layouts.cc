@@ -13,10 +13,10 @@ namespace {
 Shape strides_in_order(const Shape& shape, const Shape& order, int64_t step,
                        int64_t padding) {
   Shape strides(shape.size());
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = step;
-    step =
-        step * std::max<int64_t>(shape[*axis], 1) + std::exchange(padding, 0);
+  for (size_t i = order.size(); i-- > 0;) {
+    strides[order[i]] = step;
+    step = step * std::max<int64_t>(shape[order[i]], 1) +
+           std::exchange(padding, 0);
   }
   return strides;
 }

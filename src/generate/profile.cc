@@ -227,7 +227,9 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
                      uint64_t seed) const {
   const Tensor x = Tensor::empty(DType::kF64, shape);
   const Row all = elements_in(x);
-  const size_t width = shape.empty() ? 1 : shape.back();
+  if (!shape.empty() && shape.back() == 0 && is_normalised())
+    throw InvalidCall("an empty row cannot be normalised");
+  const size_t width = shape.empty() || shape.back() < 1 ? 1 : shape.back();
   const bool has_mask =
       lowest() <= -1e4 || (is_discrete_ && lowest() == 0 && highest() == 1);
   const double largest = is_float(dtype) ? info(dtype).max : INFINITY;
@@ -244,8 +246,6 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
     all[i] =
         std::isfinite(value) ? std::clamp(value, -largest, largest) : value;
   }
-  if (width == 0 && is_normalised())
-    throw InvalidCall("an empty row cannot be normalised");
   for (const size_t i : structures_) impose(kStructures[i], x, corner_);
   return x.to(dtype);
 }

@@ -16,15 +16,16 @@
 namespace optape {
 namespace {
 
-ThreadPlan plan;
+ThreadPlan current_plan;
 
 class Pool {
  public:
   Pool()
       : workers_(tbb::global_control::max_allowed_parallelism, thread_count()),
         arena_(thread_count()) {
-    if (plan.stack_size > 0)
-      stacks_.emplace(tbb::global_control::thread_stack_size, plan.stack_size);
+    if (current_plan.stack_size > 0)
+      stacks_.emplace(tbb::global_control::thread_stack_size,
+                      current_plan.stack_size);
   }
 
   tbb::task_arena& arena() { return arena_; }
@@ -51,9 +52,10 @@ Pool& pool() {
 void pin_to_slot() {
   thread_local int pinned = -1;
   const int slot = tbb::this_task_arena::current_thread_index();
-  if (slot <= 0 || slot >= std::ssize(plan.cpus) || plan.cpus[slot] == pinned)
+  if (slot <= 0 || slot >= std::ssize(current_plan.cpus) ||
+      current_plan.cpus[slot] == pinned)
     return;
-  pinned = plan.cpus[slot];
+  pinned = current_plan.cpus[slot];
   confine_thread({pinned});
 }
 
@@ -62,17 +64,17 @@ void pin_to_slot() {
 void set_threads(const ThreadPlan& chosen) {
   const std::lock_guard lock(pool_mutex);
   delete std::exchange(current_pool, nullptr);
-  plan = chosen;
-  if (!plan.cpus.empty()) confine_thread(plan.cpus);
+  current_plan = chosen;
+  if (!current_plan.cpus.empty()) confine_thread(current_plan.cpus);
 }
 
 int thread_count() {
-  if (plan.count > 0) return plan.count;
+  if (current_plan.count > 0) return current_plan.count;
   static const int allowed = allowed_thread_count();
   return allowed;
 }
 
-const ThreadPlan& thread_plan() { return plan; }
+const ThreadPlan& thread_plan() { return current_plan; }
 
 void parallel_for(int64_t count, int64_t grain,
                   const std::function<void(int64_t, int64_t)>& body) {
@@ -97,7 +99,7 @@ void parallel_for(int64_t count, int64_t grain,
     // hold the memory of two.
     tbb::this_task_arena::isolate([&] {
       tbb::parallel_for(int64_t{0}, tasks, [&](int64_t task) {
-        if (!plan.cpus.empty()) pin_to_slot();
+        if (!current_plan.cpus.empty()) pin_to_slot();
         run(task);
       });
     });

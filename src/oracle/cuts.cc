@@ -18,7 +18,7 @@ constexpr double kSameValue = 0.2;
 // python/optape/_hook/inner_calls.py records the same operands.
 std::string family_of(const std::string& op) {
   if (!is_aten(op)) return {};
-  const std::string name = aten_base_name(op);
+  std::string name = aten_base_name(op);
   if (name.find("attention") != std::string::npos)
     return name.ends_with("backward") ? "attention_backward" : "attention";
   if (name.starts_with("convolution")) return name;

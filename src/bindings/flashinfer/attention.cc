@@ -238,7 +238,7 @@ void add_wrapper(FunctionTable& table, bool is_decode,
         fmt::format("(q, paged_kv_cache, {}{}", forward, end),
         paged(is_decode, true), constructor, plan};
   }
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): std::function frees it.
 
 }  // namespace
 

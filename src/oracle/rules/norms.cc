@@ -207,6 +207,8 @@ Reals norm_backward(const NodeCall& call, const NormLayout& layout,
       own = own - unit * (weighted * unit).mean(layout.reduced);
       if (saved.mean.defined()) own = own - weighted.mean(layout.reduced);
     }
+    // Kernels scale each of these terms before they subtract them.
+    own = call.math.with_error_of(own, weighted, {});
     results[0] = (own * rstd).reshape(call.shape("input"));
   }
   const auto total = [&](const Real& terms) {

@@ -108,7 +108,7 @@ Table::Table(const Path& path)
 std::string Table::runtime_value(int64_t row, const std::string& name) const {
   const Csv::Record& record = csv_.records()[row];
   const int64_t column = runtime_.at(name);
-  const std::string cell = Csv::cell(record, column);
+  std::string cell = Csv::cell(record, column);
   // In the other columns a comma parts the items of a list.
   if (!is_one_number(name)) return cell;
   const std::optional<double> number = numbers_->number(record, column);
