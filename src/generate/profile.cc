@@ -229,12 +229,12 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
   const Row all = elements_in(x);
   if (!shape.empty() && shape.back() == 0 && is_normalised())
     throw InvalidCall("an empty row cannot be normalised");
-  const size_t width = shape.empty() || shape.back() < 1 ? 1 : shape.back();
+  const size_t width = shape.empty() ? 1 : shape.back();
   const bool has_mask =
       lowest() <= -1e4 || (is_discrete_ && lowest() == 0 && highest() == 1);
   const double largest = is_float(dtype) ? info(dtype).max : INFINITY;
   Generator random{Generator{seed}.next()};
-  for (size_t i = 0; i < all.size(); ++i) {
+  for (size_t i = 0; width > 0 && i < all.size(); ++i) {
     double value = value_of(recipe, random);
     const bool is_first_row = i < width && all.size() > width;
     if (recipe.kind == "zeros" && is_first_row) value = 0;
