@@ -22,7 +22,7 @@ def twice(x: torch.Tensor, out: torch.Tensor) -> None:
 def layer(x):
     return x.tanh() * 2
 
-def dropping(x): return functional.dropout((functional.gelu(x) * 0.75).repeat(20, 1).bfloat16(), 0.3)
+def dropping(x): return functional.dropout((functional.gelu(x) * 0.75).tile(20).bfloat16(), 0.3)
 def writing(x): return x.mul_(0.75).sum(-1)
 def choosing(x): return (x.exp() / 3).argmax(-1), (x * 0.75).cumsum(0).floor()
 def sized(x): return x[: x.shape[0] // 2] * 0.75 * x.shape[0]

@@ -14,7 +14,6 @@ import torch
 from optape._graphs.graph import leaves
 from optape._hook import imports, launches
 
-
 _LIBDEVICE = (
     *("tanh", "rsqrt", "sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "erf", "pow"),
     *("sin", "cos", "floor", "ceil", "fast_expf", "fast_logf", "fast_tanhf"),
