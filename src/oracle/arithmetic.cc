@@ -113,13 +113,13 @@ Tensor reduce(Tensor x, const Shape& axes, double start, Row row,
 }
 
 // Equal terms round alike, so their errors add up instead of cancelling.
-double share_of_equal_terms(const Tensor& x) {
+double share_of_equal_terms(const Tensor& x, int64_t stride = 1) {
   constexpr int64_t kSamples = 64;
-  const int64_t pairs = x.numel() - 1;
+  const int64_t pairs = x.numel() - stride;
   int64_t equal = 0;
   int64_t seen = 0;
   for (int64_t at = 0; at < pairs; at += (pairs / kSamples) | 1, ++seen)
-    equal += x.at(at) != 0 && x.at(at) == x.at(at + 1) ? 1 : 0;
+    equal += x.at(at) != 0 && x.at(at) == x.at(at + stride) ? 1 : 0;
   return seen == 0 ? 0 : static_cast<double>(equal) / static_cast<double>(seen);
 }
 
@@ -430,7 +430,8 @@ Real Arithmetic::linear(const Real& x, Terms terms,
   const double size = growth(terms);
   const double drift =
       growth({terms.count}) / 2 +
-      unit_ * one_sided_roundings(terms, share_of_equal_terms(x.value));
+      unit_ * one_sided_roundings(terms,
+                                  share_of_equal_terms(x.value, terms.stride));
   return of(jittered(function(jittered_terms(x.value, size)), size, drift));
 }
 
@@ -481,8 +482,15 @@ Real Arithmetic::bilinear(
 
 Real Arithmetic::sum(const Real& x, const Shape& axes,
                      int64_t stored_additions) {
-  const Terms terms{count_along(x.shape(), axes), stored_additions};
+  Terms terms{count_along(x.shape(), axes), stored_additions};
   if (terms.count == 1) return of(x.value);
+  terms.stride = std::max<int64_t>(x.value.numel(), 1);
+  for (const int64_t axis : axes) {
+    if (x.value.dim(axis) > 1)
+      terms.stride = std::min(
+          terms.stride,
+          row_major_strides(x.shape())[normalize_axis(axis, x.value.rank())]);
+  }
   return linear(x, terms, [&](const Tensor& all) {
     return reduce(all, axes, 0, sum_of_row, std::plus());
   });

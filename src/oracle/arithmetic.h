@@ -62,6 +62,8 @@ struct Terms {
   int64_t count = 1;
   // So many of the additions may be rounded to the node's 16-bit type.
   int64_t stored_additions = 0;
+  int64_t stride =
+      1;  // From one term of a sum to the next, in row-major order.
 };
 
 // The arithmetic of one node in one run.
