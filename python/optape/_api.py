@@ -13,7 +13,8 @@ _Target = TypeVar("_Target")
 
 
 def _is_wanted() -> bool:
-    level = os.environ.get("OPTAPE_LOGLEVEL") or os.environ.get("MATE_LOGLEVEL") or "0"
+    levels = (os.environ.get(f"{owner}_LOGLEVEL") for owner in ("OPTAPE", "MATE", "FLASHINFER"))
+    level = next(filter(None, levels), "0")
     return level != "0" or "OPTAPE_RECORD" in os.environ or state.session is not None
 
 

@@ -21,7 +21,9 @@ struct Vocabulary {
 const FunctionTable& library_functions() {
   static const FunctionTable table = [] {
     FunctionTable all;
-    add_flashinfer_attention(all);
+    flashinfer::add_single_attention(all);
+    flashinfer::add_trtllm(all);
+    flashinfer::add_wrappers(all);
     add_flashinfer_layers(all);
     add_mate_attention(all);
     add_mate_gemm(all);

@@ -20,7 +20,11 @@ struct FunctionBinding {
 // By top-level package and name, as "flashinfer.rmsnorm": modules come and go.
 using FunctionTable = std::map<std::string, FunctionBinding, std::less<>>;
 
-void add_flashinfer_attention(FunctionTable& table);
+namespace flashinfer {
+void add_single_attention(FunctionTable& table);
+void add_trtllm(FunctionTable& table);
+void add_wrappers(FunctionTable& table);
+}  // namespace flashinfer
 void add_flashinfer_layers(FunctionTable& table);
 void add_mate_attention(FunctionTable& table);
 void add_mate_gemm(FunctionTable& table);

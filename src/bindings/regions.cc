@@ -72,6 +72,7 @@ void narrow_to_regions(Arguments& arguments) {
                    ? element_count(tensor.shape)
                    : tensor.shape[selection.axis],
                selection.indexed_by == "page_table" ||
+                   selection.indexed_by == "block_tables" ||
                    selection.indexed_by.starts_with("plan."));
     }
     shrink(tensor);

@@ -67,7 +67,7 @@ class EnvCommand : public Command {
       const std::string setter = variable.setter();
       if (prints_table_) {
         fmt::print("| `{}`{} | {} | {} |\n", variable.name,
-                   variable.has_mate_name ? " \\*" : "", variable.preset,
+                   variable.has_library_names ? " \\*" : "", variable.preset,
                    variable.meaning);
       } else if (prints_json_) {
         all[std::string(variable.name)] = {

@@ -172,11 +172,6 @@ void JobFlags::complete(Results& results) const {
 
 int JobFlags::deliver(const Results& results, const std::string& trace_text,
                       const std::string& trace_json) const {
-  for (const CallResult& call : results.calls) {
-    if (lists_all && !prints_json_ &&
-        call.judgement().verdict <= Verdict::kUnchecked)
-      fmt::print("{}", verdict_as_text(call, uses_color()));
-  }
   return deliver_text(
       results, prints_json_
                    ? results_as_json(results, trace_json)

@@ -37,7 +37,6 @@ class JobFlags {
 
   CallSelection selection;
   JudgingOptions judging;
-  bool lists_all = false;
 
   int64_t threads() const { return threads_.threads; }
   void print_only_json() {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <filesystem>
 
 #include "commands/commands.h"
 #include "commands/ray_flags.h"
@@ -71,17 +72,37 @@ class ParserFlags : public Flags {
   CLI::App& app_;
 };
 
-// tlparse's users put the flags of `run` before that word.
-void move_command_forward(const CLI::App& command, Words& words) {
-  for (size_t i = 0; i < words.size(); ++i) {
-    if (words[i] == command.get_name()) {
-      std::rotate(words.begin(), words.begin() + i, words.begin() + i + 1);
-      return;
-    }
-    if (!words[i].starts_with('-')) return;
+// The first word from `start` on that is neither a flag of this command nor the
+// value of one.
+size_t first_operand(const CLI::App& command, const Words& words,
+                     size_t start) {
+  size_t i = start;
+  for (; i < words.size() && words[i].starts_with('-') && words[i] != "--";
+       ++i) {
     const CLI::Option* option = command.get_option_no_throw(words[i]);
     if (option != nullptr && option->get_items_expected_min() > 0) ++i;
   }
+  return std::min(i, words.size());
+}
+
+// tlparse has the flags of `run` before that word and no "--" after them, and
+// it takes a log with no command at all.
+Words from_tlparse_spelling(CLI::App& app, Words words) {
+  const CLI::App& run = *app.get_subcommand("run");
+  const size_t first = first_operand(run, words, 0);
+  if (first == words.size()) return words;
+  std::error_code unreadable;
+  if (words[first] == "run") {
+    std::rotate(words.begin(), words.begin() + first,
+                words.begin() + first + 1);
+    const size_t program = first_operand(run, words, 1);
+    if (program < words.size() && words[program] != "--")
+      words.insert(words.begin() + program, "--");
+  } else if (!contains(words_after(""), words[first]) &&
+             std::filesystem::exists(words[first], unreadable)) {
+    words.insert(words.begin(), "report");
+  }
+  return words;
 }
 
 // Throws UsageError for the first word that is nearly a command or a flag.
@@ -104,7 +125,7 @@ void refuse_misspelling(const Words& words) {
   }
 }
 
-int dispatch(const Words& given) {
+int dispatch(Words given) {
   CLI::App app("Records tensor-kernel calls, and tells which one is wrong.",
                "optape");
   app.set_version_flag("--version", fmt::format("optape {}", version()));
@@ -125,6 +146,7 @@ int dispatch(const Words& given) {
     ParserFlags flags(*parser);
     commands.back().second->declare(flags);
   }
+  given = from_tlparse_spelling(app, std::move(given));
   // What follows "--" is another program's, and the parser must not touch it.
   const auto end = std::ranges::find(given, "--");
   Words words = respell_ray_flags({given.begin(), end});
@@ -132,20 +154,13 @@ int dispatch(const Words& given) {
     if (entry.respell != nullptr && !words.empty() && words[0] == entry.name)
       words = entry.respell(words);
   }
-  move_command_forward(*app.get_subcommand("run"), words);
   try {
     app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     refuse_misspelling(words);
-    const bool lacks_dashes =
-        !words.empty() && words[0] == "run" && end == given.end();
-    throw UsageError(
-        "{}; {}", error.what(),
-        lacks_dashes
-            ? "the program goes after --, as in `optape run -- python model.py`"
-            : "see --help");
+    throw UsageError("{}; see --help", error.what());
   }
   for (const auto& [parser, command] : commands) {
     if (!parser->parsed()) continue;

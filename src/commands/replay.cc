@@ -1,11 +1,15 @@
 #include "jobs/replay.h"
 
+#include <algorithm>
+
 #include "commands/commands.h"
 #include "commands/job_flags.h"
 #include "commands/ray_flags.h"
 #include "commands/report_file.h"
 #include "commands/source_flags.h"
 #include "core/text.h"
+#include "report/call_view.h"
+#include "report/text.h"
 #include "sources/call_list.h"
 
 namespace optape {
@@ -22,8 +26,6 @@ class PathFlags : public SourceFlags {
     if (path_.empty() == folder_.empty())
       throw UsageError("give either SOURCE or --dir");
     if (folder_.empty()) return open_source(path_);
-    if (!exists(Path(folder_)))
-      throw UsageError("--dir {}: it does not exist", folder_);
     try {
       return open_source(folder_);
     } catch (const NoCalls&) {
@@ -44,6 +46,41 @@ class PathFlags : public SourceFlags {
   std::string folder_;
   mutable bool is_empty_ = false;
 };
+
+// The name comes from the source. It must not pass for a file, which
+// --allow-import would run from the source's own folder.
+bool is_importable(const std::string& module) {
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '.';
+  };
+  return std::ranges::all_of(module, is_allowed) && !module.ends_with(".py") &&
+         module != "__main__";
+}
+
+// Ends each refusal to run a function with the command that would run it.
+void suggest_imports(const Source& source, Results& results) {
+  for (CallResult& result : results.calls) {
+    if (!result.replayed || results.rerun.empty() ||
+        !result.replayed->reason.ends_with("--allow-import"))
+      continue;
+    const Call call = source.call(result.position);
+    if (!call.invocation || !is_importable(call.invocation->module)) continue;
+    Words words = {"optape"};
+    append(words, results.rerun);
+    if (results.engine != "auto") append(words, {"--engine", results.engine});
+    append(words, results.judging_flags);
+    append(words, {"--allow-import", call.invocation->module});
+    result.replayed->reason += ": " + shell_command(words);
+  }
+}
+
+void list_calls(const Source* source, const Results& results) {
+  for (const CallResult& call : results.calls) {
+    fmt::print(
+        "{}{}", verdict_as_text(call, uses_color()),
+        source != nullptr ? call_in_brief(source->call(call.position)) : "");
+  }
+}
 
 class ReplayCommand : public Command {
  public:
@@ -71,8 +108,8 @@ class ReplayCommand : public Command {
                      "Compare with the recorded output, bit for bit");
     flags.add("--repeat", "N", options_.repeats,
               "Run each call so often, to find those whose results vary");
-    flags.add_switch("-v,--verbose", job_.lists_all,
-                     "List the calls that pass too");
+    flags.add_switch("-v,--verbose", is_verbose_,
+                     "List every call, with its metadata and arguments");
     job_.declare(flags);
     job_.declare_tile(flags);
     ray_.declare(flags);
@@ -84,12 +121,15 @@ class ReplayCommand : public Command {
     read_flags();
     if (ray_.is_task()) folder_.clear();
     if (!folder_.empty()) require_room_for_report(folder_);
-    Results results =
-        ray_.is_driver() ? ray_.run(job_)
-                         : replay(*source_->open(), job_.selection,
-                                  job_.judging, options_, JobFlags::progress());
+    const std::unique_ptr<Source> source =
+        ray_.is_driver() ? nullptr : source_->open();
+    Results results = source ? replay(*source, job_.selection, job_.judging,
+                                      options_, JobFlags::progress())
+                             : ray_.run(job_);
     source_->name(results);
     job_.complete(results);
+    if (source) suggest_imports(*source, results);
+    if (is_verbose_ && !job_.prints_json()) list_calls(source.get(), results);
     const int status = job_.deliver(results);
     if (!folder_.empty()) publish_report(results, folder_, !skips_browser_);
     return status;
@@ -120,6 +160,7 @@ class ReplayCommand : public Command {
   double relative_ = -1;
   double absolute_ = -1;
   bool is_exact_ = false;
+  bool is_verbose_ = false;
   JobFlags job_;
   RayFlags ray_;
 };

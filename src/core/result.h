@@ -202,6 +202,8 @@ struct Results {
   std::vector<CallResult> calls;
   int64_t skipped = 0;
   Dropped dropped;
+  // Of a database: the share of its profiled time that the checked rows took.
+  std::optional<double> time_coverage;
   // Calls that were loaded or run, as was asked, with no wish for a verdict.
   int64_t carried_out = 0;
   std::vector<Notice> notices;

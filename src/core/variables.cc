@@ -28,7 +28,7 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"OPTAPE_DUMP_MAX_COUNT", "1000",
      "how many of its last calls each process keeps", true},
     {"OPTAPE_DUMP_SAFETENSORS", "0",
-     "1 also writes the calls as level-10 folders, at exit", true},
+     "1 also writes the calls as level-10 folders when the process ends", true},
     {"OPTAPE_PYTHON", "",
      "the interpreter of workers; by default the one that optape is installed "
      "for"},
@@ -45,7 +45,7 @@ constexpr auto kVariables = std::to_array<Variable>({
      "for -march; by default the host's level, such as x86-64-v3"},
     {"OPTAPE_CUDA_ARCH_LIST", "",
      "as \"8.0 9.0a\"; by default the visible devices, else 8.0+PTX"},
-    {"OPTAPE_MUSA_ARCH_LIST", "", "the same for MUSA; by default 3.1"},
+    {"OPTAPE_MUSA_ARCH_LIST", "", "the same for MUSA; by default 3.1", true},
     {"CXX", "", "the compiler of C++ modules; by default c++"},
     {"OPTAPE_NVCC", "",
      "the compiler of CUDA modules; by default the toolkit's nvcc"},
@@ -87,9 +87,12 @@ std::string set_value(const std::string& name) {
 
 std::string Variable::setter() const {
   if (!set_value(std::string(name)).empty()) return std::string(name);
-  if (!has_mate_name) return {};
-  const std::string other = "MATE_" + std::string(name.substr(kPrefix.size()));
-  return set_value(other).empty() ? "" : other;
+  if (!has_library_names) return {};
+  for (std::string other : {"MATE_", "FLASHINFER_"}) {
+    other += name.substr(kPrefix.size());
+    if (!set_value(other).empty()) return other;
+  }
+  return {};
 }
 
 std::string Variable::value() const {

@@ -13,7 +13,8 @@ struct Variable {
   std::string_view name;
   std::string_view preset;  // Empty where `meaning` tells what happens unset.
   std::string_view meaning;
-  bool has_mate_name = false;  // MATE_ for OPTAPE_ counts if it is unset.
+  // If it is unset, the same name with MATE_ or FLASHINFER_ in front counts.
+  bool has_library_names = false;
 
   // The name by which it is set, or nothing.
   std::string setter() const;

@@ -11,16 +11,19 @@ namespace {
 constexpr int kMaxNesting = 32;
 constexpr int64_t kMostLines = 1'000'000;
 
+// A flagfile has no shell to take quotes away.
+std::string value_of(std::string_view text) { return unquoted(trim(text)); }
+
 Flag flag_of(std::string_view word, std::string place) {
   const auto [name, value] = split_once(word.substr(2), '=');
   Flag flag{std::string(trim(name)), std::nullopt, std::move(place)};
-  if (word.find('=') != std::string_view::npos) flag.value = trim(value);
+  if (word.find('=') != std::string_view::npos) flag.value = value_of(value);
   return flag;
 }
 
 void add(Flag flag, int depth, int64_t& lines, std::vector<Flag>& flags) {
   if (flag.name != "flagfile") return flags.push_back(std::move(flag));
-  const std::string path = unquoted(flag.value.value_or(""));
+  const std::string path = flag.value.value_or("");
   if (depth == kMaxNesting) {
     throw UsageError("{}the flagfile {} includes itself", flag.place, path);
   }
@@ -64,7 +67,7 @@ std::vector<Flag> read_flags(const Words& words) {
     Flag flag = flag_of(word, "");
     if (!flag.value && i + 1 < words.size() &&
         !words[i + 1].starts_with("--")) {
-      flag.value = trim(words[++i]);
+      flag.value = value_of(words[++i]);
     }
     add(std::move(flag), 0, lines, flags);
   }

@@ -137,8 +137,10 @@ std::string npy_header(const ArrayType& type) {
   std::string header =
       fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
                   descr, sizes);
-  // NumPy reads the header as Python, and so passes over this comment.
-  if (descr[1] == 'V') header += " # " + type.element.name();
+  // NumPy passes over this comment, but IREE refuses it. So only a type that
+  // would be read back as another gets one.
+  if (descr[1] == 'V' && type_of_descr(descr)->name() != type.element.name())
+    header += " # " + type.element.name();
   const size_t before = kNpyMagic.size() + 4;
   header.append(63 - (before + header.size()) % 64, ' ') += '\n';
   return std::string(kNpyMagic) +

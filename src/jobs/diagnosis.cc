@@ -186,6 +186,9 @@ Json describe_installation() {
                     remedies);
   add_architectures("musa", "OPTAPE_MUSA_ARCH_LIST", musa_architectures, config,
                     remedies);
+  // As in MATE, this says whether the architecture is known, and not guessed.
+  config["musa_arch_available"] = !config["musa_arch_list"].is_null() &&
+                                  config["musa_arch_source"] != "default";
   add_cuda_engine(config, remedies);
   add_builds(config, remedies);
   config["remedies"] = remedies;

@@ -178,7 +178,7 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
   }
   if (evaluator.on_sizes) evaluator.on_sizes(sizes_of(*problem, q, k));
   evaluator.count(operations_of(*problem, q.dim(-1)));
-  if (evaluator.offload != nullptr) {
+  if (evaluator.offload != nullptr && !options.rotation) {
     const Tensor result =
         evaluator.offload->run("attention", problem->arguments(), dtype);
     const Tensor sums = evaluator.offload->log_sum_exp();

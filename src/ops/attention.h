@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ops/estimate.h"
+#include "ops/rotation.h"
 
 namespace optape {
 
@@ -20,6 +21,9 @@ struct AttentionOptions {
   int64_t window_left = -1;
   int64_t window_right = -1;
   double soft_cap = 0;  // If not 0, a score s becomes cap * tanh(s / cap).
+  // [H], or undefined. The score of key j for query i gains slope * (j - i).
+  Tensor alibi_slopes = {};
+  std::optional<Rotation> rotation = std::nullopt;
 };
 
 struct Attended {

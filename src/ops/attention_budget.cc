@@ -56,6 +56,17 @@ std::vector<double> AttentionRowBudget::score(const Evaluator& evaluator,
           16 * precision_.unit * cap +
           (precision_.storage_unit > 0 ? 0x1p-11 * std::abs(capped) : 0);
     }
+    if (const std::optional<Rotation>& rotation = problem.rotation()) {
+      // Kernels store the rotated query and key in the type of the data.
+      const SumSize size = products.measure(sum);
+      errors_[j] +=
+          (precision_.storage_unit + 2 * precision_.unit) *
+              std::min(2 * size.absolute, 3 * std::sqrt(2 * size.squares)) +
+          std::abs(problem.scale()) *
+              rotation->product_error(
+                  {q.data<double>(), key.size()},
+                  query + problem.key_count() - problem.query_count(), key, j);
+    }
     if (stores_scores) {
       const SumSize size = products.measure(sum);
       errors_[j] += precision_.storage_unit *

@@ -7,11 +7,36 @@
 #include "ops/offload.h"
 
 namespace optape {
+namespace {
+
+// [heads, queries, keys], with any mask in it.
+Tensor alibi_bias(const AttentionOptions& options, int64_t queries,
+                  int64_t keys) {
+  const int64_t heads = options.alibi_slopes.numel();
+  const int64_t distances = queries + keys;
+  const Tensor line = Tensor::empty(DType::kF64, {heads, distances});
+  for (int64_t i = 0; i < line.numel(); ++i)
+    line.data<double>()[i] = options.alibi_slopes.at(i / distances) *
+                             static_cast<double>(i % distances - queries);
+  // Each query's row is the one before it, moved by one key.
+  Tensor bias =
+      line.strided({heads, queries, keys}, {distances, -1, 1}, queries);
+  if (!options.mask.defined()) return bias;
+  bias = bias.clone();
+  const Tensor mask = options.mask.expand(bias.shape());
+  for (int64_t i = 0; i < bias.numel(); ++i)
+    bias.data<double>()[i] += mask.dtype() != DType::kBool ? mask.at(i)
+                              : mask.at(i) != 0            ? 0
+                                                           : kHidden;
+  return bias;
+}
+
+}  // namespace
 
 AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
                                    const Tensor& v,
                                    const AttentionOptions& options)
-    : q_(q), k_(k), v_(v), options_(options) {
+    : dtype_(q.dtype()), q_(q), k_(k), v_(v), options_(options) {
   const auto mismatch = [&] {
     return InvalidCall(
         "attention: q {}, k {} and v {} do not fit [..., heads, length, width]",
@@ -20,6 +45,10 @@ AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
   if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || q.dim(-1) != k.dim(-1) ||
       k.dim(-2) != v.dim(-2)) {
     throw mismatch();
+  }
+  if (options.rotation) {
+    q_ = options.rotation->apply(q, key_count() - query_count());
+    k_ = options.rotation->apply(k, 0);
   }
   const bool has_heads = std::max({q.rank(), k.rank(), v.rank()}) > 2;
   Shape batch;
@@ -36,10 +65,12 @@ AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
         concatenate(batch, {own, operand->dim(-2), operand->dim(-1)}));
   }
   if (has_heads) head_shape_ = concatenate(batch, {heads});
-  if (options.mask.defined()) {
-    mask_ = options.mask.expand(
-        concatenate(batch, {heads, query_count(), key_count()}));
-  }
+  mask_ = options.alibi_slopes.defined()
+              ? alibi_bias(options, query_count(), key_count())
+              : options.mask;
+  if (mask_.defined())
+    mask_ =
+        mask_.expand(concatenate(batch, {heads, query_count(), key_count()}));
   scale_ =
       options.scale.value_or(1 / std::sqrt(static_cast<double>(q.dim(-1))));
   if (!(options.soft_cap >= 0) || std::isinf(options.soft_cap)) {

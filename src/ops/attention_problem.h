@@ -23,7 +23,7 @@ class AttentionProblem {
   int64_t key_count() const { return k_.dim(-2); }
   int64_t value_width() const { return v_.dim(-1); }
   double scale() const { return scale_; }
-  DType dtype() const { return q_.dtype(); }
+  DType dtype() const { return dtype_; }
 
   Tensor queries(int64_t head) const { return q_.block(head, 2); }
   Tensor keys(int64_t head) const { return shared(k_, head); }
@@ -33,6 +33,7 @@ class AttentionProblem {
     return mask_.defined() ? mask_.block(head, 2) : Tensor();
   }
   const KeyBand& band() const { return band_; }
+  const std::optional<Rotation>& rotation() const { return options_.rotation; }
   double soft_cap() const { return options_.soft_cap; }
 
   // What is added to each scaled score of a query: -inf where a key is hidden.
@@ -44,6 +45,7 @@ class AttentionProblem {
  private:
   Tensor shared(const Tensor& heads, int64_t head) const;
 
+  DType dtype_;
   Tensor q_;
   Tensor k_;
   Tensor v_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "core/error.h"
@@ -258,6 +259,17 @@ Attended merge_attention(const Evaluator& evaluator, const Attended& a,
   merged.log_sum_exp.budget = Budget::by_element(
       0, [merger](int64_t row, double) { return merger->shift(row); });
   return merged;
+}
+
+Attended with_sinks(const Evaluator& evaluator, const Attended& attended,
+                    const Tensor& sinks) {
+  if (!attended.log_sum_exp.value.defined())
+    throw Unsupported("sinks, with a kernel that gives no log-sum-exp");
+  const Attended sink = {
+      Estimate::exact(Tensor::scalar(0).expand(attended.output.shape())),
+      Estimate::exact(sinks.reshape({sinks.numel(), 1})
+                          .expand(attended.log_sum_exp.shape()))};
+  return merge_attention(evaluator, attended, sink, std::numbers::e);
 }
 
 }  // namespace optape

@@ -31,4 +31,9 @@ Estimate unspecified_without_keys(const Estimate& log_sum_exp);
 Attended merge_attention(const Evaluator& evaluator, const Attended& a,
                          const Attended& b, double base);
 
+// Attention in which each head has one more score, which has a share of the
+// softmax and no value. `sinks` is [H].
+Attended with_sinks(const Evaluator& evaluator, const Attended& attended,
+                    const Tensor& sinks);
+
 }  // namespace optape

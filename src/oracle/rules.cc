@@ -52,10 +52,11 @@ const Rule* find_rule(const std::string& op) {
   static const RuleTable table = [] {
     RuleTable all;
     for (const auto add :
-         {add_activation_rules, add_attention_rules, add_indexing_rules,
-          add_loss_rules, add_norm_rules, add_optimizer_rules,
-          add_pointwise_rules, add_pooling_rules, add_product_rules,
-          add_random_rules, add_reduction_rules, add_view_rules})
+         {add_activation_rules, add_ascend_rules, add_attention_rules,
+          add_indexing_rules, add_loss_rules, add_norm_rules,
+          add_optimizer_rules, add_pointwise_rules, add_pooling_rules,
+          add_product_rules, add_random_rules, add_reduction_rules,
+          add_view_rules})
       add(all);
     return all;
   }();

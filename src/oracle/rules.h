@@ -58,6 +58,7 @@ const Rule* find_rule(const std::string& op);
 
 // The families.
 void add_activation_rules(RuleTable& table);
+void add_ascend_rules(RuleTable& table);
 void add_attention_rules(RuleTable& table);
 void add_indexing_rules(RuleTable& table);
 void add_loss_rules(RuleTable& table);

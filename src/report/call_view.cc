@@ -114,6 +114,26 @@ std::string call_as_json(const Call& call) {
   return dump(to_json(as_stored(call)));
 }
 
+std::string call_in_brief(const Call& call) {
+  Words facts;
+  if (call.invocation)
+    facts = {"function: " + call.function_name(),
+             "module: " + call.invocation->module};
+  facts.push_back(fmt::format("status: {}", call.state == CallState::kReturned
+                                                ? "completed"
+                                                : name_of(call.state)));
+  if (call.origin.process != 0)
+    facts.push_back(fmt::format("process: {}", call.origin.process));
+  std::string text = fmt::format("  {}\n", printable(join(facts, ", ")));
+  for (const Argument& argument : call.arguments) {
+    if (argument.name.ends_with(".self")) continue;
+    text += printable(
+        fmt::format("    {}: {}", argument.name, to_string(argument.value)));
+    text += '\n';
+  }
+  return text;
+}
+
 std::string call_in_detail(const Call& call, int64_t most_values) {
   const Origin& origin = call.origin;
   std::vector<std::string> lines = {fmt::format(

@@ -131,6 +131,7 @@ std::string results_as_json(const Results& results, const std::string& member) {
                {"dropped", results.dropped.calls},
                {"source", results.source},
                {"notices", notices_json(results.notices)}};
+  if (results.time_coverage) head["time_coverage"] = *results.time_coverage;
   if (const CallResult* first = first_non_finite(results))
     head["first_non_finite"] = call_json(*first);
   if (const std::optional<Shard>& shard = results.shard)

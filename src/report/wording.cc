@@ -69,7 +69,12 @@ std::string coverage_sentence(const Results& results) {
       : by_work > by_calls
           ? fmt::format("{}, and {:g}% of their work", calls, by_work)
           : calls;
-  return fmt::format("Checked {}.{}", shares,
+  const std::string by_time =
+      results.time_coverage
+          ? fmt::format(" They took {:g}% of the profiled time.",
+                        percent_rounded_down(*results.time_coverage))
+          : "";
+  return fmt::format("Checked {}.{}{}", shares, by_time,
                      results.dropped.calls == 0
                          ? ""
                          : fmt::format(" The tape no longer holds {} of them.",

@@ -12,7 +12,8 @@ namespace {
 bool other_state_could_explain(const Call& call, const Outcome& outcome,
                                const Judgement& judgement) {
   if (!outcome.lacks_writes || !judgement.mismatch ||
-      call.op.find("WithPagedKVCacheWrapper.run") == std::string::npos)
+      !call.op.starts_with("flashinfer.") ||
+      call.op.find("Wrapper.run") == std::string::npos)
     return false;
   // Other options or pages move whole rows of the output. They neither put a
   // lone element far off, nor make NaN.

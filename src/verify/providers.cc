@@ -2,6 +2,7 @@
 
 #include "bindings/aten/aten.h"
 #include "core/error.h"
+#include "oracle/rules.h"
 #include "verify/graph_references.h"
 
 namespace optape {
@@ -79,12 +80,12 @@ Answer by_stored_graph(const ReferenceRequest& request) {
   return attempt_graph([&] { return region_reference(request); });
 }
 
-// Any other operator of PyTorch's is a graph of one node.
+// Any other operator of PyTorch's, or with a rule, is a graph of one node.
 Answer by_operator(const ReferenceRequest& request) {
   const Call& call = request.call;
   if (call.invocation || call.traced || binding_of(request) != nullptr)
     return {};
-  if (is_aten(call.op))
+  if (is_aten(call.op) || find_rule(call.op) != nullptr)
     return attempt_graph([&] { return operator_reference(request); });
   if (request.bindings.claims(call)) return {};
   return Answer::declined(

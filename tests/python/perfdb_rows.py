@@ -6,13 +6,14 @@ HEADER = (
     "Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types,Output Formats"
 )
 _TYPES = {"b": "DT_BF16", "h": "FLOAT16", "f": "FLOAT", "c": "INT8", "i": "INT32", "l": "INT64"}
-_TYPES |= {"t": "BOOL", "z": "INT8", "-": "DT_UNDEFINED"}
+_TYPES |= {"t": "BOOL", "z": "INT8", "-": "DT_UNDEFINED", "u": "UINT16"}
+_FORMATS = {"z": "FRACTAL_NZ", "@": "NC1HWC0", "#": "FRACTAL_Z"}
 
 
 def _columns(slots):
-    """Each slot is a letter for its type and then its shape; z is INT8 in FRACTAL_NZ."""
-    words = slots.split()
-    formats = ["FRACTAL_NZ" if word[0] == "z" else "ND" for word in words]
+    """Each slot is any mark of _FORMATS, a letter for its type, and its shape. z is both."""
+    formats = [_FORMATS.get(word[0], "ND") for word in slots.split()]
+    words = [word.lstrip("@#") for word in slots.split()]
     return [";".join(x) for x in ([w[1:] for w in words], [_TYPES[w[0]] for w in words], formats)]
 
 
@@ -108,7 +109,53 @@ MADE_UP = {
     ],
     "split_qkv_rmsnorm_rope_kernel": ["b19,256 b50,32 l19 > b19,128 b19,64 b19,64"],
     "SwiGlu": ["b37,96 > b37,48"],
-    "TransData": ["z3,2,4,16,32 > c3,50,60", "c50,60 > z2,4,16,32"],
+    "TransData": [
+        *("z3,2,4,16,32 > c3,50,60", "c50,60 > z2,4,16,32"),
+        *("f2,11,5,3 > @f2,2,5,3,8", "@h2,1,5,3,16 > h2,11,5,3"),
+        *("f20,11,3,2 > #f12,2,16,8", "#f12,2,16,8 > f20,11,3,2"),
+    ],
     "Transpose": ["f2,3,4,5 l4 > f4,2,5,3", "f6,6 l2 > f6,6"],
     "TransposeBatchMatMul": ["b3,5,128 b3,128,16 > b5,3,16"],
 }
+MADE_UP |= {
+    "ArgMaxWithValue": ["b5,300 > i5 b5"],
+    "AxpyV2": ["f9,30 f9,30 f > f9,30", "h99 h99 h > h99"],
+    "Conv2D": ["@h2,1,20,20,16 #h25,2,16,16 f32 > @f2,2,9,9,16", "f2,3,8,8 f5,3,3,3 > f2,5,8,8"],
+    "Conv2DBackpropFilter": ["@f2,1,20,20,8 i4 @f2,2,6,6,8 > #f25,1,16,8"],
+    "Conv2DBackpropInputD": ["#h9,1,16,16 @h2,1,5,5,16 > @h2,1,10,10,16"],
+    "Exp": ["h99 > h99"],
+    "ForeachAddList": ["f3,5 f7 f3,5 f7 f > f15 f7"],
+    "ForeachMulScalar": ["b3,5 b70 f > b15 b70"],
+    "LogicalOr": ["t99 t99 > t99"],
+    "MaxPoolGradWithArgmaxV1": ["@h2,1,13,13,16 @h2,1,6,6,16 @u2,1,9,4,16 > @h2,1,13,13,16"],
+    "MaxPoolWithArgmaxV1": ["@h2,1,13,13,16 > @h2,1,7,7,16 @u2,1,9,5,16"],
+    "Mul": ["h60 h60 > h3,4,5"],
+    "NonZero": ["t9,30 > l40,2", "t9,30 > l2,40"],
+    "Pows": ["f99 f > f99"],
+    "Range": ["l l l > i99"],
+    "ReluGrad": ["f9,30 f9,30 > f9,30"],
+    "RotaryPositionEmbedding": ["b9,2,4,32 b9,1,1,32 b9,1,1,32 > b9,2,4,32"],
+    "ScatterPaKvCache": ["b9,2,8 b3,4,2,8 i9 b9,2,8 b3,4,2,8 > b3,4,2,8 b3,4,2,8"],
+    "TopKD": ["h9,300 h64 > h9,5 i9,5"],
+}
+_STATISTICS = "f2,4,70,8 f2,4,70,8 b"
+# The graph oracle judges these, and the cpu engine has no kernel for them.
+ONLY_ON_TORCH = {
+    "FlashAttentionScore": [
+        f"b70,2,128 b70,2,64 b70,2,64 b c b t2048,2048 > {_STATISTICS} b70,2,128",
+        f"h2,4,70,32 h2,4,50,32 h2,4,50,32 > {_STATISTICS} h2,4,70,32",
+    ],
+    "FlashAttentionScoreGrad": [
+        f"b2,70,128 b2,70,64 b2,70,64 b2,70,128 t2048,2048 {_STATISTICS} b2,70,128"
+        " > b2,70,128 b2,70,64 b2,70,64 b"
+    ],
+    "LpNormV2": ["f9000 > f", "b9,300 > b9,1"],
+    "MoeGatingTopK": ["b19,64 b64 > b19,4 i19,4 f19,64"],
+    "RmsNormGrad": ["b37,2,96 b37,2,96 f37,2,1 b96 > b37,2,96 f96"],
+    "RotaryPositionEmbeddingGrad": [
+        "b9,2,4,32 b9,1,1,32 b9,1,1,32 - > b9,2,4,32 b b",
+        "f9,2,4,32 f9,1,1,32 f9,1,1,32 f9,2,4,32 > f9,2,4,32 f9,1,1,32 f9,1,1,32",
+    ],
+    "SwiGluGrad": ["b37,48 b37,96 > b37,96"],
+}
+MADE_UP |= ONLY_ON_TORCH

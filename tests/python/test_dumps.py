@@ -109,7 +109,7 @@ def test_the_statuses_are_mates(workspace):
     def status(name, *flags):
         return replay(workspace, root(name), *flags).status
 
-    assert replay(workspace, "missing").status == 2
+    assert replay(workspace, "missing").status == 1
     assert replay(workspace, ".").status == 1
     assert status("mate/wrong_output", "--no-compare") == 0
     assert status("mate/wrong_output", "--no-run") == 0

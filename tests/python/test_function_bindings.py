@@ -33,7 +33,10 @@ def prefill(queries=7, keys=19, **options):
 
 
 def decode(layout="NHD", pages=7, as_pair=True, tokens=2, run=None, method="run", **plan):
-    wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(torch.empty(1 << 24), layout)
+    backend = plan.pop("backend", "auto")
+    wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
+        torch.empty(1 << 24), layout, backend=backend
+    )
     wrapper.plan(ints(0, 2, 5), ints(6, 1, 3, 0, 4), ints(3, 8), 4, 2, 32, 8, **plan)
     cache = half(pages, 2, *((8, 2) if layout == "NHD" else (2, 8)), 32)
     cache = tuple(cache.unbind(1)) if as_pair else cache
@@ -45,6 +48,55 @@ def batch_prefill(**plan):
     pages = ints(0, 2, 2, 3), ints(2, 0, 1), ints(3, 0, 8)
     wrapper.plan(ints(0, 5, 5, 8), *pages, 4, 2, 32, 8, **plan)
     wrapper.run(half(8, 4, 32), half(3, 2, 8, 2, 32), return_lse=True)
+
+
+def ragged(layout="NHD", heads=4, **plan):
+    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(torch.empty(8), layout)
+    wrapper.plan(ints(0, 3, 12), ints(0, 13, 40), heads, 2, 32, **plan)
+    k, v = (x.transpose(0, 1) if layout == "HND" else x for x in half(2, 40, 2, 32))
+    wrapper.run(half(12, heads, 32), k, v, return_lse=True)
+
+
+def mla(pages=7, **run):
+    wrapper = flashinfer.BatchMLAPagedAttentionWrapper(torch.empty(8))
+    lists = ints(0, 1, 4), ints(0, 2, 5), ints(6, 1, 3, 0, 4), ints(11, 24)
+    wrapper.plan(*lists, 4, 64, 16, 8, True, 0.2, torch.float16, torch.float16)
+    wrapper.run(half(4, 4, 64), half(4, 4, 16), half(pages, 8, 64), half(pages, 8, 16), **run)
+
+
+def mla_decode():
+    wrapper = flashinfer.BatchDecodeMlaWithPagedKVCacheWrapper(torch.empty(8))
+    wrapper.plan(ints(0, 2, 5), ints(6, 1, 3, 0, 4), ints(3, 8), 4, 64, 8, 0.2, rope_theta=500.0)
+    wrapper.run(half(2, 4, 64), half(2, 4, 16), half(7, 8, 64), half(7, 8, 16))
+
+
+# The rest of a row of the table is never read.
+TABLE, LENGTHS = ints([6, 1, 99999], [3, 0, 4]), ints(11, 24)
+
+
+def trtllm_decode(tokens=2, pages=7, **options):
+    cache = half(pages, 2, *((8, 2) if options.get("kv_layout") == "NHD" else (2, 8)), 32)
+    operands = half(tokens, 4, 32), cache, torch.empty(8), TABLE, LENGTHS
+    flashinfer.trtllm_batch_decode_with_kv_cache(*operands, 24, **{"bmm1_scale": 0.2, **options})
+
+
+def trtllm_context(**options):
+    operands = half(9, 4, 32), tuple(half(2, 7, 2, 8, 32)), torch.empty(8), TABLE, LENGTHS
+    starts = ints(0, 4, 9), ints(0, 2, 5)
+    flashinfer.trtllm_batch_context_with_kv_cache(*operands, 5, 24, 0.2, 1.5, 2, *starts, **options)
+
+
+def trtllm_ragged():
+    operands = half(9, 4, 48), half(35, 4, 48), half(35, 4, 32), torch.empty(8), LENGTHS
+    starts = ints(0, 4, 9), ints(0, 11, 35)
+    flashinfer.trtllm_ragged_attention_deepseek(
+        *operands, 5, 24, 0.2, 1.0, -1.0, 2, -1, *starts, False, True, True, 3 + torch.randn(4)
+    )
+
+
+def trtllm_mla(**options):
+    operands = half(2, 2, 4, 80), half(7, 1, 8, 80), torch.empty(8), 32, 64, 16, TABLE, LENGTHS
+    flashinfer.trtllm_batch_decode_with_kv_cache_mla(*operands, 24, bmm1_scale=0.2, **options)
 
 
 def with_cache(rows=2, appends=True, **options):
@@ -88,7 +140,12 @@ CASES = {
     "prefill_blind_rows": lambda: prefill(19, 15, causal=True, return_lse=True),
     "prefill_mask": lambda: prefill(causal=True, custom_mask=torch.rand(7, 19) < 0.6),
     "single_decode": lambda: flashinfer.single_decode_with_kv_cache(
-        half(4, 32), half(2, 30, 32, dtype=F8), half(2, 30, 32, dtype=F8), "HND", True, q_scale=0.5
+        half(4, 32),
+        half(2, 30, 32, dtype=F8),
+        half(2, 30, 32, dtype=F8),
+        "HND",
+        q_scale=0.5,
+        return_lse=True,
     ),
     "decode": lambda: decode(run={"out": half(2, 4, 32), "return_lse": True}),
     "decode_hnd": lambda: decode("HND", as_pair=False, window_left=5, logits_soft_cap=1.5),
@@ -97,6 +154,29 @@ CASES = {
     "decode_large": lambda: decode(pages=4000),
     "batch_prefill": lambda: batch_prefill(causal=True),
     "batch_prefill_mask": lambda: batch_prefill(custom_mask=torch.rand(5 * 11 + 3 * 8) < 0.7),
+    "prefill_rotary": lambda: prefill(keys=3000, causal=True, pos_encoding_mode="ROPE_LLAMA"),
+    "prefill_alibi": lambda: prefill(40, 70, pos_encoding_mode="ALIBI", return_lse=True),
+    "prefill_alibi_mask": lambda: prefill(
+        pos_encoding_mode="ALIBI", custom_mask=torch.rand(7, 19) < 0.7
+    ),
+    "decode_rotary": lambda: decode(
+        pos_encoding_mode="ROPE_LLAMA", rope_theta=50.0, rope_scale=2.0
+    ),
+    "decode_sinks": lambda: decode(run={"sinks": 3 + torch.randn(4), "return_lse": True}),
+    "decode_table": lambda: decode(backend="trtllm-gen", block_tables=ints([2, 5, 0], [1, 0, 3])),
+    "decode_unread_table": lambda: decode(block_tables=ints([2, 5, 0], [1, 0, 3])),
+    "ragged": lambda: ragged(causal=True, window_left=9),
+    "ragged_alibi": lambda: ragged("HND", 6, causal=True, pos_encoding_mode="ALIBI"),
+    "ragged_mask": lambda: ragged(custom_mask=torch.rand(3 * 13 + 9 * 27) < 0.7),
+    "mla": lambda: mla(return_lse=True),
+    "mla_large": lambda: mla(9000, return_lse=True, return_lse_base_on_e=True),
+    "mla_decode": mla_decode,
+    "trtllm_decode": lambda: trtllm_decode(4, q_len_per_req=2, window_left=6, return_lse=True),
+    "trtllm_large": lambda: trtllm_decode(2, 4000, kv_layout="NHD", bmm1_scale=torch.tensor(0.3)),
+    "trtllm_context": lambda: trtllm_context(sinks=3 + torch.randn(4), out=half(9, 4, 32)),
+    "trtllm_ragged": trtllm_ragged,
+    "trtllm_mla": lambda: trtllm_mla(return_lse=True),
+    "varlen_sinks": lambda: varlen(learnable_sink=3 + half(4), causal=True),
     "cache": lambda: with_cache(cache_seqlens=ints(13, 0), causal=True, return_softmax_lse=True),
     "cache_rows": lambda: with_cache(5, cache_seqlens=4, cache_batch_idx=ints(4, 1), softcap=2.0),
     "cache_read": lambda: with_cache(appends=False, window_size=(4, 1), num_splits=3),
@@ -134,10 +214,10 @@ def test_a_scaled_output_fails(workspace, monkeypatch, case, factor):
 @pytest.mark.parametrize(
     ("action", "option"),
     [
-        (lambda: prefill(pos_encoding_mode="ALIBI"), "pos_encoding_mode"),
-        (lambda: prefill(option_of_the_future=1), "option_of_the_future"),
-        (lambda: decode(pos_encoding_mode="ROPE_LLAMA"), "plan.pos_encoding_mode"),
-        (lambda: decode(run={"sinks": torch.ones(4)}), "sinks"),
+        (lambda: prefill(pos_encoding_mode="ALIBI", logits_soft_cap=2.0), "pos_encoding_mode"),
+        (lambda: decode(option_of_the_future=1), "option_of_the_future"),
+        (lambda: trtllm_decode(skip_softmax_threshold_scale_factor=1.0), "skip_softmax"),
+        (lambda: trtllm_mla(sparse_mla_top_k=8), "sparse"),
         (lambda: decode(seq_lens=ints(11, 23)), "seq_lens"),
         (lambda: with_cache(cache_seqlens=3, rotary_cos=half(16, 8)), "rotary_cos"),
         (lambda: varlen(attention_chunk=4), "attention_chunk"),
@@ -160,7 +240,18 @@ def test_a_skipped_cache_write_fails(workspace, monkeypatch, case):
     assert call["mismatch"]["output"] in ("k_cache", "v_cache")
 
 
-@pytest.mark.parametrize("case", ["decode_large", "cache_paged"])
+@pytest.mark.parametrize(
+    "case", ["prefill_rotary", "ragged_alibi", "decode_sinks", "trtllm_context"]
+)
+def test_a_kernel_that_ignores_an_option_fails(workspace, monkeypatch, case):
+    attend = flashinfer._attend
+    forgotten = {"pos_encoding_mode": "NONE", "sinks": None}
+    monkeypatch.setattr(flashinfer, "_attend", lambda *x: attend(*x[:3], {**x[3], **forgotten}))
+    record(workspace, CASES[case])
+    assert [call["verdict"] for call in workspace.verify().calls()] == ["fail"]
+
+
+@pytest.mark.parametrize("case", ["decode_large", "cache_paged", "mla_large", "trtllm_large"])
 def test_only_the_touched_pages_are_recorded(workspace, case):
     record(workspace, CASES[case])
     assert size_of(workspace.tape) < 200_000

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -202,3 +203,28 @@ def test_a_library_goes_to_iree_by_its_symbols(workspace):
         workspace.command("cc", "-shared", "-fPIC", "native.c", "-o", f"{name[:4]}.so")
     assert workspace.call("--module=./iree.so", "--function=main").refuses("UNIMPLEMENTED")
     assert workspace.call("--module=./othe.so").refuses("exports neither a kernel")
+
+
+def test_iree_reads_our_bf16_npy_which_is_the_one_of_ml_dtypes(modules):
+    modules.call("--function=copy", "--output=@ours.npy", inputs=["4xbf16=1 2 3 4"])
+    np.save(modules.folder / "theirs.npy", np.array([1, 2, 3, 4], ml_dtypes.bfloat16))
+    ours, theirs = ((modules.folder / f"{name}.npy").read_bytes() for name in ("ours", "theirs"))
+    assert ours == theirs
+    # It gets as far as the function, which wants f32.
+    words = [*ADD.split()[:2], "--input=@ours.npy", "--input=@ours.npy"]
+    assert "invoking function 'add'" in modules.command(iree_tool("iree-run-module"), *words).stderr
+
+
+def test_a_wrong_number_of_inputs_is_told_as_iree_tells_it(modules):
+    words = [*ADD.split()[:2], "--input=4xf32=1"]
+    ours = modules.optape("run-module", *words)
+    assert ours.status == 1
+    assert modules.command(iree_tool("iree-run-module"), *words).stderr.strip() in ours.stderr
+
+
+def test_two_quotes_in_a_flagfile_are_an_empty_value(modules):
+    names = ("parameters", "device", "record", "numerics", "instrument_file", "output")
+    modules.write("empty.flags", "".join(f'--{name}=""\n' for name in names))
+    finished = modules.optape("run-module", *shlex.split(ADD), "--flagfile=empty.flags")
+    assert (finished.status, finished.stderr) == (0, "")
+    assert not (modules.folder / '""').exists()

@@ -66,7 +66,26 @@ def prefill_after_forward():
     wrapper.run(*operands(8))
 
 
+def mla_with_rewritten_buffers():
+    wrapper = flashinfer.BatchMLAPagedAttentionWrapper(torch.empty(8))
+    lists = ints(0, 1, 2), ints(0, 1, 2), ints(5, 6, 7), ints(8, 8)
+    wrapper.plan(*lists, 4, 32, 16, 8, False, 0.2, torch.float16, torch.float16)
+    lists[1][2], lists[3][1] = 3, 13
+    shapes = (2, 4, 32), (2, 4, 16), (9, 8, 32), (9, 8, 16)
+    wrapper.run(*(torch.randn(shape).half() for shape in shapes))
+
+
+def ragged_run_after_forward():
+    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(torch.empty(8))
+    wrapper.plan(ints(0, 5, 8), ints(0, 9, 20), 4, 2, 32, causal=True)
+    q, (k, v) = torch.randn(8, 4, 32).half(), torch.randn(2, 20, 2, 32).half()
+    wrapper.forward(q, k, v, sm_scale=0.5)
+    wrapper.run(q, k, v)
+
+
 CASES = [
+    mla_with_rewritten_buffers,
+    ragged_run_after_forward,
     fast_plan,
     fast_plan_under_a_graph,
     run_after_forward,

@@ -170,7 +170,7 @@ def imported(workspace, name):
 def test_import_gives_upstreams_rows(workspace, name, merged):
     assert imported(workspace, f"{name}_kernel_details.csv").status == 0
     folder = shared_data("perf-database") / f"TEST_DEVICE/vllm_ascend/vllm0_torch0_cann0-{name}"
-    ours = {path.name: path.read_bytes() for path in workspace.folder.glob("db/*")}
+    ours = {path.name: path.read_bytes() for path in workspace.folder.glob("db/*.csv")}
     theirs = {path.name: path.read_bytes() for path in folder.iterdir()}
     assert ours.keys() == theirs.keys()
     assert [name for name in ours if ours[name] != theirs[name]] == [merged]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import optape
-from perfdb_rows import MADE_UP, ring, write_table
+from perfdb_rows import MADE_UP, ONLY_ON_TORCH, read_table, ring, write_table
 from shared_data import shared_data
 
 WITHOUT_MATHEMATICS = {
@@ -14,7 +14,6 @@ WITHOUT_MATHEMATICS = {
     "AddRmsNormDynamicQuantAiCore",
     "DequantSwigluQuant",
     "GroupedMatmulSwigluQuantV2",
-    "MoeGatingTopK",
     "_triton_rope",
     "_triton_rope_siso",
     "mla_preprocess_0_mix_aic",
@@ -59,20 +58,86 @@ def made_up(shared_workspace):
     return shared_workspace
 
 
-@pytest.mark.parametrize("engine", ["cpu", "torch"])
+@pytest.mark.parametrize("engine", [[], ["--engine=torch"]])
 def test_the_examples_of_the_manual_pass(workspace, engine):
-    replayed = replay(workspace, sample("doc-examples"), "--engine", engine)
+    replayed = replay(workspace, sample("doc-examples"), *engine)
     others = not_passed(replayed)
     assert {name.removesuffix(".csv:2") for name in others} == WITHOUT_MATHEMATICS, others
     assert all(name.removesuffix(".csv:2") in reason for name, reason in others.items())
-    assert (len(replayed.calls("pass")), replayed.status) == (90, 0)
+    assert (len(replayed.calls("pass")), replayed.status) == (91, 0)
 
 
-@pytest.mark.parametrize("engine", ["cpu", "torch"])
+@pytest.mark.parametrize("engine", [[], ["--engine=torch"]])
 def test_made_up_rows_pass(made_up, engine):
-    replayed = replay(made_up, "db", "--engine", engine)
+    replayed = replay(made_up, "db", *engine)
     assert not_passed(replayed) == {}
     assert len(replayed.calls()) == sum(map(len, MADE_UP.values()))
+
+
+@pytest.mark.parametrize("flags", [["--engine=cpu"], []])
+def test_without_pytorch_the_oracle_does_not_judge_itself(made_up, flags):
+    replayed = replay(made_up, "db", *flags, env={"OPTAPE_PYTHON": "missing"})
+    assert {name.partition(".")[0] for name in not_passed(replayed)} == set(ONLY_ON_TORCH)
+    assert replayed.alarms == []
+
+
+def test_tiled_formats_hold_each_element_where_the_device_does(workspace):
+    write_table(workspace.folder / "db", "TransData", *MADE_UP["TransData"][2::2])
+    source = """
+        import numpy as np
+        from optape._worker import ascend
+        convert = ascend._KERNELS["TransData"]
+        def checked(x, **arguments):
+            tiles = convert(x, **arguments)
+            for n, c, h, w in np.ndindex(x.shape):
+                tap = (c // 8 * x.shape[2] + h) * x.shape[3] + w
+                at = (n, c // 8, h, w, c % 8) if tiles.dim() == 5 else (tap, n // 16, n % 16, c % 8)
+                assert tiles[at] == x[n, c, h, w]
+            return tiles
+        ascend._KERNELS["TransData"] = checked
+    """
+    workspace.write("checker.py", source)
+    replayed = replay(workspace, "db", "--engine=torch", "--allow-import=checker")
+    assert [call["verdict"] for call in replayed.calls()] == ["pass"] * 2
+
+
+def test_the_share_of_a_real_profiles_time_is_reported(workspace):
+    profile = shared_data("perf-database") / "raw/cnn-nz_kernel_details.csv"
+    workspace.optape("perfdb", "import", profile, "-o", "db")
+    replayed = replay(workspace, "db", "--max-memory=2MB")
+    rows = [row for row in read_table(profile) if not row["Type"].startswith("hcom")]
+    columns = ("Input Shapes", "Input Data Types", "Output Shapes", "Output Data Types")
+    checked = set()
+    for call in replayed.calls("pass"):
+        name, line = call["id"].split(":")
+        row = read_table(workspace.folder / "db" / name)[int(line) - 2]
+        checked.add((name[:-4], *(row[column].strip('"') for column in columns)))
+    times = [
+        (
+            float(row["Duration(us)"]),
+            (row["Type"], *(row[c].strip('"') for c in columns)) in checked,
+        )
+        for row in rows
+    ]
+    share = sum(time for time, is_checked in times if is_checked) / sum(time for time, _ in times)
+    assert 0 < share == pytest.approx(replayed.json["time_coverage"], rel=1e-3)
+
+
+def test_an_incremental_ring_without_outputs_and_its_lines(workspace):
+    row = ring(20, 30, "-", merges=True).partition(">")[0] + ">"
+    write_table(workspace.folder / "db", "RINGMLAPrefillBF16Kernel", row)
+    write_table(workspace.folder / "db", "Mystery", "f3 > f3")
+    text = workspace.optape("perfdb", "replay", "db", "--repeat-count=1").stdout
+    assert " mask_type=no_mask calc_type=calc_type_default seqlen=[[20], [30]] repeat=1/1" in text
+    assert "[SUMMARY] Mystery: 0 rows invalid or wrong, 1 not run" in text
+
+
+def test_the_database_is_found_within_msmodelings_checkout(workspace):
+    root = workspace.folder / "tensor_cast/performance_model/profiling_database/data"
+    words = ["perfdb", "replay", "--device=D", "--vllm-version=0.1", "--repeat-count=1", "--json"]
+    assert workspace.optape(*words).refuses("--database-root")
+    write_table(root / "D/vllm_ascend/vllm0.1_torch2_cann8", "Exp", "f9 > f9")
+    assert len(workspace.optape(*words).calls("pass")) == 1
 
 
 def test_an_assumption_is_replaced_or_the_user_is_told(made_up):

@@ -57,8 +57,9 @@ def test_counts_names_and_seeds_are_those_of_iree(workspace):
     assert len(rows) == 143
     for row in rows:
         flags = [*row["flags"].split(), "--dialect=2024"]
-        if row["calls"] == "0" or re.search("i8 --acc_type=f32|f32 --acc_type=bf16", row["flags"]):
-            assert generate(workspace, *flags).status == 2, flags
+        # Where IREE's suite is empty, ours is refused unless today's IREE has the instructions.
+        if row["calls"] == "0":
+            assert generate(workspace, *flags).status == (0 if "bf16" in row["flags"] else 2), flags
             continue
         matmuls, calls = generated(workspace, *flags)
         assert len(names(calls)) == int(row["calls"]), flags
@@ -114,10 +115,22 @@ def test_the_files_run_together_on_irees_runtime(workspace, dynamicity):
     assert checked == [(s, 1, True) for s in [(15, 7, 37), (3, 4, 5), (10, 1, 10), (2, 6, 3)]]
 
 
+@pytest.mark.parametrize(("operands", "sums"), [("f32", "f16"), ("i8", "f32"), ("bf16", "i32")])
+def test_a_pair_of_types_that_converts_its_operands_compiles_and_is_not_run(
+    workspace, operands, sums
+):
+    flags = [f"--lhs_rhs_type={operands}", f"--acc_type={sums}", "--mnk=15,7,37,acc"]
+    generated(workspace, *flags)
+    assert all(compiled(workspace, name, CPU).stat().st_size for name in ("matmuls", "calls"))
+    refused = workspace.optape("matmul-tests", "run", *flags)
+    assert (refused.status, "can be generated, but not run" in refused.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("collection", "dtype", "target"),
     [
         ("LLVMGPUVectorDistributeMFMA", "f8E4M3FNUZ", gpu("hip", "gfx942")),
+        ("LLVMGPUVectorDistributeMFMA", "bf16", gpu("hip", "gfx942")),
         ("LLVMGPUVectorDistributeWMMA", "i8", gpu("hip", "gfx1100")),
         ("SPIRVCooperativeMatrixVectorize", "f16", gpu("vulkan", "rdna3")),
         ("SPIRVVectorizeMali", "f32", gpu("vulkan", "valhall4")),
@@ -185,11 +198,11 @@ def test_flags_are_read_as_argparse_reads_them(workspace):
         ("--shapes=small", "--lhs_rhs_type is missing"),
         ("--lhs=f32", "give --shapes"),
         ("--lhs=f32 --shapes=huge", "choose from small, large"),
-        ("--lhs=i8 --shapes=small --acc_type=f32", "sums i8 in i32"),
         (
             "--lhs=f16 --shapes=small --acc_type=f16 --comp=LLVMGPUVectorDistributeWMMA",
             "f16 in f32",
         ),
+        ("--lhs=f16 --shapes=small --acc_type=bf16", "cannot compile the conversion"),
         ("--lhs=f32 --shapes=small --comp=LLVMGPUVectorDistributeWMMA", "would be empty"),
         ("--lhs=f32 --mnk=4,0,4", "from 1 up"),
         ("--lhs=f32 --mnk=4,99999999999,99999999999", "2^31"),

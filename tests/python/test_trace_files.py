@@ -1,6 +1,7 @@
 """The files of a report on one log, beside those of the real tlparse."""
 
 import gzip
+import hashlib
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import OPTAPE
+from harness import OPTAPE, size_of
 from trace_logs import (
     Report,
     artifact,
@@ -241,8 +242,52 @@ def test_the_files_of_vllm_are_grouped_by_subgraph(workspace):
     workspace.write("vllm.log", log + artifact("more", "text", subgraph_name="body_0"))
     index = Report(workspace, "vllm.log").text()
     order = ["subgraph 0, sizes 1 to 8", "b_2.txt", "subgraph 1, sizes", "b_5.txt", "body_0"]
+    index = index.partition("<h2>Compile ids")[2]
     assert sorted(order, key=index.index) == order
     assert index.count("graphs.html#") == 2
+
+
+def test_vllm_is_summarised_by_compile_range(workspace):
+    log = artifact("vllm_compilation_config", json.dumps({"model": "<tiny>"}), "json")
+    for second, (piece, first, last) in enumerate([(0, 1, 512), (0, 8, 8), (2, 1, 512)]):
+        start = {"submod_name": f"submod_{piece}", "is_cudagraph_capture_size": first == last}
+        start |= {"compile_range_start": first, "compile_range_end": last}
+        log += artifact("vllm_piecewise_compile_start", json.dumps(start), "json")
+        log += artifact("before_post_grad_graph", f"before {second}", frame=None)
+        late = record("graph_dump", {"name": "vllm_post_grad.0.Fusion"}, f"after {second}")
+        log += late.replace("10:00:00", f"10:00:0{second + 1}")
+    workspace.write("vllm.log", log)
+    report = Report(workspace, "vllm.log")
+    vllm = report.trace["logs"][0]["vllm"]
+    assert vllm["config"] == {"model": "<tiny>"}
+    assert [
+        (
+            one["end"],
+            one["cuda_graph"],
+            [(p["name"], round(p["seconds"])) for p in one["subgraphs"]],
+        )
+        for one in vllm["ranges"]
+    ] == [(512, False, [("submod_0", 1), ("submod_2", 3)]), (8, True, [("submod_0", 2)])]
+    summary = report.text().partition('<section id="vllm">')[2].partition("</section>")[0]
+    assert "sizes 1 to 512: 2 subgraphs in 4.0 s" in summary
+    assert "&lt;tiny&gt;" in summary
+    first_pass = ",".join(hashlib.md5(text).hexdigest() for text in (b"before 1", b"after 1"))
+    assert f"graphs.html#{first_pass}" in summary
+
+
+def test_a_report_grows_in_step_with_a_log_that_compiles_one_id_again_and_again(workspace):
+    def size(times):
+        compile_once = artifact("graph", "x") + record("compilation_metrics", {"co_name": "f"})
+        workspace.write("again.log", compile_once * times)
+        return size_of(Report(workspace, "again.log", folder=f"out{times}").folder)
+
+    assert size(600) < 3.2 * size(200)
+
+
+def test_a_log_needs_no_command(workspace):
+    assert workspace.optape("--no-browser", "-o", "here", public("simple.log")).status == 0
+    assert workspace.optape(public("simple.log"), "--no-browser").status == 0
+    assert files_in(workspace.folder / "here") == files_in(workspace.folder / "tl_out") != set()
 
 
 def test_overwrite_replaces_a_report_and_nothing_else(workspace):

@@ -1,6 +1,8 @@
 """What a report says about breaks, recompiles, failures, exports and ranks."""
 
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -196,3 +198,29 @@ def test_ranks_need_a_folder_with_logs(workspace):
     assert workspace.optape("report", ".", "--all-ranks-html").refuses("holds no")
     both = workspace.optape("report", current("two_ranks"), "--all-ranks-html", "--latest")
     assert both.refuses("choose one")
+
+
+def test_each_compile_has_the_line_of_its_torch_compile(workspace):
+    source = """\
+        import sys, torch
+        @torch.compile(backend="eager")
+        def first(x):
+            print("a break")
+            return x.sin()
+        def second(x):
+            return x.cos()
+        fast = torch.compile(second, backend="aot_eager")
+        first(torch.ones(2)), fast(torch.ones(2))
+        assert sys.argv[1:] == ["--json", "--", "x"]
+    """
+    workspace.write("t.py", source)
+    words = ["--trace-only", "run", "--json", sys.executable, "t.py", "--json", "--", "x"]
+    finished = workspace.optape(*words)
+    compiles = finished.json["trace"]["compiles"]
+    assert finished.status == 0, finished.stderr
+    assert [one["compiled_at"]["line"] for one in compiles] == [2, 2, 8]
+    assert {one["runs"] for one in compiles} == {None}
+    assert "fast = torch.compile(second" in (workspace.out / "index.html").read_text()
+    (log,) = workspace.out.glob("trace/*")
+    peer = Path(sys.executable).with_name("tlparse")
+    assert workspace.command(peer, log, "--no-browser", "--strict").status == 0

@@ -158,6 +158,10 @@ def test_random_values_follow_their_seed(workspace):
         ("2xf32=1 2", "2xf32=1 2.00005", [], True),
         ("2xf32=1 2", "2xf32=1 2.001", [], False),
         ("2xf32=1 2", "2xf32=1 2.001", ["--expected_f32_threshold=0.01"], True),
+        ("f32=1234.5688", "f32=1234.5678", [], True),
+        ("f32=1234.5688", "f32=1234.5678", ["--expected_f32_threshold=0"], False),
+        ("f32=1234.5688", "f32=1234.5678", ["--expected_f16_threshold=0"], True),
+        ("f32=100", "f32=101", ["--expected_f32_threshold=0", "--expected_rtol=0.1"], True),
         ("2xf32=1 2", "2xf32=1 2.00005", ["--equality_mode=exact"], False),
         ("f32=nan", "f32=1", ["--equality_mode=absolute"], False),
         ("f32=1", "f32=nan", ["--equality_mode=relative"], False),
@@ -174,6 +178,12 @@ def test_expected_outputs(workspace, value, expected, flags, matches):
     finished = workspace.call(COPY, f"--expected_output={expected}", *flags, inputs=[value])
     assert (finished.status, "[SUCCESS]" in finished.stdout) == (0 if matches else 1, matches)
     assert ("[FAILED] result[0]: " in finished.stdout) != matches
+
+
+def test_a_mismatch_shows_the_digits_that_differ(workspace):
+    flags = ["--expected_output=1xf32=1234.5677", "--equality_mode=exact"]
+    text = workspace.call(COPY, *flags, inputs=["1xf32=1234.5688"]).stdout
+    assert "(1234.5688) does not match the expected (1234.5677)" in text
 
 
 def test_an_output_is_written_beside_an_expectation_and_cannot_become_it(workspace):

@@ -16,7 +16,8 @@ def _start():
     if sys.version_info >= _OLDEST_PYTHON and (is_recorded or is_traced):
         __import__("_optape_loader").load_package()
         if is_traced:
-            __import__("optape._hook.exports", fromlist=["follow"]).follow()
+            for module in ("optape._hook.exports", "optape._hook.compile_sites"):
+                __import__(module, fromlist=["follow"]).follow()
         if is_recorded:
             __import__("optape._hook.startup", fromlist=["start"]).start()
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]

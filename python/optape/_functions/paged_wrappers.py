@@ -1,4 +1,4 @@
-"""What has changed on one of FlashInfer's paged wrappers since its `plan`.
+"""What has changed on one of FlashInfer's attention wrappers since its `plan`.
 
 The deprecated `forward` leaves its options on the wrapper, `fast_decode_plan` gives it new pages
 and options, and servers write pages straight into its buffers. None of that passes through `plan`,
@@ -22,11 +22,32 @@ OPTIONS = (
     "rope_scale",
     "rope_theta",
 )
-_PAGE_LISTS = ("indptr", "indices", "last_page_len")
+_PAGES = {name: f"_paged_kv_{name}_buf" for name in ("indptr", "indices", "last_page_len")}
+_TABLE = {"block_tables": "_block_tables"}
+_QUERIES = {"qo_indptr": "_qo_indptr_buf"}
+# The attribute that holds each list, by the class and the name of the argument of `plan`.
+_LISTS = {
+    "BatchDecodeWithPagedKVCacheWrapper": {**_PAGES, **_TABLE},
+    "BatchDecodeMlaWithPagedKVCacheWrapper": _PAGES,
+    "BatchPrefillWithPagedKVCacheWrapper": {
+        **{f"paged_kv_{name}": own for name, own in _PAGES.items()},
+        **_TABLE,
+        **_QUERIES,
+    },
+    "BatchPrefillWithRaggedKVCacheWrapper": {"kv_indptr": "_kv_indptr_buf", **_QUERIES},
+    "BatchMLAPagedAttentionWrapper": {
+        **{name: f"_{name}_buf" for name in ("kv_indptr", "kv_indices", "kv_len_arr")},
+        **_QUERIES,
+    },
+}
+
+
+def _lists_of_class(op: str) -> dict[str, str]:
+    return _LISTS.get(op.split(".")[-2], {}) if op.startswith("flashinfer.") else {}
 
 
 def is_method(op: str) -> bool:
-    return op.startswith("flashinfer.") and "WithPagedKVCacheWrapper." in op
+    return bool(_lists_of_class(op))
 
 
 def is_fast_plan(op: str) -> bool:
@@ -37,12 +58,7 @@ class PlannedState:
     """The wrapper as `plan` has left it."""
 
     def __init__(self, wrapper: object, plan_op: str) -> None:
-        is_decode = "Decode" in plan_op
-        # The attribute that holds each list, by the name of the argument of `plan`.
-        prefix = "" if is_decode else "paged_kv_"
-        self._attributes = {prefix + name: f"_paged_kv_{name}_buf" for name in _PAGE_LISTS}
-        if not is_decode:
-            self._attributes["qo_indptr"] = "_qo_indptr_buf"
+        self._attributes = _lists_of_class(plan_op)
         self._options = self._options_of(wrapper)
         self._lists = {name: tensor.clone() for name, tensor in self._lists_of(wrapper).items()}
 

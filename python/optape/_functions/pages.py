@@ -14,31 +14,48 @@ _CACHES = {
     "flash_attn_with_kvcache": ("k_cache", "v_cache"),
     "flash_attn_varlen_func": ("k", "v"),
 }
+_FLASHINFER_CACHES = (
+    *("paged_kv_cache", "kv_cache"),
+    *("ckv_cache", "kpe_cache", "paged_ckv_cache", "paged_kpe_cache"),
+)
 # Each has a row for every page, or other ways to reach one.
-_OBSTACLES = ("plan.block_tables", "kv_cache_sf", "cache_leftpad", "cu_seqlens_k_new")
+_OBSTACLES = (
+    *("plan.block_tables", "kv_cache_sf", "ckv_scale_arr", "kv_len"),
+    *("cache_leftpad", "cu_seqlens_k_new"),
+)
 
 
-def _table_entries(arguments: dict[str, Any], page_size: int) -> torch.Tensor:
+def _table_entries(table: torch.Tensor, lengths: Any, page_size: int) -> torch.Tensor:
     """Those within the lengths: the rest of a table is often left uninitialised."""
-    table: torch.Tensor = arguments["page_table"].cpu()
+    if lengths is None:
+        return table
+    lengths = torch.as_tensor(lengths, device="cpu").long().reshape(-1, 1)
+    starts = torch.arange(table.shape[1], device="cpu") * page_size
+    return table.cpu()[(starts < lengths).expand(table.shape)]
+
+
+def _flash_attention_lengths(arguments: dict[str, Any]) -> Any:
     lengths = arguments.get("cache_seqlens", arguments.get("seqused_k"))
     if lengths is None or arguments.get("cache_batch_idx") is not None:
-        return table
-    lengths = torch.as_tensor(lengths, device="cpu").reshape(-1, 1)
-    if "k_cache" in arguments and arguments.get("k") is not None:
-        lengths = lengths + arguments["k"].shape[1]
-    starts = torch.arange(table.shape[1], device="cpu") * page_size
-    return table[(starts < lengths).expand(table.shape)]
+        return None
+    appends = "k_cache" in arguments and arguments.get("k") is not None
+    return lengths + arguments["k"].shape[1] if appends else lengths
 
 
 def _caches_and_pages(name: str, arguments: dict[str, Any]) -> tuple[list[Any], str, Any]:
     if name in _CACHES and arguments.get("page_table") is not None:
         caches = [arguments[cache] for cache in _CACHES[name]]
-        return caches, "page_table", _table_entries(arguments, caches[0].shape[1])
-    for index in ("plan.indices", "plan.paged_kv_indices"):
-        if "WithPagedKVCacheWrapper." in name and index in arguments:
-            cache = arguments["paged_kv_cache"]
-            return list(cache) if isinstance(cache, tuple) else [cache], index, arguments[index]
+        table, lengths = arguments["page_table"], _flash_attention_lengths(arguments)
+        return caches, "page_table", _table_entries(table, lengths, caches[0].shape[1])
+    given = [arguments[cache] for cache in _FLASHINFER_CACHES if cache in arguments]
+    caches = [part for one in given for part in (one if isinstance(one, tuple) else [one])]
+    if name.startswith("trtllm_batch_") and not arguments.get("sparse_mla_top_k"):
+        page_size = caches[0].shape[-3 if arguments.get("kv_layout") == "NHD" else -2]
+        table, lengths = arguments["block_tables"], arguments["seq_lens"]
+        return caches, "block_tables", _table_entries(table, lengths, page_size)
+    for index in ("plan.indices", "plan.paged_kv_indices", "plan.kv_indices"):
+        if "Wrapper." in name and index in arguments:
+            return caches, index, arguments[index]
     return [], "", None
 
 

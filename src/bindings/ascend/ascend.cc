@@ -68,6 +68,7 @@ std::string_view ascend_function(std::string_view type) {
       {"Add", "add"},
       {"Cos", "cos"},
       {"Equal", "eq"},
+      {"Exp", "exp"},
       {"FloorDiv", "floor_divide"},
       {"FloorMod", "remainder"},
       {"Greater", "gt"},
@@ -77,10 +78,12 @@ std::string_view ascend_function(std::string_view type) {
       {"Log", "log"},
       {"LogicalAnd", "logical_and"},
       {"LogicalNot", "logical_not"},
+      {"LogicalOr", "logical_or"},
       {"Mul", "mul"},
       {"Muls", "mul"},
       {"Neg", "neg"},
       {"NotEqual", "ne"},
+      {"Pows", "pow"},
       {"RealDiv", "div"},
       {"Relu", "relu"},
       {"Sin", "sin"},
@@ -97,6 +100,7 @@ Estimates lower_ascend(const Call& call, const Evaluator& evaluator,
     add_ascend_layers(all);
     add_ascend_movement(all);
     add_ascend_products(all);
+    add_ascend_training(all);
     return all;
   }();
   const std::string type = split_once(call.op, '.').second;

@@ -4,7 +4,8 @@
 
 // The kernel types of an Ascend performance database, named as "ascend.Add".
 // src/tools/perfdb/recipes names their arguments, and
-// python/optape/_worker/ascend states each again in PyTorch.
+// python/optape/_worker/ascend states each again in PyTorch. Those that are no
+// composition of core ops are rules of the graph oracle instead.
 
 namespace optape {
 
@@ -26,5 +27,6 @@ void add_ascend_attention(BindingTable& table);
 void add_ascend_layers(BindingTable& table);
 void add_ascend_movement(BindingTable& table);
 void add_ascend_products(BindingTable& table);
+void add_ascend_training(BindingTable& table);
 
 }  // namespace optape

@@ -88,6 +88,38 @@ Estimates lower_quantize(const Lowering& call) {
   return {to_int8(evaluator, x)};
 }
 
+Estimates lower_argmax(const Lowering& call) {
+  const Rows rows(call.tensor("x"), call.integers("axes"));
+  const Shape column = {rows.matrix().dim(0), 1};
+  const Shape shape = rows.reduced_shape(call.flag("keepdims"));
+  const Tensor chosen = call.judged(0);
+  const Ranked ranked = rank_rows(
+      rows.matrix(), {},
+      chosen.defined() && chosen.numel() == column[0] ? chosen.reshape(column)
+                                                      : Tensor());
+  return {Estimate::exact(
+              ranked.indices.to(call.dtype("dtype").value()).reshape(shape)),
+          Estimate::exact(ranked.values.reshape(shape))};
+}
+
+// Without a count, it sorts all of the last axis.
+Estimates lower_largest(const Lowering& call) {
+  const Tensor x = call.tensor("x");
+  const Rows rows(x, {-1});
+  const int64_t count = call.integer("count", rows.length());
+  const Shape shape =
+      x.rank() == 0 ? Shape() : concatenate(slice(x.shape(), 0, -1), {count});
+  const Tensor chosen = call.judged(1);
+  const Ranked ranked =
+      rank_rows(rows.matrix(), {.count = count},
+                chosen.defined() && chosen.numel() == element_count(shape)
+                    ? chosen.reshape({rows.matrix().dim(0), count})
+                    : Tensor());
+  return {Estimate::exact(ranked.values.reshape(shape)),
+          Estimate::exact(
+              ranked.indices.to(call.dtype("dtype").value()).reshape(shape))};
+}
+
 void add_reductions(BindingTable& table) {
   table["ReduceSum"] = [](const Lowering& call) -> Estimates {
     const Rows rows(call.tensor("x"), call.integers("axes"));
@@ -101,31 +133,10 @@ void add_reductions(BindingTable& table) {
                                                 rows.matrix().dtype()))};
   };
   table["ArgMaxV2"] = [](const Lowering& call) -> Estimates {
-    const Rows rows(call.tensor("x"), call.integers("axes"));
-    const Shape column = {rows.matrix().dim(0), 1};
-    const Tensor chosen = call.judged(0);
-    const Ranked ranked = rank_rows(
-        rows.matrix(), {},
-        chosen.defined() && chosen.numel() == column[0] ? chosen.reshape(column)
-                                                        : Tensor());
-    return {Estimate::exact(
-        ranked.indices.to(call.dtype("dtype").value())
-            .reshape(rows.reduced_shape(call.flag("keepdims"))))};
+    return {lower_argmax(call)[0]};
   };
-  table["Sort"] = [](const Lowering& call) -> Estimates {
-    const Tensor x = call.tensor("x");
-    const Rows rows(x, {-1});
-    const Tensor chosen = call.judged(1);
-    const Ranked ranked =
-        rank_rows(rows.matrix(), {.count = rows.length()},
-                  chosen.defined() && chosen.numel() == x.numel()
-                      ? chosen.reshape(rows.matrix().shape())
-                      : Tensor());
-    return {
-        Estimate::exact(ranked.values.reshape(x.shape())),
-        Estimate::exact(
-            ranked.indices.to(call.dtype("dtype").value()).reshape(x.shape()))};
-  };
+  table["ArgMaxWithValue"] = lower_argmax;
+  table["Sort"] = table["TopKV2"] = lower_largest;
 }
 
 }  // namespace
@@ -163,6 +174,10 @@ void add_ascend_layers(BindingTable& table) {
   };
   table["InterleaveRope"] = [](const Lowering& call) -> Estimates {
     return {interleaved_rope(call, call.tensor("x"))};
+  };
+  table["RotaryPositionEmbedding"] = [](const Lowering& call) -> Estimates {
+    return {rope(call.evaluator(), exact(call, "x"), call.tensor("cos"),
+                 call.tensor("sin"))};
   };
   table["KvRmsNormRopeCache"] = lower_kv_cache;
   table["split_qkv_rmsnorm_rope_kernel"] = lower_split_qkv;

@@ -40,30 +40,35 @@ Tensor tiled(const Lowering& call) {
   return x.reshape(spaced).expand(repeated).clone().reshape(shape);
 }
 
-// [..., a, b, c, d] holds the matrix [..., b * c, a * d].
 Tensor converted_layout(const Lowering& call) {
   const Tensor x = call.tensor("x");
-  const Shape shape = call.integers("shape");
-  const bool unpacks = call.flag("unpacks");
-  const Shape tiles = unpacks ? x.shape() : shape;
-  const Shape plain = unpacks ? shape : x.shape();
-  const Shape tile = slice(tiles, -4, std::ssize(tiles));
-  const int64_t batch = element_count(slice(tiles, 0, -4));
-  const Shape whole = {batch, tile[1] * tile[2], tile[0] * tile[3]};
-  const Shape used = {
-      batch, element_count(plain) / std::max<int64_t>(batch * plain.back(), 1),
-      plain.back()};
-  if (unpacks)
-    return corner(x.reshape(concatenate({batch}, tile))
-                      .move_axis(1, 3)
-                      .reshape(whole),
-                  used)
-        .clone()
-        .reshape(shape);
-  return padded(x.reshape(used), whole)
-      .reshape({batch, tile[1], tile[2], tile[0], tile[3]})
-      .move_axis(3, 1)
-      .reshape(shape);
+  const Shape plain = call.integers("plain");
+  const Shape parts = call.integers("parts");
+  const Shape order = call.integers("order");
+  if (!call.flag("unpacks"))
+    return padded(x.reshape(plain), call.integers("whole"))
+        .reshape(parts)
+        .permute(order)
+        .reshape(call.integers("shape"));
+  const Tensor whole = Tensor::empty(x.dtype(), call.integers("whole"));
+  const Tensor tiles = whole.reshape(parts).permute(order);
+  tiles.copy_from(x.reshape(tiles.shape()));
+  return corner(whole, plain).reshape(call.integers("shape"));
+}
+
+Tensor nonzero_places(const Lowering& call) {
+  const Tensor x = call.tensor("x");
+  const Shape shape = x.rank() == 0 ? Shape{1} : x.shape();
+  Shape places;
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    if (x.at(i) != 0)
+      std::ranges::copy(unravel(i, shape), std::back_inserter(places));
+  }
+  return Tensor::from_integers(places)
+      .reshape({std::ssize(places) / std::ssize(shape), std::ssize(shape)})
+      .move_axis(0, call.flag("transposed") ? 1 : 0)
+      .reshape(call.integers("shape"))
+      .to(call.dtype("dtype").value());
 }
 
 Tensor repeated_slices(const Lowering& call) {
@@ -191,6 +196,7 @@ void add_indexing(BindingTable& table) {
                call.tensor("values"), {});
   });
   add("RepeatInterleave", repeated_slices);
+  add("NonZero", nonzero_places);
 }
 
 }  // namespace
@@ -234,6 +240,11 @@ void add_ascend_movement(BindingTable& table) {
                      exact(call, "k")),
             put_rows(call.tensor("v_cache"), call.tensor("slots"),
                      exact(call, "v"))};
+  };
+  table["ScatterPaKvCache"] = table["ReshapeAndCacheNdKernel"];
+  table["Range"] = [](const Lowering& call) -> Estimates {
+    return {cast(Estimate::exact(counting(call.integer("count"))),
+                 call.dtype("dtype").value())};
   };
   table["MoeTokenPermute"] = lower_permute;
 }

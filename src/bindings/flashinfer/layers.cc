@@ -58,6 +58,10 @@ void add_flashinfer_layers(FunctionTable& table) {
       lower_fused_add_rmsnorm};
   table["flashinfer.silu_and_mul"] = {"(input, out=None, enable_pdl=None)",
                                       lower_silu_and_mul};
+  // SGLang's kernels of these names are FlashInfer's.
+  for (const std::string name :
+       {"rmsnorm", "fused_add_rmsnorm", "silu_and_mul"})
+    table["sgl_kernel." + name] = table["flashinfer." + name];
   table["flashinfer.merge_state"] = {"(v_a, s_a, v_b, s_b)", lower_merge_state};
   // Without a mode, each back end has its own layout of the scales.
   table["flashinfer.gemm_fp8_nt_groupwise"] = {

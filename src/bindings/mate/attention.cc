@@ -31,9 +31,12 @@ Estimates attend(const Lowering& call, const Tensor& k, const Tensor& v,
                  const Sequences& sequences) {
   if (!is_float(k.dtype()) || !is_float(v.dtype()))
     throw Unsupported("keys or values that are not floats");
-  const Attended result = attention_of_sequences(
+  Attended result = attention_of_sequences(
       call.evaluator(), call.tensor("q").move_axis(-2, -3), k.move_axis(-2, -3),
       v.move_axis(-2, -3), options_of(call), sequences);
+  if (call.has("learnable_sink"))
+    result =
+        with_sinks(call.evaluator(), result, call.tensor("learnable_sink"));
   Estimates estimates = {result.output.move_axis(-3, -2)};
   if (call.flag("return_softmax_lse")) {
     estimates.push_back(unspecified_without_keys(result.log_sum_exp));

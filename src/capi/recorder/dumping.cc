@@ -1,6 +1,8 @@
 #include "capi/recorder/dumping.h"
 
 #include <fnmatch.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -57,11 +59,18 @@ std::optional<Dumping> Dumping::from_environment() {
   if (const Path tape = environment_value("OPTAPE_RECORD"); !tape.empty())
     return under_run(tape);
   if (log_level() < 10) return std::nullopt;
-  Dumping dumping{absolute(Path(environment_value("OPTAPE_DUMP_DIR"))) / "tape",
-                  {},
-                  globs_in("OPTAPE_DUMP_INCLUDE"),
-                  globs_in("OPTAPE_DUMP_EXCLUDE"),
-                  environment_flag("OPTAPE_DUMP_SAFETENSORS")};
+  // Whoever sets a library's variable expects that library's folders.
+  const std::string library = lower_case(
+      split_once(find_variable("OPTAPE_LOGLEVEL")->setter(), '_').first);
+  const Variable& root = *find_variable("OPTAPE_DUMP_DIR");
+  Dumping dumping{
+      absolute(
+          Path(root.setter().empty() ? library + "_dumps" : root.value())) /
+          "tape",
+      {},
+      globs_in("OPTAPE_DUMP_INCLUDE"),
+      globs_in("OPTAPE_DUMP_EXCLUDE"),
+      library != "optape" || environment_flag("OPTAPE_DUMP_SAFETENSORS")};
   if (number_in("OPTAPE_DUMP_MAX_COUNT", 0) < 1 ||
       number_in("OPTAPE_DUMP_MAX_SIZE_GB", 0) == 0)
     return std::nullopt;
@@ -86,12 +95,33 @@ bool Dumping::selects(const Call& call) const {
          std::ranges::none_of(exclude, matches);
 }
 
-void Dumping::finish(int64_t stream) const {
-  if (!exports) return;
-  // The writer of dumps is no part of the recorder, and so runs as a process.
-  if (wait_for(launch({{package_folder() / "optape", "dump-stream", tape,
-                        std::to_string(stream)}})) != 0)
-    throw Error("the dumps of {} could not be written", tape.string());
+DumpExporter::DumpExporter(const Path& tape) : tape_(tape) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return;
+  socket_ = ends[0];
+  try {
+    // The child only starts the helper, so the program has no child to wait
+    // for.
+    wait_for(launch(
+        {.command = {package_folder() / "optape", "dump-at-end",
+                     tape.parent_path(), std::to_string(getpid())},
+         .descriptors = {{STDIN_FILENO, ends[1]}, {STDOUT_FILENO, ends[1]}}}));
+  } catch (const Error&) {
+    // The program goes on, and `finish` reports it.
+  }
+  close(ends[1]);
+}
+
+DumpExporter::~DumpExporter() {
+  if (socket_ >= 0) close(socket_);
+}
+
+void DumpExporter::finish() const {
+  shutdown(socket_, SHUT_WR);
+  char answer = 0;
+  if (TEMP_FAILURE_RETRY(read(socket_, &answer, 1)) != 1)
+    throw Error("the dumps of {} could not be written", tape_.string());
 }
 
 }  // namespace optape

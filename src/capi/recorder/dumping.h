@@ -12,7 +12,7 @@ struct Dumping {
   RecorderLimits limits;
   Words include;
   Words exclude;
-  bool exports = false;
+  bool exports = false;  // As dump folders too.
 
   // Nothing where it wants none. Makes the tape if need be. Throws Error for a
   // variable that is not valid.
@@ -20,8 +20,23 @@ struct Dumping {
 
   // By the globs, which may match "f", "Class.f" or the whole op.
   bool selects(const Call& call) const;
-  // After a process has closed its stream.
-  void finish(int64_t stream) const;
+};
+
+// A helper process that writes this process's calls as dump folders once it has
+// ended. It has to outlive the program, since dumps matter most after a crash.
+class DumpExporter {
+ public:
+  explicit DumpExporter(const Path& tape);
+  DumpExporter(const DumpExporter&) = delete;
+  DumpExporter& operator=(const DumpExporter&) = delete;
+  ~DumpExporter();
+
+  // Has it write them now, and waits for that. Throws Error if it could not.
+  void finish() const;
+
+ private:
+  Path tape_;
+  int socket_ = -1;
 };
 
 // OPTAPE_LOGLEVEL. Throws Error if it is no level.

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <mutex>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
@@ -61,22 +62,36 @@ using namespace optape;
 
 struct optape_recorder {
   // The recorder of this process.
-  Recorder& own() {
-    Generation* latest = current;
-    if (latest->forks == forks) return *latest->recorder;
-    // The parent's is left alone: it may hold the lock of a vanished thread.
-    auto next = std::make_unique<Generation>();
-    *next = {latest->recorder->successor(), forks};
-    if (current.compare_exchange_strong(latest, next.get())) {
-      latest = next.release();
-    }
-    return *latest->recorder;
-  }
+  Recorder& own() { return *generation().recorder; }
 
+  // What a fork does not inherit.
   struct Generation {
     std::unique_ptr<Recorder> recorder;
     int forks = 0;
+    std::once_flag first_call = {};
+    std::optional<DumpExporter> exporter = std::nullopt;
   };
+
+  Generation& generation() {
+    Generation* latest = current;
+    if (latest->forks == forks) return *latest;
+    // The parent's is left alone: it may hold the lock of a vanished thread.
+    auto next = std::make_unique<Generation>();
+    next->recorder = latest->recorder->successor();
+    next->forks = forks;
+    if (current.compare_exchange_strong(latest, next.get())) {
+      latest = next.release();
+    }
+    return *latest;
+  }
+
+  void prepare_export() {
+    if (!dumping || !dumping->exports) return;
+    Generation& mine = generation();
+    std::call_once(mine.first_call,
+                   [&] { mine.exporter.emplace(dumping->tape); });
+  }
+
   std::atomic<Generation*> current;
   std::optional<Dumping> dumping = std::nullopt;
   bool stops_on_nan = false;
@@ -118,6 +133,7 @@ int64_t begin_call(optape_recorder* recorder, const char* call,
     ParsedCall& known = placed_call(call, site, step);
     if (recorder->dumping && !recorder->dumping->selects(known.call))
       return Recorder::kNotRecorded;
+    recorder->prepare_export();
     if (attach_buffers(known.tensors, buffers)) {
       const int64_t token = recorder->own().begin(known.call, hashing);
       if (recorder->stops_on_nan) watch_inputs(token, known.call);
@@ -267,8 +283,9 @@ int optape_note_python(optape_recorder* recorder, const char* executable) {
 
 int optape_recorder_close(optape_recorder* recorder) {
   return with_recorder(recorder, [&](Recorder& own) {
-    const std::optional<int64_t> stream = own.close();
-    if (stream && recorder->dumping) recorder->dumping->finish(*stream);
+    const std::optional<DumpExporter>& exporter =
+        recorder->generation().exporter;
+    if (own.close() && exporter) exporter->finish();
   });
 }
 

@@ -188,7 +188,9 @@ Operands call_iree(const IreeCall& call, const std::optional<VmModule>& module,
   if (module) {
     const auto function =
         std::ranges::find(module->functions, call.function, &VmFunction::name);
+    // With a wrong number of inputs, IREE's message must be about the function.
     if (function != module->functions.end() && !function->results.empty() &&
+        function->parameters.size() == call.inputs.size() &&
         write_relay(*module, *function, session.file("relay.vmfb"))) {
       if (auto results = call_through_relay(session, call,
                                             function->results.size(), print))

@@ -50,9 +50,11 @@ class AttentionHeads {
     set_causal_mask();
   }
 
-  Reals forward() const {
+  // The output, and of each row the largest score and the sum of exponentials.
+  Reals forward_with_statistics() const {
     const Tensor output = zeros({q_.dim(0), q_.dim(1), q_.dim(2), v_.dim(3)});
-    const Tensor sums = zeros(slice(q_.shape(), 0, 3));
+    const Tensor shifts = zeros(slice(q_.shape(), 0, 3));
+    const Tensor sums = zeros(shifts.shape());
     for (int64_t head = 0; head < count(); ++head) {
       const Exponentials rows(scores(head), {1});
       // A row with no key gives zeros, and a log-sum-exp of 0.
@@ -60,10 +62,15 @@ class AttentionHeads {
       const Real mixed =
           call_.math.matmul(call_.math.narrowed(rows.terms), shared(v_, head));
       output.block(head, 2).copy_from((mixed / total).value);
-      sums.block(head, 1).copy_from(
-          (total.map("log") + rows.shift).value.select(1, 0));
+      shifts.block(head, 1).copy_from(rows.shift.value.select(1, 0));
+      sums.block(head, 1).copy_from(total.value.select(1, 0));
     }
-    return {in_own_layout(output), sums};
+    return {in_own_layout(output), call_.math.of(shifts), call_.math.of(sums)};
+  }
+
+  Reals forward() const {
+    const Reals parts = forward_with_statistics();
+    return {parts[0], parts[2].map("log") + parts[1]};
   }
 
   Reals backward() const {
@@ -181,6 +188,9 @@ void add_attention_rules(RuleTable& table) {
     add(op, op + "_backward",
         {name == "flash_attention" ? Causal::kBottomRight : Causal::kTopLeft});
   }
+  table["_attention_with_statistics"] = {[](const NodeCall& call) {
+    return AttentionHeads(call, {}).forward_with_statistics();
+  }};
   add("_cudnn_attention_forward", "_cudnn_attention_backward", {});
   add("_flash_attention_forward", "_flash_attention_backward",
       {Causal::kBottomRight, true});

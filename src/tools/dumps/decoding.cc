@@ -1,6 +1,7 @@
 // A dump's record and tensor files as a call.
 
 #include <algorithm>
+#include <set>
 
 #include "core/error.h"
 #include "core/python_text.h"
@@ -84,7 +85,9 @@ class Decoder {
       const auto holds = [&](const std::string& parent) {
         return top.name.starts_with(parent);
       };
-      if (std::ranges::none_of(nested, holds)) found.push_back(top);
+      if (std::ranges::none_of(nested, holds) &&
+          !placed_.contains(prefix + top.name))
+        found.push_back(top);
     }
     return found;
   }
@@ -111,7 +114,8 @@ class Decoder {
     Value unknown{Symbol{"object", type}};
     if (!json.is_object() || depth >= Value::kMaxDepth / 2) return unknown;
     if (json.contains("tensor_key"))
-      return tensor(json["tensor_key"].get<std::string>());
+      return tensor(
+          *placed_.insert(json["tensor_key"].get<std::string>()).first);
     if (type == "enum") return {Symbol{"enum", json.value("name", "")}};
     if (type == "device") return {Symbol{"device", json.value("repr", "")}};
     if (json.contains("symbol"))
@@ -146,6 +150,7 @@ class Decoder {
 
   const DumpRecord& record_;
   Arguments tensors_;
+  std::set<std::string> placed_;  // The tensors that the metadata has named.
   Words tuples_;
 };
 
@@ -264,7 +269,9 @@ Call decode_call(const DumpRecord& record) {
     read_results(record, decoder, call);
   } else {
     call.state = CallState::kUnfinished;
-    call.remark = "the call never returned: it crashed, hung or threw";
+    call.remark = status == "exception"
+                      ? "it raised " + record.text("exception")
+                      : "the call never returned: it crashed, hung or threw";
   }
   const Value* in_place = find_argument(call.arguments, "inplace");
   if (record.json.value("graph_capture", false) && in_place != nullptr &&
@@ -305,8 +312,7 @@ Call DumpRecord::call() const {
   try {
     return decode_call(*this);
   } catch (const Json::exception& error) {
-    throw Error("{} is malformed: {}", (folder / kDumpMetadata).string(),
-                error.what());
+    throw Error("{} is malformed: {}", metadata_file().string(), error.what());
   }
 }
 

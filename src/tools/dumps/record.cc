@@ -22,6 +22,21 @@ Json parse_line(std::string_view line) {
   }
 }
 
+// SGLang rewrites one record in place, where the others append lines.
+Json parse_sglang_file(const Path& path, std::string_view text) {
+  const Json record = parse_line(text);
+  if (record.is_null()) throw Error("{} is torn, or no record", path.string());
+  try {
+    return from_sglang_record(record);
+  } catch (const std::exception& error) {
+    throw Error("{} is malformed: {}", path.string(), error.what());
+  }
+}
+
+bool is_named_as_call(const std::string& name) {
+  return fnmatch("[0-9]*_pid[0-9]*_call[0-9]*", name.c_str(), 0) == 0;
+}
+
 // Links are left out: they could lead anywhere.
 Words folders_in(const Path& parent) {
   Words names;
@@ -35,9 +50,17 @@ Words folders_in(const Path& parent) {
   return names;
 }
 
-bool has_metadata(const Path& folder) {
+bool is_there(const Path& path) {
   std::error_code error;
-  return exists(symlink_status(folder / kDumpMetadata, error));
+  return exists(symlink_status(path, error));
+}
+
+// Many programs write a metadata.json, so its name alone makes no dump.
+bool has_metadata(const Path& folder) {
+  if (is_there(folder / kDumpMetadata)) return true;
+  if (!is_there(folder / kSglangMetadata)) return false;
+  return !DumpRecord::read("", folder).json.is_null() ||
+         is_named_as_call(canonical(folder).filename());
 }
 
 // A name gives the time to the millisecond, and only the session tells the
@@ -78,10 +101,15 @@ void add_with_snapshots(const std::string& id, const Path& folder,
 
 DumpRecord DumpRecord::read(std::string id, Path folder) {
   DumpRecord record{std::move(id), std::move(folder)};
-  const Path path = record.folder / kDumpMetadata;
+  const Path path = record.metadata_file();
   Words lines;
   try {
-    lines = split(File(path, File::Mode::kRead).read_all(), '\n');
+    const std::string text = File(path, File::Mode::kRead).read_all();
+    if (path.filename() == kSglangMetadata) {
+      record.json = parse_sglang_file(path, text);
+      return record;
+    }
+    lines = split(text, '\n');
   } catch (const Error& error) {
     record.damage = error.what();
     return record;
@@ -98,6 +126,12 @@ DumpRecord DumpRecord::read(std::string id, Path folder) {
   return record;
 }
 
+Path DumpRecord::metadata_file() const {
+  const bool is_sglang =
+      !is_there(folder / kDumpMetadata) && is_there(folder / kSglangMetadata);
+  return folder / (is_sglang ? kSglangMetadata : kDumpMetadata);
+}
+
 std::string DumpRecord::text(const char* key) const {
   const auto found = json.find(key);
   return found != json.end() && found->is_string() ? found->get<std::string>()
@@ -112,8 +146,7 @@ std::vector<DumpRecord> read_dump_records(const Path& folder) {
   }
   Words names = folders_in(folder);
   std::erase_if(names, [&](const std::string& name) {
-    return !has_metadata(folder / name) &&
-           fnmatch("[0-9]*_pid[0-9]*_call[0-9]*", name.c_str(), 0) != 0;
+    return !is_named_as_call(name) && !has_metadata(folder / name);
   });
   order_by_session(folder, names);
   for (const std::string& name : names)

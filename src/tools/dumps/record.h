@@ -5,12 +5,13 @@
 #include "core/call_json.h"
 #include "core/file.h"
 
-// One folder of a level-10 dump, as MATE, FlashInfer and `optape export` write
-// it. docs/dumps.md has the layout.
+// One folder of a level-10 dump, as MATE, FlashInfer, SGLang and `optape
+// export` write it. docs/dumps.md has the layout.
 
 namespace optape {
 
 inline constexpr const char* kDumpMetadata = "metadata.jsonl";
+inline constexpr const char* kSglangMetadata = "metadata.json";
 inline constexpr const char* kDumpSession = "session.jsonl";
 
 // NOLINTNEXTLINE(bugprone-exception-escape): moving a Json does not throw.
@@ -22,6 +23,7 @@ struct DumpRecord {
 
   static DumpRecord read(std::string id, Path folder);
 
+  Path metadata_file() const;
   // Empty where the key is missing or no string.
   std::string text(const char* key) const;
   // Without any context. Throws Error for what cannot be read.
@@ -34,6 +36,9 @@ struct DumpRecord {
   // The tensor files that `call` reads.
   std::vector<Path> tensor_files() const;
 };
+
+// A record of SGLang's, as FlashInfer would have written it. Throws Error.
+Json from_sglang_record(const Json& record);
 
 // The calls of a root in the order in which they were made, each followed by
 // its graph snapshots; or those of one call's folder.

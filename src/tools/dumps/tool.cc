@@ -1,4 +1,10 @@
 #include "commands/tool.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+
 #include "commands/command.h"
 #include "core/process.h"
 #include "core/text.h"
@@ -21,7 +27,8 @@ class ListDumpsCommand : public Command {
  public:
   void declare(Flags& flags) override {
     flags.add("[ROOT]", "PATH", root_,
-              "By default OPTAPE_DUMP_DIR if it exists, else mate_dumps");
+              "By default OPTAPE_DUMP_DIR if it exists, else the folder of "
+              "MATE, FlashInfer or SGLang");
     flags.add_switch("--details", has_details_,
                      "Add the time, and the numbers of tensors");
   }
@@ -29,8 +36,10 @@ class ListDumpsCommand : public Command {
   int run() override {
     if (root_.empty()) {
       root_ = environment_value("OPTAPE_DUMP_DIR");
-      if (!exists(Path(root_)) && exists(Path("mate_dumps")))
-        root_ = "mate_dumps";
+      for (const char* other :
+           {"mate_dumps", "flashinfer_dumps", "sglang_kernel_api_dumps"}) {
+        if (!exists(Path(root_)) && exists(Path(other))) root_ = other;
+      }
     }
     const std::unique_ptr<Source> source = open_source(root_);
     if (source->size() == 0) throw Error("{} holds no dumps", root_);
@@ -83,7 +92,7 @@ void pack_dumps(PackContents& contents) {
   const std::vector<DumpRecord> records = read_dump_records(contents.root);
   if (!records.empty()) contents.add(contents.root / kDumpSession);
   for (const DumpRecord& record : records) {
-    const Path metadata = record.folder / kDumpMetadata;
+    const Path metadata = record.metadata_file();
     // Without this file the call would vanish, and no longer be damaged.
     if (contents.is_plain(metadata))
       contents.add(metadata);
@@ -103,20 +112,35 @@ Exported export_dumps(const Source& source, const CallSelection& selection,
                          [&](const Call& call) { writer.write(call); }));
 }
 
-// The recorder starts this with TAPE and STREAM as a process closes its stream
-// under OPTAPE_DUMP_SAFETENSORS. Other processes may be adding their dumps too.
-int dump_stream(const Words& words) {
-  const Path tape = words.at(0);
-  const std::unique_ptr<Source> source = open_source(tape);
-  CallSelection own;
-  for (int64_t i = 0; i < source->size(); ++i) {
-    std::string id = source->call(i).id;
-    if (id.starts_with(words.at(1) + ":")) own.ids.push_back(std::move(id));
+// A recorder starts this with ROOT and its process id. Standard input ends when
+// that process closes its stream or dies, and a byte of output tells it that
+// the dumps are written. Other processes may be adding their dumps too.
+int dump_at_end(const Words& words) {
+  if (fork() != 0) _exit(0);
+  // Ctrl-C must not reach it, and it must keep none of the program's pipes
+  // open.
+  setsid();
+  syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
+  std::signal(SIGPIPE, SIG_IGN);
+  while (std::getchar() != EOF) {
   }
-  if (own.ids.empty()) return 0;
-  DumpWriter writer(tape.parent_path(), tape.parent_path());
-  export_each(*source, own,
-              [&](const Call& call) { writer.write(call, call.id); });
+  const Path root = words.at(0);
+  const std::unique_ptr<Source> source = open_source(root);
+  CallSelection own;
+  const std::unique_ptr<Source> tape = open_source(root / "tape");
+  for (int64_t i = 0; i < tape->size(); ++i) {
+    Call call = tape->call(i);
+    // Under its id on the tape, the root has only a call with no folder yet.
+    if (call.origin.process == parse_integer(words.at(1)) &&
+        source->find(call.id))
+      own.ids.push_back(std::move(call.id));
+  }
+  DumpWriter writer(root, root);
+  if (!own.ids.empty())
+    export_each(*tape, own,
+                [&](const Call& call) { writer.write(call, call.id); });
+  // Nobody reads this after a crash.
+  static_cast<void>(write(STDOUT_FILENO, "\n", 1) == 1);
   return 0;
 }
 
@@ -126,10 +150,10 @@ Tool dumps_tool() {
   return {.commands = {{"list-dumps", make_command<ListDumpsCommand>,
                         "List the calls of a root of level-10 dumps",
                         "optape list-dumps mate_dumps --details"},
-                       {.name = "dump-stream",
+                       {.name = "dump-at-end",
                         .make = nullptr,
                         .summary = nullptr,
-                        .own_main = dump_stream}},
+                        .own_main = dump_at_end}},
           .source = {open_root, pack_dumps},
           .export_form = {"level10", export_dumps}};
 }

@@ -82,7 +82,8 @@ std::vector<const GpuSchedule*> schedules_of(const Collection* collection,
   }
   if (!schedules.empty()) return schedules;
   throw UsageError(
-      "the suite would be empty: {} has no schedule for {}, only for {}",
+      "the suite would be empty: the matrix instructions of {} take no {}, "
+      "only {}",
       collection->name, input, join(others, ", "));
 }
 
@@ -90,18 +91,22 @@ const SuiteType* accumulator_of(const std::string& given,
                                 const SuiteType& input,
                                 const GpuSchedule* schedule) {
   const bool is_fixed = schedule != nullptr && schedule->has_intrinsic();
-  const Words possible =
-      is_fixed ? Words{schedule->intrinsic.accumulator} : input.accumulators;
+  const std::string usual =
+      is_fixed ? schedule->intrinsic.accumulator : input.accumulators[0];
   if (!given.empty())
     require_choice("--acc_type", given, {"i32", "f32", "f16", "bf16"});
-  if (!given.empty() && !contains(possible, given)) {
+  if (!given.empty() && is_fixed && given != usual)
     throw UsageError(
-        "--acc_type {}: {} {} in {}", given,
-        is_fixed ? "this collection's instructions sum" : "a test sums",
-        input.name, join(possible, " or "));
-  }
-  return choose("--acc_type", given.empty() ? possible[0] : given,
-                suite_types());
+        "--acc_type {}: this collection's instructions sum {} in {}, and IREE "
+        "cannot compile its schedules for another type",
+        given, input.name, usual);
+  if (contains({"f16 bf16", "bf16 f16", "f8E4M3FNUZ f16"},
+               input.name + " " + given))
+    throw UsageError(
+        "--acc_type {0}: IREE cannot compile the conversion from {1} to {0} "
+        "within a product",
+        given, input.name);
+  return choose("--acc_type", given.empty() ? usual : given, suite_types());
 }
 
 // The six mixtures take turns.

@@ -15,6 +15,16 @@ namespace {
 class SuiteSource : public Source {
  public:
   explicit SuiteSource(const SuiteOptions& options) : suite_(options) {
+    const Words& checkable = suite_.input->accumulators;
+    if (!contains(checkable, suite_.accumulator->name))
+      throw UsageError(
+          "--acc_type {0}: such a suite can be generated, but not run. It "
+          "converts its operands "
+          "to {0} before it multiplies them, which no kernel and not even "
+          "IREE's "
+          "runner takes. A test of {1} sums in {2}",
+          suite_.accumulator->name, suite_.input->name,
+          join(checkable, " or "));
     for (const std::string& kind : options.data) {
       if (kind != "all") require_choice("--data", kind, data_kinds());
     }

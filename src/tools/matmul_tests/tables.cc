@@ -57,6 +57,8 @@ std::vector<Collection> make_collections() {
       {2, 2, 1, 1, 1}, {2, 4, 2, 1, 2}, {4, 2, 4, 2, 2}};
   const std::vector<Shape> four = {
       {1, 1, 1, 1, 1}, {2, 2, 1, 1, 2}, {4, 1, 4, 1, 1}, {4, 2, 4, 2, 1}};
+  const std::vector<Shape> wide = {
+      {1, 1, 1, 2, 2}, {2, 2, 1, 1, 1}, {1, 4, 2, 1, 2}, {4, 2, 1, 2, 4}};
   const Schedules mfma = of_intrinsics(
       64,
       {{{"f32", {16, 16, 4}, "f32"},
@@ -66,14 +68,16 @@ std::vector<Collection> make_collections() {
          {1, 1, 2, 1, 1},
          {2, 2, 1, 1, 2}}},
        {{"f32", {16, 16, 16}, "f16"}, seven},
-       {{"f32", {32, 32, 8}, "f16"},
-        {{1, 1, 1, 2, 2}, {2, 2, 1, 1, 1}, {1, 4, 2, 1, 2}, {4, 2, 1, 2, 4}}},
+       {{"f32", {32, 32, 8}, "f16"}, wide},
+       {{"f32", {16, 16, 16}, "bf16"}, seven},
+       {{"f32", {32, 32, 8}, "bf16"}, wide},
        {{"f32", {16, 16, 32}, "f8E4M3FNUZ"}, four},
        {{"i32", {16, 16, 32}, "i8"}, four},
        {{"i32", {32, 32, 16}, "i8"},
         {{1, 1, 1, 1, 1}, {2, 2, 1, 1, 2}, {4, 1, 1, 2, 2}, {4, 2, 2, 2, 2}}}});
   const Schedules wmma =
       of_intrinsics(32, {{{"f32", {16, 16, 16}, "f16"}, seven},
+                         {{"f32", {16, 16, 16}, "bf16"}, seven},
                          {{"i32", {16, 16, 16}, "i8"}, seven}});
   const auto removed = [](const std::string& name, const Schedules& schedules) {
     return Collection{name, name, name, "", schedules, 3};

@@ -14,7 +14,7 @@ namespace optape {
 struct SuiteType {
   std::string name;
   DType dtype;
-  Words accumulators;  // The first is the default.
+  Words accumulators;  // That can be run. The first is the default.
   int64_t reach;       // Of IREE's random integers.
 };
 

@@ -6,6 +6,7 @@
 
 #include "core/draft.h"
 #include "core/error.h"
+#include "tools/perfdb/profiled_time.h"
 #include "tools/perfdb/table.h"
 
 namespace optape {
@@ -69,6 +70,12 @@ void Aggregate::add(const ProfiledRun& run) {
   }
 }
 
+void Aggregate::add_shapeless(const ProfiledRun& run) {
+  if (!is_communication(run.type) && lower_case(run.core) != "hccl" &&
+      lower_case(run.core) != "communication")
+    shapeless_us_ += std::max(run.duration_us, 0.0);
+}
+
 std::string Aggregate::line_of(const Group& group) const {
   Words fields;
   for (const std::string& cell : group.cells) fields.push_back(csv_field(cell));
@@ -110,12 +117,20 @@ int64_t Aggregate::write(const Path& folder, bool overwrites) const {
   const FolderDraft draft(folder);
   create_directory(draft.path());
   int64_t rows = 0;
+  ProfiledTime time;
+  time.shapeless_us = shapeless_us_;
   for (const auto& [name, type] : types_) {
     std::string text = join(header, ",") + "\r\n";
-    for (const Group& group : type.groups) text += line_of(group);
+    for (const Group& group : type.groups) {
+      text += line_of(group);
+      time.set_runs(Path(name).stem(),
+                    {group.cells.end() - 6, group.cells.end()},
+                    std::ssize(group.durations));
+    }
     replace_file(draft.path() / name, text);
     rows += std::ssize(type.groups);
   }
+  replace_file(draft.path() / ProfiledTime::kFileName, time.as_json());
   draft.commit();
   return rows;
 }

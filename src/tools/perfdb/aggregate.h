@@ -23,6 +23,8 @@ struct ProfiledRun {
 class Aggregate {
  public:
   void add(const ProfiledRun& run);
+  // Notes the time of a run that gets no row.
+  void add_shapeless(const ProfiledRun& run);
   // Returns the number of rows.
   int64_t write(const Path& folder, bool overwrites) const;
 
@@ -40,6 +42,7 @@ class Aggregate {
 
   std::map<std::string, Type> types_;
   Words counters_;
+  double shapeless_us_ = 0;
 };
 
 }  // namespace optape

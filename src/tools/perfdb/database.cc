@@ -15,26 +15,40 @@ std::string base_type(std::string type) {
   static const std::map<std::string, std::string> aliases = {
       {"BatchMatMulNd", "BatchMatMulV2"},
       {"BatchMatMul", "BatchMatMulV2"},
+      {"Conv2DBackpropFilterD", "Conv2DBackpropFilter"},
+      {"Conv2DBackpropInputD", "Conv2DBackpropInput"},
       {"GatherElementsV2", "GatherElements"},
       {"GatherV3", "GatherV2"},
       {"LayerNormV3WithImplMode", "LayerNormV3"},
       {"MatMul", "MatMulV2"},
       {"MatMulCommon", "MatMulV2"},
       {"MatMulV3", "MatMulV2"},
-      {"RINGMLAPrefillBF16Kernel", "RINGMLAPrefillKernel"}};
+      {"ReduceSumD", "ReduceSum"},
+      {"RINGMLAPrefillBF16Kernel", "RINGMLAPrefillKernel"},
+      {"TopKD", "TopKV2"}};
   if (lower_case(type).ends_with("aicore")) type.resize(type.size() - 6);
   const auto found = aliases.find(type);
   return found == aliases.end() ? type : found->second;
+}
+
+// A profile may give the inputs of an elementwise kernel flattened.
+Value operand(Recipe& row, size_t input, Recipe::Fill fill) {
+  const Shape own = row.shape(input);
+  const Shape out = row.output_shape();
+  const bool is_flattened =
+      own.size() == 1 && own[0] > 1 && own[0] == element_count(out);
+  return row.random(is_flattened ? out : own, row.dtype(input), fill);
 }
 
 void elementwise_recipe(Recipe& row, std::string_view function) {
   const bool compares =
       contains({"eq", "ne", "lt", "le", "gt", "ge"}, function) ||
       function.starts_with("logical");
-  row.input("x", 0,
-            compares            ? Recipe::Fill::kCoarse
-            : function == "log" ? Recipe::Fill::kPositive
-                                : Recipe::Fill::kSigned);
+  const bool needs_positive = contains({"log", "pow"}, function);
+  row.add("x", operand(row, 0,
+                       compares         ? Recipe::Fill::kCoarse
+                       : needs_positive ? Recipe::Fill::kPositive
+                                        : Recipe::Fill::kSigned));
   if (find_function(function)->arity == 1) return;
   const bool divides = contains({"div", "floor_divide", "remainder"}, function);
   const Recipe::Fill fill = compares                 ? Recipe::Fill::kCoarse
@@ -42,8 +56,8 @@ void elementwise_recipe(Recipe& row, std::string_view function) {
                                                      : Recipe::Fill::kSigned;
   const bool has_slot =
       row.row().inputs.size() > 1 && !row.row().inputs[1].type.empty();
-  row.add("y",
-          has_slot ? row.random(1, fill) : row.random({}, row.dtype(0), fill));
+  row.add("y", has_slot ? operand(row, 1, fill)
+                        : row.random({}, row.dtype(0), fill));
   if (!row.has(1)) row.note("the second input is a scalar");
 }
 
@@ -51,9 +65,11 @@ void follow_recipe(const std::string& type, Recipe& recipe) {
   static const RecipeTable table = [] {
     RecipeTable all;
     add_attention_recipes(all);
+    add_image_recipes(all);
     add_layer_recipes(all);
     add_movement_recipes(all);
     add_product_recipes(all);
+    add_training_recipes(all);
     return all;
   }();
   if (const auto found = table.find(type); found != table.end())

@@ -51,6 +51,19 @@ std::string accelerator_name(std::string device) {
   throw Unavailable("PyTorch finds no device {}", device);
 }
 
+// msmodeling's scripts use the database within their own checkout.
+Path default_root() {
+  constexpr const char* kWithinCheckout =
+      "tensor_cast/performance_model/profiling_database/data";
+  for (Path folder = std::filesystem::current_path();;
+       folder = folder.parent_path()) {
+    std::error_code unreadable;
+    if (is_directory(folder / kWithinCheckout, unreadable))
+      return proximate(folder / kWithinCheckout);
+    if (!folder.has_relative_path()) return "";
+  }
+}
+
 Path folder_of(const Path& database) {
   const Path path = canonical(database);
   return is_directory(path) ? path : path.parent_path();
@@ -59,7 +72,7 @@ Path folder_of(const Path& database) {
 }  // namespace
 
 Path DatabasePlace::find() const {
-  const Path parent = Path(root) /
+  const Path parent = (root.empty() ? default_root() : Path(root)) /
                       (device.empty() ? "ATLAS_800_A3_752T_128G_DIE" : device) /
                       "vllm_ascend";
   const bool is_whole = torch.empty() && cann.empty() &&
@@ -70,8 +83,10 @@ Path DatabasePlace::find() const {
                                                   version_glob(torch, "torch"),
                                                   version_glob(cann, "cann"));
   if (!is_directory(parent))
-    throw Error("{} is no folder; check --database-root and --device",
-                parent.string());
+    throw Error("{} is no folder; check --device, and {}", parent.string(),
+                root.empty() ? "run this within msmodeling's checkout, or give "
+                               "--database-root or --database-path"
+                             : "--database-root");
   Words all;
   Words matching;
   for (const auto& entry : std::filesystem::directory_iterator(parent)) {

@@ -81,6 +81,7 @@ class ProfileReader {
       } else if (contains({"", "N/A"}, run.type) ||
                  run.description[0] == "N/A" || run.description[3] == "N/A") {
         ++shapeless;
+        aggregate.add_shapeless(run);
       } else if (run.duration_us < 0) {
         leave_out(
             fmt::format("'{}' is no duration", Csv::cell(record, duration_)));

@@ -16,8 +16,10 @@
 #include "jobs/sampling.h"
 #include "jobs/sharding.h"
 #include "kernels/parallel.h"
+#include "oracle/rules.h"
 #include "tools/perfdb/database.h"
 #include "tools/perfdb/folders.h"
+#include "tools/perfdb/profiled_time.h"
 #include "tools/perfdb/write_back.h"
 
 namespace optape {
@@ -26,7 +28,8 @@ namespace {
 struct Trial {
   CallResult result;
   Samples samples = {};
-  bool is_beyond_limits = false;
+  std::string form =
+      {};  // How the kernel was called, where its row does not say.
 };
 
 // What a type's closing lines count.
@@ -54,6 +57,20 @@ std::vector<Arguments> variants_of(const Call& call,
     }
   }
   return variants;
+}
+
+// The three settings that msmodeling prints for the ring kernel.
+std::string ring_form(const Call& call) {
+  const Value* lengths = find_argument(call.arguments, "seqlen");
+  if (lengths == nullptr) return "";
+  return fmt::format(
+      " mask_type={} calc_type=calc_type_{} seqlen={}",
+      to_string(*find_argument(call.arguments, "causal")) == "True"
+          ? "mask_type_triu"
+          : "no_mask",
+      find_argument(call.arguments, "pre_out") != nullptr ? "default"
+                                                          : "first_ring",
+      to_string(*lengths));
 }
 
 class Replayer {
@@ -144,6 +161,14 @@ class Replayer {
     }
     if (results.calls.empty() && results.skipped > 0)
       results.notices.push_back({false, "no row is missing", true});
+    const bool is_whole = is_directory(options_.database) &&
+                          options_.types.empty() &&
+                          selection_.operators.empty() &&
+                          selection_.ids.empty() && results.skipped == 0;
+    // A shard's share would be lost when the shards are merged.
+    if (all_us_ > 0 && !results.shard)
+      results.time_coverage =
+          checked_us_ / (all_us_ + (is_whole ? profile_.shapeless_us : 0));
     set_shares(results.calls);
   }
 
@@ -176,12 +201,22 @@ class Replayer {
       result.origin.site.line = table.line(row);
       result.duration_ns =
           std::llround(1e3 * std::min(table.known_duration_us(row), 1e12));
+      count_time(table, row, result);
       report(table, row, trial->second, tally);
     }
     if (table.size() > 0 && tally.complete - complete_before == table.size())
       options_.print(fmt::format("[SKIP] {} has a duration in every row",
                                  table.csv().path().string()));
     if (writer_) foreign_ += writer_->commit(table);
+  }
+
+  void count_time(const Table& table, int64_t row, const CallResult& result) {
+    if (is_communication(table.type())) return;
+    const double time = table.known_duration_us(row) *
+                        static_cast<double>(profile_.runs(
+                            table.type(), table.descriptions(row)));
+    all_us_ += time;
+    if (result.judgement().checked()) checked_us_ += time;
   }
 
   Trial measure(const Table& table, int64_t row, const std::string& key) {
@@ -207,18 +242,18 @@ class Replayer {
     } else if (std::string limit = exceeded_limit(rebuilt); !limit.empty()) {
       trial.result.replayed =
           Judgement::without_method(Verdict::kUnchecked, "not run: " + limit);
-      trial.is_beyond_limits = true;
     } else {
       trial = run_variants(table, row, rebuilt.call);
     }
-    trial.result.group = {key_of({table.type(), key}), options_.engine};
+    trial.result.group = {key_of({table.type(), key}),
+                          engine_for(rebuilt.call.op)};
     if (std::optional<Timing>& timing = trial.result.timing) {
       timing->operations = rebuilt.operations;
       timing->bytes = rebuilt.bytes;
       if (writer_)
         writer_->add(table, key,
                      {timing->min_ns / 1e3, timing->median_ns / 1e3,
-                      timing->spread, options_.engine, host_});
+                      timing->spread, engine_for(rebuilt.call.op), host_});
     }
     return trial;
   }
@@ -259,14 +294,34 @@ class Replayer {
     return trial;
   }
 
+  // The cpu engine has no kernel for a type that only the graph oracle knows.
+  // Running the oracle's own formula would check nothing.
+  std::string engine_for(const std::string& op) const {
+    return options_.falls_back_on_torch && find_rule(op) != nullptr
+               ? "torch"
+               : options_.engine;
+  }
+
+  std::optional<Judgement> execute(const Call& call, Execution& execution) {
+    if (engine_for(call.op) == options_.engine)
+      return try_to_run(*engine_, call, {options_.repeats}, execution);
+    try {
+      return try_to_run(*make_engine("torch", verifier_.engine_context()), call,
+                        {options_.repeats}, execution);
+    } catch (const Unavailable& error) {
+      return Judgement::without_method(
+          Verdict::kUnchecked,
+          fmt::format("only PyTorch can run it: {}", error.what()));
+    }
+  }
+
   // The output that is judged is that of the last timed run.
   Trial run(Call call) {
-    Trial trial{CallResult::of(call)};
+    Trial trial{CallResult::of(call), {}, ring_form(call)};
     std::optional<Judgement>& judgement = trial.result.replayed =
         Verifier::prepare(call);
     Execution execution;
-    if (!judgement)
-      judgement = try_to_run(*engine_, call, {options_.repeats}, execution);
+    if (!judgement) judgement = execute(call, execution);
 #ifdef __GLIBC__
     // The oracle's large buffers cannot reuse what the timed runs freed.
     malloc_trim(0);
@@ -292,8 +347,8 @@ class Replayer {
         fmt::format("{}:{} shapes={}", table.csv().path().string(),
                     table.line(row), table.input_shapes(row));
     for (size_t i = 0; i < trial.samples.size(); ++i)
-      options_.print(fmt::format("[OK] {} repeat={}/{} duration_us={:.3f}",
-                                 place, i + 1, trial.samples.size(),
+      options_.print(fmt::format("[OK] {}{} repeat={}/{} duration_us={:.3f}",
+                                 place, trial.form, i + 1, trial.samples.size(),
                                  trial.samples[i] / 1e3));
     tally.runs += std::ssize(trial.samples);
     if (judgement.verdict == Verdict::kPass) return;
@@ -301,8 +356,7 @@ class Replayer {
     const std::string line = fmt::format(
         "{} {}={}", place, is_wrong ? "error" : "reason", judgement.reason);
     options_.print((is_wrong ? "[FAIL] " : "[SKIP] ") + line);
-    if (is_wrong || trial.is_beyond_limits)
-      (is_wrong ? tally.invalid : tally.not_run).push_back(line);
+    (is_wrong ? tally.invalid : tally.not_run).push_back(line);
     is_stopped = is_wrong && options_.fails_fast;
   }
 
@@ -334,6 +388,9 @@ class Replayer {
   std::vector<bool> is_own_;
   int64_t index_ = 0;
   int64_t foreign_ = 0;
+  const ProfiledTime profile_ = ProfiledTime::read(options_.database);
+  double all_us_ = 0;
+  double checked_us_ = 0;
 };
 
 std::map<std::string, std::vector<Path>> files_by_type(

@@ -12,11 +12,12 @@ struct DatabaseReplay {
   int64_t repeats = 30;
   bool takes_only_missing = false;
   bool fails_fast = false;
-  std::string engine = "cpu";
-  double max_bytes = 0;  // 0: a sixth of the machine's memory.
-  double max_gflop = 0;  // 0: no limit.
-  Words assumptions;     // As --assume takes them.
-  Path target;           // The folder that gets the measurements, if any.
+  std::string engine;
+  bool falls_back_on_torch = false;  // For the types that the engine lacks.
+  double max_bytes = 0;              // 0: a sixth of the machine's memory.
+  double max_gflop = 0;              // 0: no limit.
+  Words assumptions;                 // As --assume takes them.
+  Path target;  // The folder that gets the measurements, if any.
   // Set if shards have run the rows, so that only writing is left.
   const Results* measured = nullptr;
   std::function<void(const std::string&)> print;  // Gets each line of progress.

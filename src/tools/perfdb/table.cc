@@ -165,12 +165,16 @@ Row Table::row(int64_t index) const {
 }
 
 std::string Table::key(int64_t row) const {
-  std::string text;
-  for (size_t i = 0; i < descriptions_.size(); ++i)
-    text += description(row, i) + "|";
+  std::string text = join(descriptions(row), "|") + "|";
   for (const auto& entry : runtime_)
     text += runtime_value(row, entry.first) + "|";
   return text;
+}
+
+Words Table::descriptions(int64_t row) const {
+  Words cells(descriptions_.size());
+  for (size_t i = 0; i < cells.size(); ++i) cells[i] = description(row, i);
+  return cells;
 }
 
 std::string Table::input_shapes(int64_t row) const {

@@ -56,6 +56,8 @@ class Table {
   Row row(int64_t index) const;
   // Equal for rows that describe the same call.
   std::string key(int64_t row) const;
+  // The cells of kDescriptionColumns.
+  Words descriptions(int64_t row) const;
   std::string input_shapes(int64_t row) const;
   // Neither duration column holds a finite positive number.
   bool is_missing(int64_t row) const;

@@ -22,7 +22,8 @@ class ReplayDatabaseCommand : public Command {
     flags.add("--database-path", "PATH", path_,
               "The same; it overrides the next five");
     flags.add("--database-root", "DIR", place_.root,
-              "The folder of all devices");
+              "The folder of all devices (default: that of the msmodeling "
+              "checkout that you are in, or this one)");
     flags.add("--device", "NAME", place_.device,
               "Default ATLAS_800_A3_752T_128G_DIE");
     flags.add("--vllm-version", "V", place_.vllm,
@@ -36,7 +37,8 @@ class ReplayDatabaseCommand : public Command {
     flags.add_switch("--fail-fast", options_.fails_fast,
                      "Stop at the first row that is invalid or wrong");
     flags.add("--engine", "ENGINE", options_.engine,
-              "cpu (default), cuda[:N] or torch[:DEVICE]");
+              "cpu, cuda[:N] or torch[:DEVICE]; by default cpu, and torch for "
+              "the types that cpu lacks");
     flags.add("--assume", "NAME=VALUE", options_.assumptions,
               "Replace an attribute that would be assumed");
     flags.add("--max-memory", "SIZE", max_memory_,
@@ -98,6 +100,8 @@ class ReplayDatabaseCommand : public Command {
   }
 
   void read_flags() {
+    options_.falls_back_on_torch = options_.engine.empty();
+    if (options_.engine.empty()) options_.engine = "cpu";
     if (options_.repeats < 1)
       throw UsageError("--repeat-count must be positive");
     if (mode_ != "all" && mode_ != "missing-only")
@@ -108,8 +112,6 @@ class ReplayDatabaseCommand : public Command {
           "--engine {}: choose cpu, cuda[:N] or torch[:DEVICE]; `optape bench` "
           "takes the others",
           options_.engine);
-    if (path_.empty() && place_.root.empty())
-      throw UsageError("give --database-path or --database-root");
     if (writes_ && !output_.empty())
       throw UsageError("give either --write or -o");
     options_.takes_only_missing = mode_ != "all";

@@ -30,7 +30,17 @@ std::optional<double> threshold_for(DType dtype, const Tolerances& tolerances) {
   }
 }
 
-bool is_close(double actual, double expected, double threshold,
+// A threshold that the user gives is the whole rule, unless they add to it.
+double relative_part(DType dtype, const Tolerances& tolerances) {
+  const Words& given = tolerances.given_flags;
+  return contains(given,
+                  fmt::format("expected_{}_threshold", name_of(dtype))) &&
+                 !contains(given, "expected_rtol")
+             ? 0
+             : tolerances.relative;
+}
+
+bool is_close(double actual, double expected, double threshold, double relative,
               const Tolerances& tolerances) {
   if (actual == expected || (std::isnan(actual) && std::isnan(expected)))
     return true;
@@ -39,8 +49,19 @@ bool is_close(double actual, double expected, double threshold,
   const double allowed = tolerances.mode == "absolute" ? threshold
                          : tolerances.mode == "relative"
                              ? threshold * size
-                             : threshold + tolerances.relative * size;
+                             : threshold + relative * size;
   return std::abs(actual - expected) <= allowed;
+}
+
+const std::byte* element(const Array& array, int64_t i) {
+  return array.bytes.data() + i * array.type.element.bits / 8;
+}
+
+double number_in(const Array& array, int64_t i) {
+  double value = 0;
+  convert(array.type.element.dtype, element(array, i), 1, DType::kF64, &value,
+          1, 1);
+  return value;
 }
 
 std::optional<int64_t> first_difference(const Array& actual,
@@ -49,26 +70,36 @@ std::optional<int64_t> first_difference(const Array& actual,
   const ElementType& type = expected.type.element;
   const std::optional<double> threshold = threshold_for(type.dtype, tolerances);
   const int64_t count = element_count(expected.type.shape);
-  const auto element = [&](const Array& array, int64_t i) {
-    return array.bytes.data() + i * type.bits / 8;
-  };
-  const auto number = [&](const Array& array, int64_t i) {
-    double value = 0;
-    convert(type.dtype, element(array, i), 1, DType::kF64, &value, 1, 1);
-    return value;
-  };
+  const double relative = relative_part(type.dtype, tolerances);
   for (int64_t i = 0; i < count; ++i) {
     const bool is_equal =
         type.bits < 8 ? format_element(actual, i) == format_element(expected, i)
                       : std::memcmp(element(actual, i), element(expected, i),
                                     type.bits / 8) == 0;
     if (!is_equal &&
-        !(threshold && is_close(number(actual, i), number(expected, i),
-                                *threshold, tolerances))) {
+        !(threshold && is_close(number_in(actual, i), number_in(expected, i),
+                                *threshold, relative, tolerances))) {
       return i;
     }
   }
   return std::nullopt;
+}
+
+// As IREE prints two elements, but with more digits where those look the same.
+std::pair<std::string, std::string> told_apart(const Array& a, const Array& b,
+                                               int64_t i) {
+  std::pair texts = {format_element(a, i), format_element(b, i)};
+  if (texts.first != texts.second) return texts;
+  const auto in_full = [i](const Array& array) {
+    const double value = number_in(array, i);
+    uint64_t bits = 0;
+    std::memcpy(&bits, element(array, i), array.type.element.bits / 8);
+    if (std::isnan(value)) return fmt::format("NAN with the bits {:X}", bits);
+    return array.type.element.dtype == DType::kF64
+               ? fmt::format("{}", value)
+               : fmt::format("{}", static_cast<float>(value));
+  };
+  return {in_full(a), in_full(b)};
 }
 
 std::string compare_arrays(const Array& actual, const Array& expected,
@@ -80,9 +111,10 @@ std::string compare_arrays(const Array& actual, const Array& expected,
     clause = fmt::format("metadata is {}; expected that the view matches {}",
                          actual.type.name(), expected.type.name());
   } else if (const auto at = first_difference(actual, expected, tolerances)) {
-    clause = fmt::format(
-        "element at index {} ({}) does not match the expected ({})", *at,
-        format_element(actual, *at), format_element(expected, *at));
+    const auto [ours, theirs] = told_apart(actual, expected, *at);
+    clause =
+        fmt::format("element at index {} ({}) does not match the expected ({})",
+                    *at, ours, theirs);
   } else {
     return {};
   }
@@ -109,8 +141,11 @@ std::string compare(const Operand& result, const Operand& expected,
   }
   std::string difference = compare_arrays(actual, expected.array, tolerances);
   if (difference.empty() || result.form != Form::kScalar) return difference;
-  return fmt::format("{} does not match the expected {}", result.format(1),
-                     expected.format(1));
+  std::pair texts = {result.format(1), expected.format(1)};
+  if (texts.first == texts.second)
+    texts = told_apart(actual, expected.array, 0);
+  return fmt::format("{} does not match the expected {}", texts.first,
+                     texts.second);
 }
 
 }  // namespace

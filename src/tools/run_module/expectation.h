@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/text.h"
 #include "formats/operand.h"
 
 // --expected_output: a comparison by tolerances that the user picks, in the
@@ -17,6 +18,7 @@ struct Tolerances {
   double f32 = 0.0001;
   double f64 = 0.0001;
   double relative = 1e-5;
+  Words given_flags;  // The names of those that the user gave.
 
   // Throws UsageError.
   void validate() const;

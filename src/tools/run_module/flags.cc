@@ -52,7 +52,8 @@ std::vector<Option> options_of(RunModuleFlags& flags) {
       {"expected_bf16_threshold", &tolerances.bf16, ""},
       {"expected_f32_threshold", &tolerances.f32, ""},
       {"expected_f64_threshold", &tolerances.f64, ""},
-      {"expected_rtol", &tolerances.relative, ""},
+      {"expected_rtol", &tolerances.relative,
+       "It is 0 if you give a threshold, and not this."},
       {"verify", &run.verifies,
        "Judge the result with the oracle. --verify=OP says which core op it "
        "is."},
@@ -122,12 +123,14 @@ struct Setter {
       throw UsageError("'{}' is not a number of at least 0", text);
   }
   void operator()(std::string* target) const {
-    *target = unquoted(text);
+    *target = text;
     if (!option.choices.empty() && !contains(option.choices, *target))
       throw UsageError("choose {}", join(option.choices, " or "));
   }
-  // A flagfile has no shell to take quotes away.
-  void operator()(Words* target) const { target->push_back(unquoted(text)); }
+  // Only among the values of a call does an empty one hold a place.
+  void operator()(Words* target) const {
+    if (!text.empty() || option.name.ends_with("put")) target->push_back(text);
+  }
 };
 
 struct DefaultLine {
@@ -170,13 +173,14 @@ void apply(const Flag& flag, RunModuleFlags& flags) {
   const auto option = std::ranges::find(options, name, &Option::name);
   if (name == "verify" && !contains({"", "true", "false", "1", "0"}, text)) {
     flags.run.verifies = true;
-    flags.run.op = unquoted(text);
-  } else if (name == "numerics") {
+    flags.run.op = text;
+  } else if (name == "numerics" && !text.empty()) {
     append(flags.run.judging.numerics, split(text, ','));
   } else if (option != options.end()) {
     if (!flag.value && !std::holds_alternative<bool*>(option->target))
       throw UsageError("it needs a value, as in --{}=...", name);
     std::visit(Setter{*option, text}, option->target);
+    flags.run.tolerances.given_flags.push_back(name);
   } else if (contains(kIreeQueries, name) || contains(kIreeFlags, name) ||
              std::ranges::any_of(kIreeFamilies, [&](const std::string& family) {
                return name.starts_with(family);

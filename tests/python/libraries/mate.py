@@ -1,16 +1,26 @@
 """Stands in for MATE on a CPU: its signatures, and what its documentation says they do."""
 
 import torch
-from plain_attention import attend, groupwise_product, stored
+from plain_attention import attend, given, groupwise_product, stored
 
 skips_cache_write = False
 
 
 def gemm_fp8_nt_groupwise(
-    a, b, a_scale, b_scale, scale_major_mode=None, scale_granularity_mnk=None, out=None, **options
+    a,
+    b,
+    a_scale,
+    b_scale,
+    scale_major_mode=None,
+    mma_sm=None,
+    scale_granularity_mnk=None,
+    out=None,
+    out_dtype=None,
+    backend="auto",
+    output_scale=None,
 ):
     major, block = scale_major_mode or "K", scale_granularity_mnk or (1, 128, 128)
-    dtype = options.get("out_dtype", torch.bfloat16) if out is None else out.dtype
+    dtype = (out_dtype or torch.bfloat16) if out is None else out.dtype
     return stored(groupwise_product(a, b, a_scale, b_scale, major, block), dtype, out)
 
 
@@ -21,6 +31,7 @@ def _attend(q, starts, keys, values, options):
         "causal": options.get("causal"),
         "window": options.get("window_size", (-1, -1)),
         "cap": options.get("softcap"),
+        "sinks": options.get("learnable_sink"),
     }
     outs, sums = zip(*(attend(*operands, **settings) for operands in zip(queries, keys, values)))
     out = stored(torch.stack(outs) if starts is None else torch.cat(outs), q.dtype)
@@ -29,8 +40,39 @@ def _attend(q, starts, keys, values, options):
 
 
 def flash_attn_varlen_func(
-    q, k, v, cu_seqlens_q=None, cu_seqlens_k=None, seqused_k=None, **options
+    q,
+    k,
+    v,
+    cu_seqlens_q=None,
+    cu_seqlens_k=None,
+    max_seqlen_q=None,
+    max_seqlen_k=None,
+    seqused_q=None,
+    seqused_k=None,
+    page_table=None,
+    softmax_scale=None,
+    causal=False,
+    qv=None,
+    q_descale=None,
+    k_descale=None,
+    v_descale=None,
+    window_size=(-1, -1),
+    learnable_sink=None,
+    attention_chunk=0,
+    softcap=0.0,
+    scheduler_metadata=None,
+    num_splits=0,
+    pack_gqa=None,
+    deterministic=False,
+    sm_margin=0,
+    return_softmax_lse=False,
+    backend="auto",
+    cp_world_size=1,
+    cp_rank=0,
+    cp_tot_seqused_k=None,
+    out=None,
 ):
+    options = given(locals())
     if cu_seqlens_k is not None:
         k, v = (x.tensor_split(cu_seqlens_k[1:-1].tolist()) for x in (k, v))
     if seqused_k is not None:
@@ -39,8 +81,42 @@ def flash_attn_varlen_func(
 
 
 def flash_attn_with_kvcache(
-    q, k_cache, v_cache, k=None, v=None, cache_seqlens=None, page_table=None, **options
+    q,
+    k_cache,
+    v_cache,
+    k=None,
+    v=None,
+    qv=None,
+    rotary_cos=None,
+    rotary_sin=None,
+    cache_seqlens=None,
+    cache_batch_idx=None,
+    cache_leftpad=None,
+    page_table=None,
+    cu_seqlens_q=None,
+    cu_seqlens_k_new=None,
+    max_seqlen_q=None,
+    rotary_seqlens=None,
+    q_descale=None,
+    k_descale=None,
+    v_descale=None,
+    softmax_scale=None,
+    causal=False,
+    window_size=(-1, -1),
+    learnable_sink=None,
+    attention_chunk=0,
+    softcap=0.0,
+    rotary_interleaved=True,
+    scheduler_metadata=None,
+    num_splits=0,
+    pack_gqa=None,
+    sm_margin=0,
+    return_softmax_lse=False,
+    cp_world_size=1,
+    cp_rank=0,
+    cp_tot_seqused_k=None,
 ):
+    options = given(locals())
     size = k_cache.shape[1]
     rows = options.get("cache_batch_idx", torch.arange(len(q)))
     table = rows[:, None] if page_table is None else page_table

@@ -3,8 +3,11 @@
 import torch
 
 
-def attend(q, k, v, scale=None, causal=False, window=(-1, -1), cap=0, mask=None):
-    """q is [L, H, D] and k is [S, Hk, D]. Gives [L, H, Dv] and the natural LSE as [H, L]."""
+def attend(q, k, v, scale=None, causal=False, window=(-1, -1), cap=0, mask=None, **more):
+    """q is [L, H, D] and k is [S, Hk, D]. Gives [L, H, Dv] and the natural LSE as [H, L].
+
+    `more` may hold a `bias` that is added to the scores, and `sinks` for each head.
+    """
     q, k, v = (x.double().transpose(0, 1) for x in (q, k, v))
     k, v = (x.repeat_interleave(len(q) // len(x), 0) for x in (k, v))
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
@@ -17,8 +20,16 @@ def attend(q, k, v, scale=None, causal=False, window=(-1, -1), cap=0, mask=None)
         visible = visible & (ahead <= (0 if causal else window[1]))
     if window[0] >= 0:
         visible = visible & (-ahead <= window[0])
-    scores = scores.masked_fill(~visible, -torch.inf)
-    return (scores.softmax(-1).nan_to_num() @ v).transpose(0, 1), scores.logsumexp(-1)
+    scores = (scores + more.get("bias", 0)).masked_fill(~visible, -torch.inf)
+    if more.get("sinks") is not None:
+        scores = torch.cat([scores, more["sinks"].view(-1, 1, 1).expand(-1, queries, 1)], -1)
+    weights = scores.softmax(-1).nan_to_num()[..., :keys]
+    return (weights @ v).transpose(0, 1), scores.logsumexp(-1)
+
+
+def given(arguments):
+    """A stand-in's `locals()`, without what is None."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def groupwise_product(a, b, a_scale, b_scale, major, block):

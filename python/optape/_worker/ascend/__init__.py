@@ -9,9 +9,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from optape._worker.ascend import attention, layers, movement, products
+from optape._worker.ascend import attention, layers, movement, products, training
 
-_KERNELS = {**attention.KERNELS, **layers.KERNELS, **movement.KERNELS, **products.KERNELS}
+_KERNELS = {
+    name: kernel
+    for family in (attention, layers, movement, products, training)
+    for name, kernel in family.KERNELS.items()
+}
 
 
 def bind_kernel(op: str, arguments: dict[str, Any], is_on_npu: bool) -> Callable[[], Any]:

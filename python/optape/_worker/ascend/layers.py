@@ -16,6 +16,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Add": torch.add,
     "Cos": torch.cos,
     "Equal": torch.eq,
+    "Exp": torch.exp,
     "FloorDiv": torch.floor_divide,
     "FloorMod": torch.remainder,
     "Greater": torch.gt,
@@ -25,10 +26,12 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Log": torch.log,
     "LogicalAnd": torch.logical_and,
     "LogicalNot": torch.logical_not,
+    "LogicalOr": torch.logical_or,
     "Mul": torch.mul,
     "Muls": torch.mul,
     "Neg": torch.neg,
     "NotEqual": torch.ne,
+    "Pows": torch.pow,
     "RealDiv": torch.div,
     "Relu": torch.relu,
     "Sin": torch.sin,
@@ -80,13 +83,13 @@ def quantize(x: Tensor) -> tuple[Tensor, Tensor]:
     return to_int8(x / scales[..., None]), scales
 
 
-def _rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     first, second = wide(x).chunk(2, -1)
     return wide(x) * cos + torch.cat([-second, first], -1) * sin
 
 
 def _interleaved_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return _rope(torch.cat([x[..., ::2], x[..., 1::2]], -1), cos, sin).to(x.dtype)
+    return rope(torch.cat([x[..., ::2], x[..., 1::2]], -1), cos, sin).to(x.dtype)
 
 
 def _kv_cache(kv: Tensor, gamma: Tensor, slots: Tensor, eps: float, **rest: Tensor) -> Any:
@@ -107,20 +110,38 @@ def _split_qkv(
 
     def turned(x: Tensor, gamma: Tensor) -> Tensor:
         heads = _rms(x.unflatten(1, (-1, len(gamma))), gamma, eps)[0]
-        return _rope(heads, cos, sin).flatten(1).to(x.dtype)
+        return rope(heads, cos, sin).flatten(1).to(x.dtype)
 
     return turned(q, gammas["q_gamma"]), turned(k, gammas["k_gamma"]), v.clone()
 
 
-def _sort(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    values, indices = x.sort(descending=True)
+def _largest(x: Tensor, dtype: torch.dtype, count: int | None = None) -> tuple[Tensor, Tensor]:
+    values, indices = x.sort(descending=True) if count is None else x.topk(count)
     return values, indices.to(dtype)
+
+
+def _argmax_with_value(x: Tensor, axes: list[int], keepdims: bool, dtype: torch.dtype) -> Any:
+    values, indices = x.max(axes[0], keepdims)
+    return indices.to(dtype), values
+
+
+def _gate(x: Tensor, count: int, bias: Any = 0) -> tuple[Tensor, Tensor, Tensor]:
+    scores = wide(x).sigmoid()
+    experts = (scores + bias).topk(count).indices
+    chosen = scores.gather(1, experts)
+    return (chosen / chosen.sum(1, keepdim=True)).to(x.dtype), experts.int(), scores
+
+
+def _lp_norm(x: Tensor, axes: list[int], keepdims: bool, p: float) -> Tensor:
+    # PyTorch's own norm adds in one long chain, which loses most of a huge sum.
+    return wide(x).abs().pow_(p).sum(axes, keepdims).pow(1 / p).to(x.dtype)
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **{name: _elementwise(function) for name, function in _FUNCTIONS.items()},
     "AddRmsNormBias": _add_rms_norm,
     "ArgMaxV2": lambda x, axes, keepdims, dtype: x.argmax(axes[0], keepdims).to(dtype),
+    "ArgMaxWithValue": _argmax_with_value,
     "AscendQuantV2": lambda x, scale, offset=0: to_int8(x.float() * scale + offset),
     "Cumsum": lambda x, axis: x.cumsum(axis, dtype=x.dtype),
     "DynamicQuant": quantize,
@@ -128,10 +149,14 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "KvRmsNormRopeCache": _kv_cache,
     "LayerNormV3": _layer_norm,
     "LogSoftmaxV2": lambda x, axis: wide(x).log_softmax(axis).to(x.dtype),
+    "LpNormV2": _lp_norm,
+    "MoeGatingTopK": _gate,
     "ReduceSum": lambda x, axes, keepdims: x.sum(axes, keepdims, dtype=x.dtype),
     "RmsNorm": _rms_norm,
+    "RotaryPositionEmbedding": lambda x, cos, sin: rope(x, cos, sin).to(x.dtype),
     "SoftmaxV2": lambda x, axis: wide(x).softmax(axis).to(x.dtype),
-    "Sort": _sort,
+    "Sort": _largest,
     "SwiGlu": swiglu,
+    "TopKV2": _largest,
     "split_qkv_rmsnorm_rope_kernel": _split_qkv,
 }

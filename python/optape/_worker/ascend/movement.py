@@ -19,15 +19,21 @@ def _padded(x: Tensor, shape: list[int]) -> Tensor:
     return functional.pad(x, [side for pair in reversed(pairs) for side in pair])
 
 
-def _trans_data(x: Tensor, shape: list[int], unpacks: bool) -> Tensor:
-    *_, a, b, c, d = x.shape if unpacks else shape
-    if unpacks:
-        whole = x.movedim(-4, -2).reshape(-1, b * c, a * d)
-        rows = torch.Size(shape[:-1]).numel() // len(whole)
-        return _copied(whole[:, :rows, : shape[-1]]).view(shape)
-    plain = x.reshape(torch.Size(shape[:-4]).numel(), -1, x.shape[-1])
-    whole = _padded(plain, [len(plain), b * c, a * d])
-    return whole.view(-1, b, c, a, d).movedim(3, 1).reshape(shape)
+def _trans_data(x: Tensor, shape: list[int], unpacks: bool, **tiling: list[int]) -> Tensor:
+    plain, whole, parts, order = (tiling[name] for name in ("plain", "whole", "parts", "order"))
+    if not unpacks:
+        return _padded(x.reshape(plain), whole).view(parts).permute(order).reshape(shape)
+    tiles = x.reshape([parts[axis] for axis in order]).movedim(list(range(len(order))), order)
+    return _copied(tiles.reshape(whole)[tuple(map(slice, plain))]).view(shape)
+
+
+def _nonzero(x: Tensor, transposed: bool, shape: list[int], dtype: torch.dtype) -> Tensor:
+    places = torch.atleast_1d(x).nonzero()
+    return (places.T if transposed else places).reshape(shape).to(dtype)
+
+
+def _write_cache(k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, slots: Tensor) -> Any:
+    return put_rows(k_cache, slots, k), put_rows(v_cache, slots, v)
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -65,16 +71,16 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "IndexPutV2": lambda x, indices, values: x.index_put_(indices, values.to(x.dtype)),
     "MaskedFill": lambda condition, x, y: y.masked_fill_(condition, x),
     "MoeTokenPermute": _permute_tokens,
+    "NonZero": _nonzero,
     "OnesLike": lambda x: torch.ones_like(x),
     "Pack": lambda parts, axis: torch.stack(parts, axis),
     "PadV3": _padded,
+    "Range": lambda count, dtype: torch.arange(count).to(dtype),
     "RepeatInterleave": lambda x, counts, axis: x.repeat_interleave(counts, axis),
-    "ReshapeAndCacheNdKernel": lambda k, v, k_cache, v_cache, slots: (
-        put_rows(k_cache, slots, k),
-        put_rows(v_cache, slots, v),
-    ),
+    "ReshapeAndCacheNdKernel": _write_cache,
     "ScatterElementsV2": lambda x, indices, values, axis: x.scatter_(axis, indices.long(), values),
     "ScatterNdUpdate": lambda x, indices, values: x.index_put_(indices.unbind(-1), values),
+    "ScatterPaKvCache": _write_cache,
     "SelectV2": lambda condition, x, y: torch.where(condition, x.to(y.dtype), y),
     "Slice": lambda x, shape: _copied(x[tuple(map(slice, shape))]),
     "TensorMove": _copied,

@@ -125,7 +125,11 @@ void Digest::add(const Record& record) {
 }
 
 void Digest::add_start(const Record& record) {
-  Frame& function = compile(record.id).function;
+  Compile& own = compile(record.id);
+  Frame& function = own.function;
+  const Json& site = member(record.metadata(), "compiled_at");
+  own.compiled_at = {text_at(site, "file"), integer_at(site, "line"),
+                     text_at(site, "function"), text_at(site, "code")};
   for (const Frame& frame :
        reader_.stack_of(member(record.metadata(), "stack"))) {
     if (!frame.file.ends_with("convert_frame.py")) function = frame;

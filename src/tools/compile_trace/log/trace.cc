@@ -62,6 +62,17 @@ std::string_view Compile::status() const {
   return restarts > 0 ? "restarted" : "ok";
 }
 
+std::string CompileRange::label() const {
+  return first == last ? fmt::format("size {}", first)
+                       : fmt::format("sizes {} to {}", first, last);
+}
+
+double CompileRange::seconds() const {
+  double sum = 0;
+  for (const Piece& piece : pieces) sum += piece.seconds;
+  return sum;
+}
+
 double Trace::seconds() const {
   double sum = 0;
   for (const Compile& compile : compiles) sum += compile.seconds;

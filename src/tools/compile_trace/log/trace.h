@@ -75,7 +75,8 @@ struct Stretch {
   double seconds;
 };
 
-// The runs of a compile id that are on a tape.
+// The runs of a compile id that are on a tape. Only Inductor's graphs are
+// recorded as such, so a count of 0 means that nothing is known.
 struct Runs {
   int64_t count = 0;
   double seconds = 0;
@@ -87,6 +88,8 @@ struct Runs {
 struct Compile {
   CompileId id;
   Frame function;
+  // The `torch.compile(...)` behind it. Only logs of `optape run` have that.
+  Frame compiled_at;
   bool has_metrics = false;
   bool has_failed = false;
   int64_t restarts = 0;
@@ -129,6 +132,25 @@ struct GraphFacts {
   std::map<std::string, int64_t> collectives_in_code;
 };
 
+// vLLM cuts a model's graph into pieces, and compiles each for several ranges
+// of token counts.
+struct CompileRange {
+  struct Piece {
+    std::string name;
+    double seconds = 0;
+    CacheCounts cache = {};
+  };
+
+  int64_t first = 0;
+  int64_t last = 0;
+  bool is_captured = false;  // In a CUDA graph.
+  std::vector<Piece> pieces = {};
+
+  // "size 8" or "sizes 1 to 8"
+  std::string label() const;
+  double seconds() const;
+};
+
 struct Trace {
   std::string source;
   std::string folder;  // Of its pages within the report; empty for the top.
@@ -142,6 +164,9 @@ struct Trace {
   std::vector<Compile> compiles;
   std::vector<Finding> findings;  // Failures first, then by their cost.
   CacheCounts cache;
+
+  std::string vllm_config;  // As JSON, or empty.
+  std::vector<CompileRange> compile_ranges;
 
   std::string cache_marks;
   std::vector<GraphFacts> graphs;

@@ -7,6 +7,7 @@
 #include "report/template.h"
 #include "tools/compile_trace/assets.h"
 #include "tools/compile_trace/log/digest.h"
+#include "tools/compile_trace/log/vllm.h"
 #include "tools/compile_trace/pages/export_problems.h"
 #include "tools/compile_trace/pages/listing_files.h"
 #include "tools/compile_trace/pages/metrics_page.h"
@@ -71,6 +72,7 @@ class LogPages {
         envelopes_(options.is_export ? Appender() : report.open_scratch()),
         reader_(log.path, [this](std::string_view text) { copy_.add(text); }),
         digest_(trace, reader_),
+        pieces_(trace),
         problems_(reader_, contents_.stacks) {}
 
   Contents write(const std::function<void(Json&)>& on_event) {
@@ -88,6 +90,7 @@ class LogPages {
           record.envelope.contains("stack"))
         throw Error("{}:{}: the {} record has no compile id", trace_.source,
                     record.line, record.name());
+      pieces_.add(record);
       if (record.kind == "chromium_event")
         add_event(record, on_event);
       else
@@ -165,8 +168,8 @@ class LogPages {
 
   Artifact& list(const Record& record, Artifact artifact) {
     artifact.subgraph = text_at(record.envelope, "subgraph_name");
-    if (artifact.subgraph.empty() && record.id.shown() == piece_.first)
-      artifact.subgraph = piece_.second;
+    artifact.vllm_piece = pieces_.label();
+    if (artifact.subgraph.empty()) artifact.subgraph = pieces_.label();
     if (is_graph(record) && !record.payload.empty()) {
       // A page from file:// can load scripts, and no other file.
       const std::string path = fmt::format("graphs/{}.js", record.md5);
@@ -176,6 +179,7 @@ class LogPages {
                                      dump(record.payload)));
       if (record.name().starts_with("vllm_post_grad."))
         artifact.previous = std::exchange(last_pass_, record.md5);
+      if (record.name() == "before_post_grad_graph") last_pass_ = record.md5;
     }
     return listing(record.id).artifacts.emplace_back(std::move(artifact));
   }
@@ -265,7 +269,7 @@ class LogPages {
       reader_.losses.add(Loss::kBadEncoding, record.line);
       return "";
     }
-    if (name == "vllm_piecewise_compile_start") start_piece(record);
+    if (name == "vllm_piecewise_compile_start") last_pass_.clear();
     Artifact& artifact =
         save(record, name, "json",
              reformat_json(record.payload, 2).value_or(record.payload));
@@ -281,22 +285,6 @@ class LogPages {
     return artifact.path;
   }
 
-  // vLLM compiles its subgraphs under one id, each after such a record.
-  void start_piece(const Record& record) {
-    const Json piece = parse_loosely(record.payload);
-    const std::string name = text_at(piece, "submod_name");
-    piece_ = {
-        record.id.shown(),
-        fmt::format("{}, sizes {} to {}",
-                    name.empty()
-                        ? fmt::format("subgraph {}",
-                                      integer_at(piece, "piecewise_index"))
-                        : name,
-                    integer_at(piece, "compile_range_start"),
-                    integer_at(piece, "compile_range_end"))};
-    last_pass_.clear();
-  }
-
   void add_start(const Record& record) {
     Stack stack = reader_.stack_of(member(record.metadata(), "stack"));
     while (!stack.empty() && stack.back().file.ends_with("convert_frame.py"))
@@ -306,9 +294,13 @@ class LogPages {
   }
 
   void add_metrics(const Record& record) {
-    piece_ = {};
+    // A page lists only the files since the last such page. With all of them,
+    // an id that is compiled many times would fill the disk.
+    Listing& all = listing(record.id);
+    const auto first =
+        std::exchange(all.listed_in_metrics, std::ssize(all.artifacts) + 1);
     const std::string body = metrics_[record.id.spelled()].body(
-        record.metadata(), listing(record.id));
+        record.metadata(), std::span(all.artifacts).subspan(first));
     metrics_.erase(record.id.spelled());
     add_failures(failures_, record,
                  save_page(record, record.kind, body,
@@ -383,14 +375,13 @@ class LogPages {
   const char* event_separator_ = "\n";
   RecordReader reader_;
   Digest digest_;
+  VllmPieces pieces_;
   Contents contents_;
   ExportProblems problems_;
 
   int64_t next_number_ = 0;
   std::optional<int64_t> rank_;
   std::optional<Record> late_;
-  // A compile id, and its subgraph.
-  std::pair<std::string, std::string> piece_;
   std::string last_pass_;
   std::map<std::string, size_t> listings_;
   std::map<std::string, MetricsPage> metrics_;

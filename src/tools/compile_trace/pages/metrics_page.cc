@@ -73,13 +73,13 @@ void MetricsPage::add(const Record& record, const RecordReader& reader,
 }
 
 std::string MetricsPage::body(const Json& metrics,
-                              const Listing& listing) const {
+                              std::span<const Artifact> files) const {
   std::string tables;
   for (const auto& [kind, table] : tables_) tables += table.html();
   return render(assets::metrics_html,
                 {{"failure", failure_of(metrics)},
                  {"restarts", words_of(member(metrics, "restart_reasons"))},
-                 {"files", artifacts_html(listing.artifacts, "../")},
+                 {"files", artifacts_html(files, "../")},
                  {"stack", stack},
                  {"tables", tables + members_html("Metrics", metrics)}});
 }

@@ -12,7 +12,7 @@ class MetricsPage {
 
   void add(const Record& record, const RecordReader& reader,
            const StackWriter& stacks);
-  std::string body(const Json& metrics, const Listing& listing) const;
+  std::string body(const Json& metrics, std::span<const Artifact> files) const;
 
   std::string stack;  // As HTML.
 

@@ -6,6 +6,7 @@
 
 #include "report/template.h"
 #include "tools/compile_trace/assets.h"
+#include "tools/compile_trace/pages/vllm_summary.h"
 
 namespace optape {
 namespace {
@@ -39,6 +40,13 @@ double length_of(const Compile& compile) {
   double seconds = 0;
   for (const Stretch& stretch : compile.timeline) seconds += stretch.seconds;
   return seconds;
+}
+
+Json origin_of(const Compile& compile) {
+  const Frame& frame = compile.compiled_at;
+  if (frame.file.empty()) return {};
+  return {{"at", printable(place_text(frame))},
+          {"code", printable(frame.code)}};
 }
 
 class Overview {
@@ -77,23 +85,27 @@ class Overview {
               listing.artifacts,
               [](const Artifact& one) { return !one.text.empty(); });
         });
-    return render(assets::overview_html,
-                  {{"headline", has_calls_ ? summary_.headline() : ""},
-                   {"tiles", tiles()},
-                   {"has_timeline", longest_log_ > 0},
-                   {"lanes", lanes()},
-                   {"phases", phases()},
-                   {"ranks", is_above_logs_ ? ranks() : Json()},
-                   {"findings", findings()},
-                   {"has_graphs", has_graphs},
-                   {"has_compiles", summary_.compiles > 0},
-                   {"has_runs", has_runs_},
-                   {"compiles", compiles()},
-                   {"has_other_files", !files_of("-/-").empty()},
-                   {"other_files", files_of("-/-")},
-                   {"files", contents_.files},
-                   {"starts", contents_.starts.html(contents_.stacks, label)},
-                   {"strays", contents_.strays.html(contents_.stacks, label)}});
+    return render(
+        assets::overview_html,
+        {{"headline", has_calls_ ? summary_.headline() : ""},
+         {"tiles", tiles()},
+         {"has_timeline", longest_log_ > 0},
+         {"lanes", lanes()},
+         {"phases", phases()},
+         {"ranks", is_above_logs_ ? ranks() : Json()},
+         {"findings", findings()},
+         {"vllm", is_above_logs_ ? ""
+                                 : vllm_summary_html(*summary_.traces.front(),
+                                                     contents_.listings)},
+         {"has_graphs", has_graphs},
+         {"has_compiles", summary_.compiles > 0},
+         {"has_runs", has_runs_},
+         {"compiles", compiles()},
+         {"has_other_files", !files_of("-/-").empty()},
+         {"other_files", files_of("-/-")},
+         {"files", contents_.files},
+         {"starts", contents_.starts.html(contents_.stacks, label)},
+         {"strays", contents_.strays.html(contents_.stacks, label)}});
   }
 
  private:
@@ -252,7 +264,13 @@ class Overview {
              {"guards", compile.guards},
              {"cache", compile.cache.result()},
              {"has_runs", has_runs_},
-             {"runs", runs.count},
+             {"site",
+              Path(place_text(compile.compiled_at)).filename().string()},
+             {"origin", origin_of(compile)},
+             {"runs", runs.count > 0 ? std::to_string(runs.count) : "?"},
+             {"runs_hint", runs.count > 0
+                               ? ""
+                               : "unknown: only Inductor's graphs are counted"},
              {"run_time", runs.count > 0 ? duration_text(runs.seconds) : ""},
              {"verdict", runs.verdict ? name_of(*runs.verdict) : ""},
              {"call", runs.call},

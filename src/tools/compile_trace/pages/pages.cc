@@ -28,7 +28,7 @@ std::string page_around(const std::string& title, std::string_view top,
       .append(body);
 }
 
-std::string artifacts_html(const std::vector<Artifact>& artifacts,
+std::string artifacts_html(std::span<const Artifact> artifacts,
                            std::string_view top) {
   Json groups = Json::array({{{"subgraph", ""}}});
   for (const Artifact& artifact : artifacts) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "tools/compile_trace/log/log_reader.h"
 #include "tools/compile_trace/log/provenance.h"
 #include "tools/compile_trace/pages/stacks.h"
@@ -19,11 +21,14 @@ struct Artifact {
   bool is_link = false;
   std::string text = {};      // The MD5 of a graph that can be compared,
   std::string previous = {};  // and of the one to compare it with.
+  std::string vllm_piece = {};
 };
 
 struct Listing {
   CompileId id;
   std::vector<Artifact> artifacts = {};
+  int64_t listed_in_metrics =
+      0;  // So many came before the last page of metrics ended.
 };
 
 struct HtmlTable {
@@ -39,7 +44,7 @@ struct HtmlTable {
 std::string page_around(const std::string& title, std::string_view top,
                         const std::string& body, bool is_wide = false);
 
-std::string artifacts_html(const std::vector<Artifact>& artifacts,
+std::string artifacts_html(std::span<const Artifact> artifacts,
                            std::string_view top);
 // A page's lines have anchors, from L1 on. Several panes share a page, so their
 // lines are numbered in an attribute instead.

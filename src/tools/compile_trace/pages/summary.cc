@@ -8,6 +8,7 @@
 #include "core/call_json.h"
 #include "report/text.h"
 #include "tools/compile_trace/pages/stacks.h"
+#include "tools/compile_trace/pages/vllm_summary.h"
 
 namespace optape {
 namespace {
@@ -36,6 +37,11 @@ Json finding_json(const Finding& finding) {
           {"detail", finding.detail}};
 }
 
+Json frame_json(const Frame& frame) {
+  if (frame.file.empty()) return nullptr;
+  return {{"file", frame.file}, {"line", frame.line}, {"code", frame.code}};
+}
+
 Json compile_json(const Trace& trace, const Compile& compile) {
   std::map<std::string, double> phases;
   for (const Stretch& stretch : compile.timeline)
@@ -56,8 +62,9 @@ Json compile_json(const Trace& trace, const Compile& compile) {
           {"nodes", compile.nodes},
           {"guards", compile.guards},
           {"cache", cache_json(compile.cache)},
-          {"runs", runs.count},
-          {"run_seconds", runs.seconds},
+          {"compiled_at", frame_json(compile.compiled_at)},
+          {"runs", runs.count > 0 ? Json(runs.count) : Json()},
+          {"run_seconds", runs.count > 0 ? Json(runs.seconds) : Json()},
           {"verdict", runs.verdict ? Json(name_of(*runs.verdict)) : Json()}};
 }
 
@@ -73,7 +80,8 @@ Json log_json(const Trace& trace) {
           {"lost", trace.losses.total()},
           {"losses", losses},
           {"truncated", trace.losses.is_truncated},
-          {"unknown_kinds", trace.unknown_kinds}};
+          {"unknown_kinds", trace.unknown_kinds},
+          {"vllm", vllm_summary_json(trace)}};
 }
 
 Json ranks_json(const RankComparison& ranks) {
@@ -168,6 +176,8 @@ std::string TraceSummary::text() const {
   }
   if (findings.size() > kShown)
     add(fmt::format("  and {} more", findings.size() - kShown));
+  // Every rank compiles the same ranges.
+  for (const std::string& line : vllm_summary_lines(*traces.front())) add(line);
   for (const Trace* trace : traces) {
     for (const Compile& compile : trace->compiles) {
       const Runs& runs = compile.runs;

@@ -254,6 +254,12 @@ void ring(Recipe& row) {
                                  i < 2 ? Fill::kPeaked : Fill::kSigned));
   const Shape q = row.shape(0);
   const bool merges = row.has(13) || row.has(14);
+  // A kernel that writes into `pre_out` is profiled with no outputs.
+  const std::vector<RowSlot>& outputs = row.row().outputs;
+  if (row.has(13) && (outputs.empty() || outputs[0].shape.empty())) {
+    row.set_output(0, row.shape(13), row.dtype(13));
+    row.set_output(1, row.shape(14), row.dtype(14));
+  }
   if (row.has(5)) {
     const Shape shape = row.shape(5);
     if (shape.size() < 2)

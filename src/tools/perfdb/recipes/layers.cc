@@ -83,6 +83,19 @@ void split_qkv(Recipe& row) {
   row.assume("eps", {1e-6});
 }
 
+void gating(Recipe& row) {
+  const Shape x = row.shape(0, 2);
+  const Shape out = row.output_shape();
+  if (out.size() != 2 || out[0] != x[0] || out[1] > x[1])
+    row.fail_to_fit("choice of experts");
+  row.input("x", 0);
+  if (row.has(1)) row.input("bias", 1);
+  row.add("count", {out[1]});
+  row.note(
+      "scores are sigmoids, the experts form one group, and the chosen weights "
+      "add up to 1");
+}
+
 void add_norms(RecipeTable& table) {
   table["RmsNorm"] = [](Recipe& row) {
     row.input("x", 0);
@@ -120,12 +133,30 @@ void add_layer_recipes(RecipeTable& table) {
     reduction(row, 1);
     row.add_dtype(row.output_dtype());
   };
+  table["ArgMaxWithValue"] = table["ArgMaxV2"];
+  table["LpNormV2"] = [](Recipe& row) {
+    reduction(row, 0);
+    row.assume("p", {2.0});
+  };
   table["Cumsum"] = table["SoftmaxV2"] = table["LogSoftmaxV2"] =
       along_last_axis;
   table["Sort"] = [](Recipe& row) {
     row.input("x", 0);
     row.add_dtype(row.output_dtype(1));
     row.note("it sorts the last axis, descending");
+  };
+  table["TopKV2"] = [](Recipe& row) {
+    if (row.output_shape().empty()) row.fail_to_fit("choice of elements");
+    row.input("x", 0);
+    row.add("count", {row.output_shape().back()});
+    row.add_dtype(row.output_dtype(1));
+    row.note("it gives the largest of the last axis, sorted");
+  };
+  table["MoeGatingTopK"] = gating;
+  table["RotaryPositionEmbedding"] = [](Recipe& row) {
+    row.input("x", 0);
+    add_angles(row, 1);
+    row.note("it pairs the halves of the last axis");
   };
   table["SwiGlu"] =
       table["DynamicQuant"] = [](Recipe& row) { row.input("x", 0); };

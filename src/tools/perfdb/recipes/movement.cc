@@ -92,16 +92,99 @@ void pack(Recipe& row) {
   });
 }
 
+// How a format stores a tensor: padded to `whole`, with its axes cut into
+// `parts`, and those in this `order`.
+struct Tiling {
+  Shape plain;
+  Shape whole;
+  Shape parts;
+  Shape order;
+};
+
+std::optional<Tiling> tiling_of(const RowSlot& tiled, const Shape& plain) {
+  const Shape& tiles = tiled.shape;
+  if (tiled.is_tiled()) {
+    const Shape tile = slice(tiles, -4, std::ssize(tiles));
+    const int64_t batch = element_count(slice(tiles, 0, -4));
+    return Tiling{
+        {batch,
+         element_count(plain) / std::max<int64_t>(batch * plain.back(), 1),
+         plain.back()},
+        {batch, tile[1] * tile[2], tile[0] * tile[3]},
+        {batch, tile[1], tile[2], tile[0], tile[3]},
+        {0, 3, 1, 2, 4}};
+  }
+  if (plain.size() != 4) return std::nullopt;
+  const int64_t area = std::max<int64_t>(plain[2] * plain[3], 1);
+  const Shape flat = {plain[0], plain[1], area};
+  if (tiled.format.starts_with("NC1HWC0") && tiles.size() == 5)
+    return Tiling{flat,
+                  {tiles[0], tiles[1] * tiles[4], area},
+                  {tiles[0], tiles[1], tiles[4], area},
+                  {0, 1, 3, 2}};
+  // FRACTAL_Z is [channel blocks * taps, filter blocks, filters, channels].
+  if (tiled.format == "FRACTAL_Z" && tiles.size() == 4 && tiles[0] % area == 0)
+    return Tiling{flat,
+                  {tiles[1] * tiles[2], tiles[0] / area * tiles[3], area},
+                  {tiles[1], tiles[2], tiles[0] / area, tiles[3], area},
+                  {2, 4, 0, 1, 3}};
+  return std::nullopt;
+}
+
 void convert_layout(Recipe& row) {
   row.keeps_tiles = true;
   to_shape(row);
   const RowSlot& from = row.row().inputs[0];
   const RowSlot& to = row.row().outputs[0];
-  const RowSlot& plain = from.is_tiled() ? to : from;
-  if (from.is_tiled() == to.is_tiled() || plain.shape.empty() ||
-      !contains({"ND", "FORMAT_ND", "NCL", "NCHW", ""}, plain.format))
+  const auto is_plain = [](const RowSlot& slot) {
+    return !slot.shape.empty() &&
+           contains({"ND", "FORMAT_ND", "NCL", "NCHW", ""}, slot.format);
+  };
+  const std::optional<Tiling> tiling =
+      is_plain(from) ? tiling_of(to, from.shape)
+      : is_plain(to) ? tiling_of(from, to.shape)
+                     : std::nullopt;
+  if (!tiling)
     throw Unsupported("a conversion from {} to {}", from.format, to.format);
-  row.add("unpacks", {from.is_tiled()});
+  row.add("unpacks", {is_plain(to)});
+  row.add("plain", list_of(tiling->plain));
+  row.add("whole", list_of(tiling->whole));
+  row.add("parts", list_of(tiling->parts));
+  row.add("order", list_of(tiling->order));
+}
+
+// The row has as many elements set as its output has places.
+void nonzero(Recipe& row) {
+  const Shape x = row.shape(0);
+  const Shape out = row.output_shape();
+  const int64_t rank = std::max<int64_t>(std::ssize(x), 1);
+  const int64_t count = element_count(out) / rank;
+  if (count * rank != element_count(out) || count > element_count(x))
+    row.fail_to_fit("list of places");
+  row.add("x", row.made(x, row.dtype(0), [=](Generator& random) {
+    Shape flags(element_count(x));
+    for (const int64_t place : random_indices(random, count, std::ssize(flags)))
+      flags[place] = 1;
+    return Tensor::from_integers(flags);
+  }));
+  row.assume("transposed", {out.size() == 2 && out[1] != rank});
+  row.add("shape", list_of(out));
+  row.add_dtype(row.output_dtype());
+}
+
+// The slots of the keys, the values, their caches and the places.
+void write_cache(Recipe& row, const std::array<size_t, 5>& slots) {
+  for (const size_t i : {0, 1, 2, 3})
+    row.add(Words{"k", "v", "k_cache", "v_cache"}[i],
+            row.random(row.shape(slots.at(i), i < 2 ? 3 : 4),
+                       row.dtype(slots.at(i))));
+  const Shape cache = row.shape(slots[2]);
+  if (slice(cache, 2, 4) != slice(row.shape(slots[0]), 1, 3) || row.has(5))
+    throw Unsupported("a cache that is tiled or compressed");
+  row.add("slots", row.indices(row.shape(slots[4], 1), row.dtype(slots[4]),
+                               cache[0] * cache[1]));
+  row.writes("k_cache");
+  row.writes("v_cache");
 }
 
 void transpose(Recipe& row) {
@@ -286,14 +369,12 @@ void add_indexing(RecipeTable& table) {
   table["ScatterNdUpdate"] = scatter_rows;
   table["RepeatInterleave"] = repeat_slices;
   table["ReshapeAndCacheNdKernel"] = [](Recipe& row) {
-    for (const size_t i : {0, 1, 2, 3})
-      row.add(Words{"k", "v", "k_cache", "v_cache"}[i],
-              row.random(row.shape(i, i < 2 ? 3 : 4), row.dtype(i)));
-    row.add("slots", row.indices(row.shape(4, 1), row.dtype(4),
-                                 row.shape(2)[0] * row.shape(2)[1]));
-    row.writes("k_cache");
-    row.writes("v_cache");
+    write_cache(row, {0, 1, 2, 3, 4});
   };
+  table["ScatterPaKvCache"] = [](Recipe& row) {
+    write_cache(row, {0, 3, 1, 4, 2});
+  };
+  table["NonZero"] = nonzero;
   table["MoeTokenPermute"] = [](Recipe& row) {
     const Shape ids = row.shape(1);
     if (ids.empty() || ids[0] != row.shape(0, 2)[0] || ids[0] == 0)
@@ -325,6 +406,11 @@ void add_movement_recipes(RecipeTable& table) {
   table["Fill"] = [](Recipe& row) {
     row.add("x", row.random({}, row.dtype(1), Fill::kPositive));
     row.add("shape", list_of(row.output_shape()));
+  };
+  table["Range"] = [](Recipe& row) {
+    row.add("count", {element_count(row.output_shape())});
+    row.add_dtype(row.output_dtype());
+    row.note("it counts up from 0");
   };
   table["BroadcastTo"] = to_shape;
   table["Slice"] = table["PadV3"] = [](Recipe& row) {

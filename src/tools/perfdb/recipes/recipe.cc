@@ -101,6 +101,12 @@ DType Recipe::output_dtype(size_t output) const {
   return dtype_of(slot_of(row_.outputs, output, "output"));
 }
 
+void Recipe::set_output(size_t output, const Shape& shape, DType dtype) {
+  row_.outputs.resize(std::max(row_.outputs.size(), output + 1));
+  row_.outputs[output] = {
+      shape, replace_all(ascend_type_name(dtype), "DT_", ""), "ND"};
+}
+
 Shape Recipe::runtime(const std::string& name) const {
   const auto found = row_.runtime.find(name);
   Shape numbers;

@@ -31,6 +31,8 @@ class Recipe {
   DType dtype(size_t input) const;
   Shape output_shape(size_t output = 0) const;
   DType output_dtype(size_t output = 0) const;
+  // Gives an output that the row leaves empty, or states in tiles.
+  void set_output(size_t output, const Shape& shape, DType dtype);
   // A Runtime column, as a list.
   Shape runtime(const std::string& name) const;
 
@@ -68,7 +70,7 @@ class Recipe {
  private:
   Shape unpacked(const RowSlot& slot) const;
 
-  const Row& row_;
+  Row row_;
   const Arguments& overrides_;
   Call call_;
   uint64_t seed_;
@@ -82,8 +84,10 @@ Shape even_split(int64_t total, int64_t count);
 using RecipeTable =
     std::map<std::string, std::function<void(Recipe&)>, std::less<>>;
 void add_attention_recipes(RecipeTable& table);
+void add_image_recipes(RecipeTable& table);
 void add_layer_recipes(RecipeTable& table);
 void add_movement_recipes(RecipeTable& table);
 void add_product_recipes(RecipeTable& table);
+void add_training_recipes(RecipeTable& table);
 
 }  // namespace optape
