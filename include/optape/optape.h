@@ -95,6 +95,15 @@ OPTAPE_API int optape_list_call(struct optape_recorder* recorder,
                                 int64_t step, const char* outcome,
                                 int64_t duration_ns);
 
+/* Stores the tensors at the edge of a module's call, for `optape diff`. `kind`
+ * is 0 as the call begins, 1 as it ends, and 2 for gradients. `module_call`
+ * counts such calls from 1, `module` is a path such as "layers.0.mlp", and
+ * `tensors` describes an outcome, whose writes are the tensors by name. */
+OPTAPE_API int optape_mark_boundary(struct optape_recorder* recorder, int kind,
+                                    int64_t module_call, const char* module,
+                                    const char* tensors,
+                                    const void* const* buffers);
+
 /* Watches for a call that makes a NaN, or with `infinity` either that or an
  * infinity. optape_end_call then closes the recorder and returns
  * OPTAPE_STOPPED, and optape_last_error names the call. Call this before any

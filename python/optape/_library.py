@@ -29,6 +29,7 @@ _RECORDING: dict[str, tuple[Any, ...]] = {
     "optape_end_call": (c_int, c_void_p, c_int64, c_char_p, c_char_p, c_int64),
     "optape_fail_call": (c_int, c_void_p, c_int64, c_char_p, c_int64),
     "optape_list_call": (c_int, c_void_p, c_char_p, c_char_p, c_int64, c_char_p, c_int64),
+    "optape_mark_boundary": (c_int, c_void_p, c_int, c_int64, c_char_p, c_char_p, c_char_p),
     "optape_stop_on": (c_int, c_void_p, c_int),
     "optape_set_rank": (c_int, c_void_p, c_int64),
     "optape_note": (c_int, c_void_p, c_char_p),

@@ -106,11 +106,19 @@ Arguments shown_parts(const Argument& argument) {
   return has_tensor ? leaves_of(argument) : Arguments{argument};
 }
 
+std::string_view short_path(std::string_view file) {
+  for (const std::string_view folder : {"/site-packages/", "/dist-packages/"}) {
+    if (const size_t at = file.rfind(folder); at != std::string_view::npos)
+      return file.substr(at + folder.size());
+  }
+  return file;
+}
+
 std::string place_of(const Origin& origin) {
   const Site& site = origin.site;
   std::vector<std::string> parts;
   if (!site.file.empty()) {
-    parts.push_back(fmt::format("{}:{}", site.file, site.line));
+    parts.push_back(fmt::format("{}:{}", short_path(site.file), site.line));
   }
   if (!site.module.empty()) parts.push_back("in " + site.module);
   if (!site.backward.empty())

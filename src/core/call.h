@@ -55,6 +55,9 @@ struct Origin {
   int64_t step = 0;
 };
 
+// The path of an installed package's file, from the package on.
+std::string_view short_path(std::string_view file);
+
 // "model.py:12, in blocks.0.mlp, rank 2"
 std::string place_of(const Origin& origin);
 

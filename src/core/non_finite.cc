@@ -122,21 +122,23 @@ void trace_non_finite(std::vector<CallResult>& calls) {
     const std::pair kind(call.origin.process, found.is_nan);
     if (found.cause == Cause::kInput && made.contains(kind))
       found.cause = Cause::kPassedOn;
-    if (found.cause != Cause::kPassedOn)
+    if (found.is_origin())
       made.insert(kind);
-    else if (!found.is_nan && !made.contains(kind))
+    else if (found.cause == Cause::kPassedOn && !found.is_nan &&
+             !made.contains(kind))
       call.non_finite.reset();
   }
 }
 
 std::string describe(const NonFinite& found) {
-  constexpr std::array<std::string_view, 6> kCauses = {
+  constexpr std::array<std::string_view, 7> kCauses = {
       "is passed on from an input",
       "comes in here, with an input that no recorded call made",
       "arises here from a bug, for the true value is finite",
       "arises here from true overflow",
       "arises here from a domain error",
-      "arises here"};
+      "arises here",
+      "arises here, and is discarded later"};
   return fmt::format("{} {}: {}{} is {}", found.is_nan ? "NaN" : "infinity",
                      kCauses.at(static_cast<size_t>(found.cause)), found.output,
                      found.index.empty() ? "" : to_string(found.index),

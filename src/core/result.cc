@@ -29,8 +29,9 @@ std::string_view name_of(Change change) {
 }
 
 std::string_view name_of(NonFinite::Cause cause) {
-  constexpr std::array<std::string_view, 6> kNames = {
-      "passed_on", "input", "bug", "overflow", "domain", "unknown"};
+  constexpr std::array<std::string_view, 7> kNames = {
+      "passed_on", "input",   "bug",      "overflow",
+      "domain",    "unknown", "discarded"};
   return kNames.at(static_cast<size_t>(cause));
 }
 
@@ -168,7 +169,7 @@ bool Gate::rejects(Verdict verdict) const {
 
 bool Gate::rejects(const CallResult& call) const {
   const std::optional<NonFinite>& found = call.non_finite;
-  const bool is_origin = found && found->cause != NonFinite::Cause::kPassedOn;
+  const bool is_origin = found && found->is_origin();
   return rejects(call.judgement().verdict) ||
          (fail_on_varying && call.distinct_results > 1) ||
          (is_origin && (fail_on_infinity || (fail_on_nan && found->is_nan)));

@@ -132,7 +132,8 @@ struct NonFinite {
     kBug,
     kOverflow,
     kDomain,
-    kUnknown,  // The call made it, and has no reference.
+    kUnknown,    // The call made it, and has no reference.
+    kDiscarded,  // It made an infinity, which a later call threw away.
   };
 
   Cause cause = Cause::kUnknown;
@@ -140,6 +141,11 @@ struct NonFinite {
   std::string output;
   Shape index;  // Of the first.
   int64_t count = 0;
+
+  // Whether the call is one to look at.
+  bool is_origin() const {
+    return cause != Cause::kPassedOn && cause != Cause::kDiscarded;
+  }
 };
 
 std::string_view name_of(NonFinite::Cause cause);

@@ -95,7 +95,7 @@ void repeat(Verifier& verifier, Engine& engine, const Call& call,
   result.distinct_results = std::ssize(seen);
 }
 
-CallResult replay_call(Verifier& verifier, Engine& engine, Call& call,
+CallResult replay_call(const Source& source, Verifier& verifier, Engine& engine, Call& call,
                        const ReplayOptions& options) {
   CallResult result = CallResult::of(call);
   result.recorded = result.replayed = Verifier::prepare(call);
@@ -109,7 +109,7 @@ CallResult replay_call(Verifier& verifier, Engine& engine, Call& call,
     result.recorded = Verifier::prepare_outcome(call);
   } else if (call.state != CallState::kNotRun) {
     result.recorded = verifier.judge_recorded(call);
-    result.non_finite = explain_non_finite(verifier, call, *result.recorded);
+    result.non_finite = explain_non_finite(source, verifier, call, *result.recorded);
   }
   Execution execution;
   result.replayed = try_to_run(engine, call, {}, execution);
@@ -140,7 +140,7 @@ Results replay(const Source& source, const CallSelection& selection,
   const std::unique_ptr<Engine> engine =
       make_engine(options.engine, verifier.engine_context());
   const auto examine = [&](Call& call) {
-    return replay_call(verifier, *engine, call, options);
+    return replay_call(source, verifier, *engine, call, options);
   };
   Results results = examine_calls(source, selection, examine, progress);
   results.engine = options.engine;

@@ -9,6 +9,7 @@
 #include "report/assets.h"
 #include "report/drift.h"
 #include "report/json.h"
+#include "report/module_views.h"
 #include "report/template.h"
 #include "report/text.h"
 #include "report/wording.h"
@@ -35,6 +36,27 @@ int64_t count_of(const Diff& diff, Kind kind) {
   return std::ranges::count(diff.differences, kind, &Difference::kind);
 }
 
+std::string token_of(const Difference& difference) {
+  if (!difference.token) return {};
+  return fmt::format(", at token {}{}", *difference.token,
+                     difference.sequence > 0
+                         ? fmt::format(" of sequence {}", difference.sequence)
+                         : "");
+}
+
+std::string shares_of(const Diff& diff) {
+  return fmt::format("{}% of the work of A and {}% of B",
+                     percent_rounded_down(diff.compared_share(0)),
+                     percent_rounded_down(diff.compared_share(1)));
+}
+
+// A module is named by its path, and any other finding by its call.
+std::string subject_of(const Difference& difference) {
+  const CallResult& call = difference.call();
+  return difference.kind == Kind::kWrongModule ? call.origin.site.module
+                                               : call.op;
+}
+
 std::string headline_of(const Diff& diff) {
   if (const Shape ranks = diff.departing_ranks(); !ranks.empty())
     return fmt::format(
@@ -48,30 +70,56 @@ std::string headline_of(const Diff& diff) {
   if (diff.rank_count > 0 && diff.agrees())
     return fmt::format("None of the {} ranks departs from the others",
                        diff.rank_count);
-  if (const Difference* first = diff.first_divergence())
-    return fmt::format("The runs diverge at {} ({})", first->call().op,
-                       ids_of(*first));
+  if (const Difference* first = diff.first_divergence()) {
+    if (first->kind == Kind::kReplicasPart)
+      return fmt::format("The replicas of {} part in step {}",
+                         first->call().origin.site.module,
+                         first->call().origin.step);
+    if (first->kind == Kind::kWrongModule)
+      return fmt::format(
+          "The runs diverge in {}{}{}", first->call().origin.site.module,
+          first->call().origin.site.backward.empty() ? ""
+                                                     : ", in its backward pass",
+          token_of(*first));
+    return fmt::format("The runs diverge at {} ({}){}", first->call().op,
+                       ids_of(*first), token_of(*first));
+  }
   if (!diff.differences.empty())
     return fmt::format("The runs differ, first by {} at {} ({})",
                        label_of(diff.differences[0]),
                        diff.differences[0].call().op,
                        ids_of(diff.differences[0]));
   if (!diff.agrees()) return "The runs cannot be said to agree";
-  return diff.rounded + diff.suspect == 0 && diff.drifts.empty()
-             ? "The runs are identical in every value that was compared"
-             : "The runs agree up to rounding: there is drift, and no culprit";
+  const std::string scope =
+      std::min(diff.compared_share(0), diff.compared_share(1)) < 0.99
+          ? " in what was compared, which is " + shares_of(diff)
+          : "";
+  if (diff.rounded + diff.suspect == 0 && diff.drifts.empty())
+    return "The runs are identical" +
+           (scope.empty() ? " in every value that was compared" : scope);
+  return fmt::format(
+      "The runs agree up to rounding{}: there is drift, and no culprit", scope);
 }
 
 std::string counts_of(const Diff& diff) {
   return fmt::format(
       "Pairs of calls: {} identical, {} that differ and both pass, {} suspect, "
-      "{} unchecked. Unpaired: {} in A, {} in B. Wrong kernels: {}.",
+      "{} unchecked. Unpaired: {} in A, {} in B. Wrong kernels: {}.\n"
+      "Compared {}.{}",
       diff.identical, diff.rounded, diff.suspect, diff.unchecked,
-      diff.unpaired[0], diff.unpaired[1], count_of(diff, Kind::kWrongKernel));
+      diff.unpaired[0], diff.unpaired[1], count_of(diff, Kind::kWrongKernel),
+      shares_of(diff),
+      diff.agreeing_values + count_of(diff, Kind::kWrongModule) == 0
+          ? ""
+          : fmt::format(
+                " Values of rewritten code that agree: {}. Wrong modules: {}.",
+                diff.agreeing_values, count_of(diff, Kind::kWrongModule)));
 }
 
 Words lines_of(const Difference& difference) {
   Words lines = {difference.reason};
+  if (difference.token)
+    lines.push_back("it parts first" + token_of(difference).substr(1));
   if (difference.call().recorded && (difference.kind == Kind::kWrongKernel ||
                                      difference.kind == Kind::kIncomplete ||
                                      difference.kind == Kind::kUnexplained))
@@ -97,9 +145,10 @@ Json difference_json(const Difference& difference) {
       {"op", call.op},
       {"kind", name_of(difference.kind)},
       {"verdict", difference.kind == Kind::kIncomplete ? "incomplete" : "fail"},
-      {"method", difference.kind == Kind::kWrongKernel
-                     ? name_of(call.judgement().method)
-                     : "exact"},
+      {"method",
+       difference.kind == Kind::kWrongKernel ? name_of(call.judgement().method)
+       : difference.kind == Kind::kWrongModule ? name_of(Method::kGraph)
+                                               : "exact"},
       {"wrong", a || b ? Json(a == b ? "both"
                               : a    ? "a"
                                      : "b")
@@ -107,6 +156,9 @@ Json difference_json(const Difference& difference) {
       {"reason", difference.reason},
       {"signature", call.signature}};
   json.update(to_json(call.origin));
+  if (difference.token)
+    json.update(
+        {{"token", *difference.token}, {"sequence", difference.sequence}});
   json.update({{"a", judgement(0)}, {"b", judgement(1)}});
   return json;
 }
@@ -133,11 +185,13 @@ std::string diff_as_text(const Diff& diff) {
   for (const Difference& difference : diff.differences) {
     if (++counts[difference.kind] > most_shown(difference.kind)) continue;
     const CallResult& call = difference.call();
-    text +=
-        "\n" +
-        printable(fmt::format("{}: {} {} ({})", label_of(difference), call.op,
-                              call.signature, ids_of(difference))) +
-        "\n";
+    text += "\n" +
+            printable(fmt::format(
+                "{}: {} {} ({})", label_of(difference), subject_of(difference),
+                difference.kind == Kind::kWrongModule ? "up to " + call.op
+                                                      : call.signature,
+                ids_of(difference))) +
+            "\n";
     const auto add = [&](const char* indent, const std::string& line) {
       if (!line.empty()) text += indent + printable(line) + "\n";
     };
@@ -158,7 +212,7 @@ std::string diff_as_json(const Diff& diff) {
   const Difference* first = diff.first_divergence();
   Json json = {
       {"summary",
-       {{"pass", diff.identical + diff.rounded},
+       {{"pass", diff.identical + diff.rounded + diff.agreeing_values},
         {"fail", std::ssize(diff.differences) - incomplete},
         {"suspect", diff.suspect},
         {"unchecked", diff.unchecked},
@@ -168,6 +222,8 @@ std::string diff_as_json(const Diff& diff) {
       {"a", diff.sources[0]},
       {"b", diff.sources[1]},
       {"agree", diff.agrees()},
+      {"compared",
+       {{"a", diff.compared_share(0)}, {"b", diff.compared_share(1)}}},
       {"identical", diff.identical},
       {"first_divergence", first != nullptr ? difference_json(*first) : Json()},
       {"culprits", Json::array()},
@@ -188,31 +244,35 @@ std::string diff_as_json(const Diff& diff) {
 }
 
 std::string diff_as_html(const Diff& diff) {
+  constexpr size_t kOpenCards = 2;
   constexpr size_t kMostCards = 200;
   Json page = {
-      {"style", assets::report_css}, {"a", diff.sources[0]},
-      {"b", diff.sources[1]},        {"headline", headline_of(diff)},
-      {"counts", counts_of(diff)},   {"notices", notices_json(diff.notices)},
-      {"plot", drift_svg(diff)}};
-  for (const ModuleDrift& module : drift_by_module(diff))
-    page["modules"].push_back(
-        {{"module", module.module.empty() ? "(none)" : module.module},
-         {"colour", module.colour},
-         {"calls", module.calls},
-         {"largest", fmt::format("{:.2g}", module.largest)}});
+      {"style", assets::report_css},  {"a", diff.sources[0]},
+      {"b", diff.sources[1]},         {"headline", headline_of(diff)},
+      {"counts", counts_of(diff)},    {"notices", notices_json(diff.notices)},
+      {"plot", drift_svg(diff)},      {"tree", module_tree(diff)},
+      {"tokens", token_map_svg(diff)}};
   for (size_t i = 0; i < std::min(diff.differences.size(), kMostCards); ++i) {
     const Difference& difference = diff.differences[i];
     const CallResult& call = difference.call();
     page["cards"].push_back(
-        {{"tone", difference.kind == Kind::kWrongKernel ? "fail" : "suspect"},
+        {{"tone", difference.kind == Kind::kWrongKernel ||
+                          difference.kind == Kind::kWrongModule
+                      ? "fail"
+                      : "suspect"},
+         {"folded",
+          i == kOpenCards
+              ? Json(std::min(diff.differences.size(), kMostCards) - i)
+              : Json()},
          {"label", label_of(difference)},
-         {"op", call.op},
+         {"op", subject_of(difference)},
          {"ids", ids_of(difference)},
          {"signature", call.signature},
          {"place", place_of(call.origin)},
          {"code", call.origin.site.code},
          {"lines", lines_of(difference)}});
   }
+  page["has_folded_cards"] = diff.differences.size() > kOpenCards;
   if (diff.differences.size() > kMostCards)
     page["more"] = diff.differences.size() - kMostCards;
   return render(assets::diff_html, page);

@@ -89,7 +89,9 @@ void set_table(Json& page, const Results& results) {
             : fmt::format("{} [{}]", call.op, call.compile_id),
         call.signature,
         site.module,
-        site.file.empty() ? "" : fmt::format("{}:{}", site.file, site.line),
+        site.file.empty()
+            ? ""
+            : fmt::format("{}:{}", short_path(site.file), site.line),
         call.origin.rank ? std::to_string(*call.origin.rank) : "",
         join(remarks, "; ")};
     const auto [kind, is_new] =

@@ -113,7 +113,7 @@ CallResult call_of(const Json& json) {
   if (json.contains("key")) read_timing(json, call);
   if (json.contains("non_finite")) {
     const Json& found = json["non_finite"];
-    call.non_finite = {named(found.at("cause"), NonFinite::Cause::kUnknown),
+    call.non_finite = {named(found.at("cause"), NonFinite::Cause::kDiscarded),
                        found.at("value") == "nan", found.at("output"),
                        found.at("index"), found.at("count")};
   }

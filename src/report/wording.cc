@@ -48,8 +48,7 @@ void add_findings(const Judgement& judgement, std::vector<std::string>& lines) {
 }
 
 bool is_origin(const CallResult& call) {
-  return call.non_finite &&
-         call.non_finite->cause != NonFinite::Cause::kPassedOn;
+  return call.non_finite && call.non_finite->is_origin();
 }
 
 bool varies(const CallResult& call) { return call.distinct_results > 1; }

@@ -34,6 +34,10 @@ class PackedSource : public Source {
     return all;
   }
   Dropped dropped() const override { return content_->dropped(); }
+  int64_t boundary_count() const override { return content_->boundary_count(); }
+  std::optional<Boundary> boundary(int64_t index) const override {
+    return content_->boundary(index);
+  }
 
  private:
   void name_the_pack(std::string& text) const {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/boundary.h"
 #include "core/call.h"
 #include "core/error.h"
 #include "core/file.h"
@@ -29,6 +30,13 @@ class Source {
   virtual std::vector<Notice> notices() const = 0;
 
   virtual Dropped dropped() const { return {}; }
+
+  // The boundaries of module calls, in the order of the calls. Their tensors
+  // are read as those of calls are. A damaged one is nothing.
+  virtual int64_t boundary_count() const { return 0; }
+  virtual std::optional<Boundary> boundary(int64_t /*index*/) const {
+    return std::nullopt;
+  }
 };
 
 // The path is there, and is no kind of source.

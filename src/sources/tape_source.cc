@@ -57,10 +57,11 @@ class TapeSource : public Source {
       if (list_segments(stream_path(folder, number)).empty()) continue;
       const JournalEntry* closed = journal_.find(Event::kClosed, number);
       const int64_t known_calls = closed != nullptr ? closed->count : 0;
-      streams_.push_back({number, size_, closed != nullptr,
+      streams_.push_back({number, size_, boundary_count_, closed != nullptr,
                           StreamReader(folder, number, known_calls, cache_)});
       const StreamReader& reader = streams_.back().reader;
       size_ += reader.end_call() - reader.first_call();
+      boundary_count_ += reader.boundary_count();
     }
   }
 
@@ -126,10 +127,25 @@ class TapeSource : public Source {
     return dropped;
   }
 
+  int64_t boundary_count() const override { return boundary_count_; }
+
+  std::optional<Boundary> boundary(int64_t index) const override {
+    const Stream& stream = *std::prev(
+        std::ranges::upper_bound(streams_, index, {}, &Stream::first_boundary));
+    try {
+      Boundary found = stream.reader.boundary(index - stream.first_boundary);
+      found.next_call += stream.first_index - stream.reader.first_call();
+      return found;
+    } catch (const DamagedData&) {
+      return std::nullopt;
+    }
+  }
+
  private:
   struct Stream {
     int64_t number;
     int64_t first_index;
+    int64_t first_boundary;
     bool is_closed;
     StreamReader reader;
   };
@@ -208,6 +224,7 @@ class TapeSource : public Source {
   ElementCache cache_;
   std::deque<Stream> streams_;
   int64_t size_ = 0;
+  int64_t boundary_count_ = 0;
 };
 
 }  // namespace

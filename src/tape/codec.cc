@@ -336,6 +336,24 @@ void decode_end(std::string_view body, const AttachElements& attach,
   call.remark = std::move(race);
 }
 
+std::string encode_boundary(const Boundary& boundary,
+                            const StoreElements& store) {
+  Encoder encoder(store, "");
+  encoder.put_all(static_cast<int64_t>(boundary.kind), boundary.module_call,
+                  boundary.module, boundary.thread, boundary.tensors);
+  return encoder.take();
+}
+
+Boundary decode_boundary(std::string_view body, const AttachElements& attach) {
+  Boundary boundary;
+  Decoder decoder(body, attach);
+  boundary.kind = decoder.choice(Boundary::Kind::kGradients);
+  decoder.get_all(boundary.module_call, boundary.module, boundary.thread,
+                  boundary.tensors);
+  boundary.next_call = call_number(body);
+  return boundary;
+}
+
 void set_call_number(std::string& body, int64_t number) {
   std::memcpy(body.data(), &number, sizeof number);
 }

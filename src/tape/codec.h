@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/boundary.h"
 #include "core/call.h"
 #include "core/work.h"
 #include "tape/hash.h"
@@ -61,6 +62,9 @@ std::string encode_end(const Outcome& outcome, int64_t duration_ns,
                        const StoreElements& store, std::string_view omission);
 // To be appended to an end. It is empty where there is nothing to tell.
 std::string encode_observations(const Observations& observed);
+// Its body starts with the number of the next call.
+std::string encode_boundary(const Boundary& boundary,
+                            const StoreElements& store);
 void set_call_number(std::string& body, int64_t number);
 int64_t call_number(std::string_view body);
 
@@ -68,5 +72,6 @@ void decode_begin(std::string_view body, const AttachElements& attach,
                   Call& call);
 void decode_end(std::string_view body, const AttachElements& attach,
                 Call& call);
+Boundary decode_boundary(std::string_view body, const AttachElements& attach);
 
 }  // namespace optape

@@ -29,6 +29,7 @@ enum class RecordKind : uint32_t {
   kEnd,
   kUnverifiedBegin,  // Some of its inputs had not been hashed yet.
   kVerifiedEnd,      // They have been since, and they matched.
+  kBoundary,
 };
 
 inline constexpr int64_t kRecordHeaderSize = 32;

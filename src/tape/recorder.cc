@@ -268,6 +268,21 @@ void Recorder::list(const Call& call, const Outcome& outcome,
   });
 }
 
+void Recorder::mark(const Boundary& boundary) {
+  write_or_stop([&] {
+    Payload payload(*known_inputs_, Payload::Use::kIgnore);
+    for_each_tensor(boundary.tensors, [&](auto& one) { payload.measure(one); });
+    const int64_t most = limits_.max_tensor_size != 0 ? limits_.max_tensor_size
+                                                      : kDefaultMaxTensorSize;
+    if (payload.largest() > most || payload.total() > max_size_ / 16) return;
+    std::string body = encode_boundary(boundary, payload.store());
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return;
+    writer().append_boundary(std::move(body), payload.chunks());
+    note_dropped_calls();
+  });
+}
+
 bool Recorder::has_stopped() {
   const std::lock_guard lock(mutex_);
   return stopped_;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/boundary.h"
 #include "core/call.h"
 #include "core/file.h"
 #include "tape/journal.h"
@@ -66,6 +67,9 @@ class Recorder {
 
   // Lists a call that has returned, without data.
   void list(const Call& call, const Outcome& outcome, int64_t duration_ns);
+
+  // One whose tensors exceed a limit is left out, which loses no call.
+  void mark(const Boundary& boundary);
 
   bool has_stopped();
   const Path& tape() const { return tape_; }

@@ -80,6 +80,9 @@ void StreamReader::index_record(int64_t segment, const SegmentRecord& record,
       places.is_verified = record.kind == RecordKind::kVerifiedEnd;
       return;
     }
+    case RecordKind::kBoundary:
+      boundaries_.emplace_back(call_number(record.body), place);
+      return;
     case RecordKind::kChunks: {
       int64_t used = 0;
       for (const ChunkEntry& chunk : decode_chunks(record.body)) {
@@ -110,6 +113,9 @@ void StreamReader::index_calls(const Found& found, int64_t known_calls) {
   first_call_ = info_.keep_last > 0
                     ? std::max(first_on_file_, end - info_.keep_last)
                     : first_on_file_;
+  std::erase_if(boundaries_, [&](const auto& one) {
+    return first_call_ > 0 && one.first <= first_call_;
+  });
   calls_.resize(end - first_on_file_);
   for (const auto& [number, places] : found) {
     if (number >= first_on_file_ && number < end) {
@@ -175,9 +181,8 @@ void StreamReader::drop_unchanged_writes(Call& call) {
     call.written.push_back(write.name);
 }
 
-Call StreamReader::call(int64_t number) const {
-  const CallPlaces& places = calls_.at(number - first_on_file_);
-  const AttachElements attach = [this](TensorValue& tensor, ChunkList chunks) {
+AttachElements StreamReader::attacher() const {
+  return [this](TensorValue& tensor, ChunkList chunks) {
     if (repeats_too_often(tensor)) {
       tensor.absent = "it repeats a few elements more than 2^31 times";
       return;
@@ -186,6 +191,20 @@ Call StreamReader::call(int64_t number) const {
     tensor.fetch = StoredElements{this, tensor.dtype, StoredLayout(tensor),
                                   std::move(chunks)};
   };
+}
+
+Boundary StreamReader::boundary(int64_t index) const {
+  const Place& place = boundaries_.at(index).second;
+  Boundary boundary = decode_boundary(
+      read_record(open(place.segment), place.offset, place.size), attacher());
+  boundary.process = info_.process;
+  boundary.rank = info_.rank;
+  return boundary;
+}
+
+Call StreamReader::call(int64_t number) const {
+  const CallPlaces& places = calls_.at(number - first_on_file_);
+  const AttachElements attach = attacher();
   Call call;
   call.id = fmt::format("{}:{}", stream_, number);
   call.op = "unknown";

@@ -34,6 +34,10 @@ class StreamReader {
   // inputs. Tensors are fetched lazily, and only while this reader lives.
   Call call(int64_t number) const;
 
+  int64_t boundary_count() const { return std::ssize(boundaries_); }
+  // Its `next_call` is a number in this stream. Throws DamagedData.
+  Boundary boundary(int64_t index) const;
+
  private:
   struct StoredElements;
   static void drop_unchanged_writes(Call& call);
@@ -54,6 +58,7 @@ class StreamReader {
   void scan_segment(int64_t segment, bool is_last, Found& found);
   void index_record(int64_t segment, const SegmentRecord& record, Found& found);
   void index_calls(const Found& found, int64_t known_calls);
+  AttachElements attacher() const;
   // Valid until this thread opens another.
   const File& open(int64_t segment) const;
   Tensor read_elements(DType dtype, int64_t count,
@@ -69,6 +74,7 @@ class StreamReader {
   int64_t last_begun_ = -1;
   int64_t damaged_up_to_call_ = -1;
   std::vector<CallPlaces> calls_;
+  std::vector<std::pair<int64_t, Place>> boundaries_;  // With the next call.
   std::unordered_map<ContentHash, Place, ContentHash::Hasher> chunks_;
   std::vector<std::string> damage_;
 };

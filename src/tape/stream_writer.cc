@@ -85,6 +85,12 @@ void StreamWriter::append_to(int64_t call, RecordKind kind, std::string body,
   append_call(call, {{kind, body}}, chunks);
 }
 
+void StreamWriter::append_boundary(std::string body,
+                                   const std::vector<Chunk>& chunks) {
+  set_call_number(body, next_call_);
+  append_call(next_call_ - 1, {{RecordKind::kBoundary, body}}, chunks);
+}
+
 void StreamWriter::append_call(int64_t call, Bodies bodies,
                                const std::vector<Chunk>& chunks) {
   int64_t incoming = 4 * kRecordHeaderSize;

@@ -43,6 +43,8 @@ class StreamWriter {
   // Adds the call's end, or a begin that replaces an unverified one.
   void append_to(int64_t call, RecordKind kind, std::string body,
                  const std::vector<Chunk>& chunks);
+  // It is kept for as long as the call before it.
+  void append_boundary(std::string body, const std::vector<Chunk>& chunks);
 
  private:
   struct Segment {

@@ -5,6 +5,7 @@
 
 #include "bindings/outputs.h"
 #include "core/error.h"
+#include "core/infinity_trail.h"
 #include "core/non_finite.h"
 #include "core/summary.h"
 
@@ -67,9 +68,34 @@ std::optional<Cause> cause_by_reference(Verifier& verifier, const Call& call,
   return std::isnan(truth) || is_empty_row ? Cause::kDomain : Cause::kOverflow;
 }
 
+bool is_discarded(const Source& source, const Call& origin) {
+  InfinityTrail trail(origin.outcome);
+  int64_t followed = 0;
+  for (int64_t i = source.find(origin.id).value_or(source.size()) + 1;
+       i < source.size() && followed < InfinityTrail::kLength; ++i) {
+    Call call = source.call(i);
+    if (call.origin.process != origin.origin.process) break;
+    if (call.role != Role::kCompute ||
+        call.origin.thread != origin.origin.thread)
+      continue;
+    ++followed;
+    const std::vector<uint64_t> read = buffers_read(call);
+    const bool is_reached = trail.leads_to(read);
+    if (is_reached &&
+        (Verifier::prepare(call) || Verifier::prepare_outcome(call)))
+      return false;
+    trail.follow(call.op, read,
+                 is_reached && facts_of_inputs(call).has_infinity,
+                 call.outcome);
+    if (trail.has_taken_effect()) return false;
+  }
+  return trail.is_discarded();
+}
+
 }  // namespace
 
-std::optional<NonFinite> explain_non_finite(Verifier& verifier,
+std::optional<NonFinite> explain_non_finite(const Source& source,
+                                            Verifier& verifier,
                                             const Call& call,
                                             const Judgement& judgement) {
   const std::optional<Mismatch>& wrong = judgement.mismatch;
@@ -80,6 +106,10 @@ std::optional<NonFinite> explain_non_finite(Verifier& verifier,
   });
   if (found && is_bug) {
     found->cause = Cause::kBug;
+  } else if (found && found->cause == Cause::kUnknown && !found->is_nan &&
+             judgement.verdict != Verdict::kFail &&
+             is_discarded(source, call)) {
+    found->cause = Cause::kDiscarded;
   } else if (found && found->cause == Cause::kUnknown &&
              judgement.method != Method::kNone) {
     try {

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "engines/worker/worker.h"
 #include "verify/functions.h"
+#include "verify/torch_library.h"
 
 namespace optape {
 namespace {
@@ -288,6 +289,20 @@ Answer Verifier::reference_for(const Call& call, Evaluator evaluator,
   evaluator.has_shuffled_terms = call.plan.has_value();
   return find_reference({call, call.outcome, device_of(call.outcome), evaluator,
                          bindings_, &worker_, effort});
+}
+
+Simulated Verifier::simulate(SimulationRequest request,
+                             const std::string& device, Numerics numerics) {
+  const Call none;
+  const Effort effort = request.effort;
+  return simulate_for({none,
+                       none.outcome,
+                       device,
+                       {Evaluator::Mode::kOracle, numerics.with(declared_)},
+                       bindings_,
+                       &worker_,
+                       effort},
+                      std::move(request));
 }
 
 Judgement Verifier::judge_outcome(const Call& call, const Outcome& outcome,

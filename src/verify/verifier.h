@@ -62,6 +62,10 @@ class Verifier {
   // What a prepared call should give. Throws what find_reference throws.
   Answer reference_for(const Call& call, Evaluator evaluator, Effort effort);
 
+  // Runs the oracle on a graph that no single call has.
+  Simulated simulate(SimulationRequest request, const std::string& device,
+                     Numerics numerics);
+
  private:
   Bindings bindings_;
   Numerics declared_;

@@ -118,16 +118,19 @@ def _describe_call(
     return _first_use(description, key, pointers)
 
 
-def _describe_outcome(
-    session: Session, call: Description, results: tuple[Any, ...], writes: dict[str, Any]
+def describe_outcome(
+    session: Session,
+    results: tuple[Any, ...],
+    writes: dict[str, Any],
+    call: Description | None = None,
 ) -> tuple[Description, bytes]:
-    region = call.encoder.region
-    key: list[object] = [call.absent, len(results), *writes]
+    region, absent = (call.encoder.region, call.absent) if call else (None, "")
+    key: list[object] = [absent, len(results), *writes]
     known, pointers = _look_up(key, (*results, *writes.values()) if writes else results, region)
     if known is not None:
         return known, known.pack(*pointers)
     encoder = Encoder(session.max_tensor_size, region)
-    return _first_use(descriptions.of_outcome(results, writes, call.absent, encoder), key, pointers)
+    return _first_use(descriptions.of_outcome(results, writes, absent, encoder), key, pointers)
 
 
 def wait_for_device(values: Iterable[Any]) -> bool:
@@ -186,6 +189,11 @@ def _end_watch(
         watch.report(session.recorder, token)
 
 
+def fail(session: Session, token: int, error: BaseException, duration: int) -> None:
+    summary = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+    library.optape_fail_call(session.recorder, token, summary.encode(errors="replace"), duration)
+
+
 def record(
     session: Session,
     operator: Operator,
@@ -224,9 +232,7 @@ def record(
         if not call.is_kept or "device" in kwargs or operator.role == "opaque":
             _wait_for_launch(operator, (result, *args))
     except BaseException as error:
-        summary = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-        duration = perf_counter_ns() - start
-        library.optape_fail_call(recorder, token, summary.encode(errors="replace"), duration)
+        fail(session, token, error, perf_counter_ns() - start)
         _being_hashed.pop(id(pointers), None)
         raise
     duration = perf_counter_ns() - start
@@ -237,7 +243,7 @@ def record(
         if operator.findings is not None and not call.absent:
             writes.update(operator.findings())
         results = (result or ()) if operator.returns_tuple else (result,)
-        outcome, outputs = _describe_outcome(session, call, results, writes)
+        outcome, outputs = describe_outcome(session, results, writes, call)
         if status := _end_call(recorder, token, outcome.text, outputs, duration):
             check_end(status)
         if operator.is_view:

@@ -40,8 +40,7 @@ def _is_watched(kind: type, args: tuple[Any, ...]) -> bool:
         not kind.__module__.startswith("torch.")
         and torch.is_grad_enabled()
         and any(map(gradients.is_differentiable, args))
-        and torch._C._len_torch_dispatch_stack() > 0
-        and torch._C._get_dispatch_stack_at(torch._C._len_torch_dispatch_stack() - 1) is state.mode
+        and mode.is_on_top()
         and not torch.compiler.is_compiling()
         and not torch._C._are_functorch_transforms_active()
     )

@@ -89,8 +89,7 @@ def of_call(
     operator: Operator, arguments: dict[str, Any], numerics: tuple[str, ...], encoder: Encoder
 ) -> Description:
     role = operator.role_for(arguments)
-    # Dropout returns its mask, and can be judged given that.
-    absent = "" if role == "compute" or operator.base_name == "native_dropout" else _wire.UNNEEDED
+    absent = "" if role == "compute" or operator.has_data else _wire.UNNEEDED
     # Tensors have no defaults, so this is the order in which the fingerprint meets them.
     with unobserved():
         encoded = {

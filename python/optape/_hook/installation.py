@@ -14,12 +14,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from optape._hook import (
     autocast,
     backward,
+    collectives,
     compiled,
     composites,
     custom_functions,
     imports,
     launches,
     mode,
+    modules,
     state,
     uncompiled,
 )
@@ -41,18 +43,21 @@ def install() -> None:
     custom_functions.install(_hide_from_dynamo)
     autocast.install(_hide_from_dynamo)
     launches.install(_hide_from_dynamo)
+    modules.install(_hide_from_dynamo)
     _follow_replaced_kernels()
+    imports.when_imported("torch.distributed.distributed_c10d", collectives.follow_waits)
     imports.when_imported("torch.distributed.distributed_c10d", _follow_rank)
     _count_optimizer_steps()
     _follow_worker_processes()
     state.mode = mode.RecordingMode()  # type: ignore[no-untyped-call]
 
 
-def _hide_from_dynamo(function: Callable[..., Any]) -> None:
+def _hide_from_dynamo(function: Callable[..., Any], with_callees: bool = True) -> None:
     """Between graph breaks Dynamo would try to compile the hook itself."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    callees = skip if with_callees else frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, callees))
 
 
 def _adapt_to_torch_2_8() -> None:

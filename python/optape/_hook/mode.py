@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from optape._hook import autocast, calls, faithful, operators, sites, state
+from optape._hook import autocast, calls, collectives, faithful, operators, sites, state
 from optape._hook.operators import Operator
 from optape._hook.session import Session
 from optape._hook.tensors import has_own_dispatch, why_unreadable
@@ -91,6 +91,8 @@ def run_and_record(
 ) -> Any:
     """Runs a call, and records it if the session wants it."""
     session = state.session
+    if session is not None and session.open_collectives:
+        session.end_collectives()
     if session is None or not (session.is_in_scope and session.switch[0] and operator.is_listed):
         return run(*args, **kwargs)
     site = None
@@ -100,7 +102,8 @@ def run_and_record(
             return run(*args, **kwargs)
     if session.sample and not _is_sampled(session, operator, args):
         return run(*args, **kwargs)
-    return calls.record(session, operator, args, kwargs, (site or sites.locate()).text, run)
+    record = collectives.record if operator.is_distributed else calls.record
+    return record(session, operator, args, kwargs, (site or sites.locate()).text, run)
 
 
 class RecordingMode(TorchDispatchMode):
@@ -137,6 +140,12 @@ class RecordingMode(TorchDispatchMode):
                 run = faithful.with_callers_keys(run)
                 break
         return run_and_record(operator, run, args, kwargs or {})
+
+
+def is_on_top() -> bool:
+    """False within a trace, and within an operator that is being recorded."""
+    depth = torch._C._len_torch_dispatch_stack()
+    return depth > 0 and torch._C._get_dispatch_stack_at(depth - 1) is state.mode
 
 
 def is_on_stack() -> bool:

@@ -91,8 +91,10 @@ class Operator:
         self.returns_tuple = False
         self.has_dropout = False
         self.is_view = False
+        self.has_data = False  # Whatever its role, its tensors are stored.
         self.may_autocast_within = False
         self.is_indexing = False
+        self.is_distributed = False
         self.numerics: tuple[str, ...] = ()  # Those that its author declares.
         # Gives more to store with its outputs, once it has run.
         self.findings: Callable[[], dict[str, Any]] | None = None
@@ -132,6 +134,7 @@ def from_schema(function: Any) -> Operator:
     namespace, base_name = schema.name.split("::")
     operator = Operator(str(function))
     operator.is_built_in = namespace == "aten"
+    operator.is_distributed = namespace in _COLLECTIVE_NAMESPACES
     operator.is_foreign = has_foreign_kernel(function)
     operator.base_name = base_name if operator.is_built_in else ""
     operator.is_listed = namespace not in ("profiler", "prim")
@@ -146,6 +149,8 @@ def from_schema(function: Any) -> Operator:
         for argument in schema.arguments
         if argument.alias_info is not None and argument.alias_info.is_write
     ]
+    # Dropout returns its mask, and can be judged given that.
+    operator.has_data = operator.base_name == "native_dropout"
     operator.role = _role_of(function, namespace, operator)
     if not operator.is_built_in:
         operator.family = "custom"
@@ -167,7 +172,8 @@ def from_schema(function: Any) -> Operator:
 def _role_of(function: Any, namespace: str, operator: Operator) -> str:
     name, returns = operator.base_name, function._schema.returns
     if namespace in _COLLECTIVE_NAMESPACES:
-        return "collective"
+        is_wait = function.__name__.startswith(("wait_tensor.", "_wrap_tensor_autograd."))
+        return "view" if is_wait else "collective"
     if name in _ALLOCATIONS:
         return "allocation"
     if torch.Tag.nondeterministic_seeded in function.tags and not operator.has_dropout:

@@ -6,7 +6,9 @@ import fnmatch
 import mmap
 import os
 import sys
+import threading
 from collections.abc import Sequence
+from typing import Any
 
 from optape._hook.settings import Settings
 from optape._library import checked, library
@@ -55,6 +57,9 @@ class Session:
         self.sample_counts: dict[tuple[object, ...], int] = {}
         self.step = 0
         self.is_in_scope = True
+        self.open_collectives: list[Any] = []
+        self._collectives_lock = threading.RLock()
+        os.register_at_fork(after_in_child=self.open_collectives.clear)
         self._rank = 0
         self._marked_steps = 0
         self._selections: dict[tuple[str, str], bool] = {}
@@ -72,6 +77,16 @@ class Session:
             selected = included and not _matches(settings.exclude, names)
             self._selections[op, module] = selected
         return selected
+
+    def records_everything(self) -> bool:
+        return self.is_in_scope and bool(self.switch[0]) and not (self.has_globs or self.sample)
+
+    def end_collectives(self) -> None:
+        """Stores what the finished ones received, before the program can change it."""
+        with self._collectives_lock:
+            for pending in [*self.open_collectives]:
+                if pending.try_to_end():
+                    self.open_collectives.remove(pending)
 
     def set_rank(self, rank: int) -> None:
         self._rank = rank
@@ -103,4 +118,5 @@ class Session:
         library.optape_note_termination(self.recorder, process)
 
     def close(self) -> None:
+        self.end_collectives()
         library.optape_recorder_close(self.recorder)

@@ -265,6 +265,21 @@ int optape_list_call(optape_recorder* recorder, const char* call,
   });
 }
 
+int optape_mark_boundary(optape_recorder* recorder, int kind,
+                         int64_t module_call, const char* module,
+                         const char* tensors, const void* const* buffers) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    if (kind < 0 || kind > static_cast<int>(Boundary::Kind::kGradients))
+      throw InvalidCall("{} is no kind of boundary", kind);
+    auto& known = parsed<ParsedOutcome>(tensors);
+    const bool is_backed = attach_buffers(known.tensors, buffers);
+    Boundary boundary{static_cast<Boundary::Kind>(kind), module_call, module,
+                      thread_id(), known.outcome.writes};
+    if (!is_backed) for_each_tensor(boundary.tensors, mark_if_unbacked);
+    own.mark(boundary);
+  });
+}
+
 int optape_set_rank(optape_recorder* recorder, int64_t rank) {
   return with_recorder(recorder, [&](Recorder& own) { own.set_rank(rank); });
 }
@@ -285,6 +300,9 @@ int optape_recorder_close(optape_recorder* recorder) {
   return with_recorder(recorder, [&](Recorder& own) {
     const std::optional<DumpExporter>& exporter =
         recorder->generation().exporter;
+    if (const std::optional<std::string> reason =
+            recorder->stops_on_infinity ? end_watch() : std::nullopt)
+      own.note({Event::kStopped, 0, 0, *reason});
     if (own.close() && exporter) exporter->finish();
   });
 }

@@ -15,4 +15,7 @@ void watch_inputs(int64_t token, const Call& call);
 std::optional<std::string> watch_outputs(int64_t token, const Outcome& outcome,
                                          bool minds_infinity);
 
+// The same for an infinity that this thread was still following.
+std::optional<std::string> end_watch();
+
 }  // namespace optape

@@ -22,12 +22,13 @@ struct Token {
 using Tokens = std::span<const Token>;
 using Matches = std::vector<std::pair<int64_t, int64_t>>;
 
-std::vector<Token> tokens_of(const Outline& outline, bool minds_steps) {
+std::vector<Token> tokens_of(const Outline& outline, const Shape& repeats,
+                             bool minds_steps) {
   std::vector<Token> tokens;
   for (int64_t i = 0; i < std::ssize(outline.entries); ++i) {
     const Entry& entry = outline.entries[i];
     const uint64_t kind = entry.kind + (minds_steps ? entry.step : 0);
-    if (!entry.is_copy)
+    if (!entry.is_copy && repeats[i] == kNothing)
       tokens.push_back(
           {i, kind, entry.inputs == 0 ? 0 : entry.inputs ^ kind, entry.whole});
   }
@@ -161,74 +162,118 @@ Matches match(Tokens a, Tokens b) {
 
 class Linker {
  public:
-  Linker(const Outline& a, const Outline& b) : a_(a.entries), b_(b.entries) {}
+  Linker(const Outline& a, const Outline& b,
+         const std::array<Shape, 2>& repeats)
+      : entries_{&a.entries, &b.entries}, repeats_(repeats) {}
 
   // Links all that comes before these places. Calls of equal shapes, one for
   // one, were renamed.
   void link_up_to(int64_t x, int64_t y) {
-    const Shape left = computing(a_, x_, x);
-    const Shape right = computing(b_, y_, y);
-    if (std::ranges::equal(left, right, [&](int64_t i, int64_t j) {
-          return a_[i].form == b_[j].form;
-        })) {
-      for (size_t i = 0; i < left.size(); ++i) {
-        link_copies_up_to(left[i], right[i]);
-        pair();
-      }
-      return link_copies_up_to(x, y);
+    const Shape left = places(0, x, false);
+    const Shape right = places(1, y, false);
+    if (!are_alike(left, right, &Entry::form)) return leave_alone_up_to(x, y);
+    for (size_t i = 0; i < left.size(); ++i) {
+      link_copies_up_to(left[i], right[i]);
+      pair(left[i], right[i]);
     }
-    leave_alone_up_to(left.empty() ? x_ : left.back() + 1,
-                      right.empty() ? y_ : right.back() + 1);
-    links.push_back({Link::Kind::kGap, left.empty() ? -1 : left.back(),
-                     right.empty() ? -1 : right.back()});
-    leave_alone_up_to(x, y);
+    link_copies_up_to(x, y);
   }
 
-  void pair() { links.push_back({Link::Kind::kPair, x_++, y_++}); }
+  void pair(int64_t x, int64_t y) {
+    leave_alone_up_to(x, y);
+    links.push_back({Link::Kind::kPair, next_[0]++, next_[1]++});
+  }
 
   std::vector<Link> links;
 
  private:
-  static Shape computing(const std::vector<Entry>& entries, int64_t from,
-                         int64_t to) {
-    Shape places;
-    for (; from < to; ++from) {
-      if (!entries[from].is_copy) places.push_back(from);
+  // Background threads take turns by chance, so the order of their copies says
+  // nothing.
+  Shape places(size_t side, int64_t end, bool of_copies) const {
+    Shape found;
+    for (int64_t i = next_.at(side); i < end; ++i) {
+      const Entry& entry = (*entries_.at(side))[i];
+      if (entry.is_copy == of_copies && repeats_.at(side)[i] == kNothing &&
+          !(of_copies && entry.is_in_background))
+        found.push_back(i);
     }
-    return places;
+    return found;
+  }
+
+  bool are_alike(const Shape& left, const Shape& right,
+                 uint64_t Entry::*hash) const {
+    return std::ranges::equal(left, right, [&](int64_t i, int64_t j) {
+      return (*entries_[0])[i].*hash == (*entries_[1])[j].*hash;
+    });
   }
 
   void link_copies_up_to(int64_t x, int64_t y) {
-    const bool are_alike = std::equal(
-        a_.begin() + x_, a_.begin() + x, b_.begin() + y_, b_.begin() + y,
-        [](const Entry& a, const Entry& b) { return a.kind == b.kind; });
-    while (are_alike && x_ < x) pair();
+    const Shape left = places(0, x, true);
+    const Shape right = places(1, y, true);
+    const size_t count = are_alike(left, right, &Entry::kind) ? left.size() : 0;
+    for (size_t i = 0; i < count; ++i) pair(left[i], right[i]);
     leave_alone_up_to(x, y);
   }
 
   void leave_alone_up_to(int64_t x, int64_t y) {
-    while (x_ < x) links.push_back({Link::Kind::kAlone, x_++, -1});
-    while (y_ < y) links.push_back({Link::Kind::kAlone, -1, y_++});
+    for (const size_t side : {0, 1}) {
+      for (int64_t& i = next_.at(side); i < (side == 0 ? x : y); ++i)
+        links.push_back(Link::of_one(repeats_.at(side)[i] == kNothing
+                                         ? Link::Kind::kAlone
+                                         : Link::Kind::kRepeated,
+                                     side, i));
+    }
   }
 
-  const std::vector<Entry>& a_;
-  const std::vector<Entry>& b_;
-  int64_t x_ = 0;
-  int64_t y_ = 0;
+  std::array<const std::vector<Entry>*, 2> entries_;
+  const std::array<Shape, 2>& repeats_;
+  std::array<int64_t, 2> next_ = {};
 };
 
 }  // namespace
 
-std::vector<Link> align(const Outline& a, const Outline& b) {
+std::array<Shape, 2> pair_by_content(
+    const Outline& a, const Outline& b,
+    const std::function<bool(const Entry&)>& is_free) {
+  const std::array entries = {&a.entries, &b.entries};
+  std::array<Shape, 2> repeats = {Shape(a.entries.size(), kNothing),
+                                  Shape(b.entries.size(), kNothing)};
+  // Two free calls pair first, so that no call in order loses its partner.
+  for (const auto& [side, is_other_free] :
+       {std::pair(0, true), {0, false}, {1, false}}) {
+    const std::vector<Entry>& own = *entries.at(side);
+    const std::vector<Entry>& other = *entries.at(1 - side);
+    if (std::ranges::none_of(own, is_free)) continue;
+    std::unordered_map<uint64_t, Shape> open;
+    for (int64_t i = std::ssize(other); i-- > 0;) {
+      if (other[i].whole != 0 && repeats.at(1 - side)[i] == kNothing &&
+          is_free(other[i]) == is_other_free)
+        open[other[i].whole].push_back(i);
+    }
+    for (int64_t i = 0; i < std::ssize(own); ++i) {
+      const auto found = open.find(own[i].whole);
+      if (!is_free(own[i]) || repeats.at(side)[i] != kNothing ||
+          found == open.end() || found->second.empty())
+        continue;
+      repeats.at(side)[i] = found->second.back();
+      repeats.at(1 - side)[found->second.back()] = i;
+      found->second.pop_back();
+    }
+  }
+  return repeats;
+}
+
+std::vector<Link> align(const Outline& a, const Outline& b,
+                        const std::array<Shape, 2>& repeats) {
   const auto has_steps = [](const Outline& outline) {
     return !outline.entries.empty() && outline.entries.back().step > 0;
   };
   const bool minds_steps = has_steps(a) && has_steps(b);
-  Linker linker(a, b);
-  for (const auto& [x, y] :
-       match(tokens_of(a, minds_steps), tokens_of(b, minds_steps))) {
+  Linker linker(a, b, repeats);
+  for (const auto& [x, y] : match(tokens_of(a, repeats[0], minds_steps),
+                                  tokens_of(b, repeats[1], minds_steps))) {
     linker.link_up_to(x, y);
-    linker.pair();
+    linker.pair(x, y);
   }
   linker.link_up_to(std::ssize(a.entries), std::ssize(b.entries));
   return std::move(linker.links);

@@ -52,10 +52,10 @@ void compare_rank(Outlines a, Outlines b, Verifier& verifier,
 }  // namespace
 
 std::string_view name_of(Difference::Kind kind) {
-  constexpr std::array<std::string_view, 9> kNames = {
-      "wrong_kernel",  "unexplained",      "changed_operator",
-      "changed_input", "changed_argument", "control_flow",
-      "non_finite",    "incomplete",       "rounding"};
+  constexpr std::array<std::string_view, 11> kNames = {
+      "wrong_kernel",     "unexplained",  "changed_operator", "changed_input",
+      "changed_argument", "control_flow", "non_finite",       "incomplete",
+      "rounding",         "wrong_module", "replicas_part"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
@@ -76,6 +76,12 @@ bool Diff::agrees() const {
          std::ranges::none_of(notices, &Notice::is_failure);
 }
 
+double Diff::compared_share(size_t side) const {
+  return work.at(side) > 0
+             ? std::min(1.0, compared_work.at(side) / work.at(side))
+             : 0;
+}
+
 Shape Diff::departing_ranks() const {
   Shape ranks;
   for (const Difference& difference : differences) {
@@ -88,7 +94,7 @@ Shape Diff::departing_ranks() const {
 
 void Diff::finish() {
   std::ranges::stable_sort(differences, {}, &Difference::moment);
-  if (identical + rounded + suspect == 0 && drifts.empty() &&
+  if (identical + rounded + suspect + agreeing_values == 0 && drifts.empty() &&
       differences.empty())
     notices.push_back({true, "no call could be compared"});
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 
 #include "jobs/selection.h"
 #include "verify/verifier.h"
@@ -19,6 +20,8 @@ struct Difference {
     kNonFinite,
     kIncomplete,
     kRounding,  // Only under --exact.
+    kWrongModule,
+    kReplicasPart,
   };
 
   Kind kind;
@@ -28,6 +31,9 @@ struct Difference {
   bool do_inputs_agree = false;
   int64_t moment = 0;  // How many calls of its rank came before.
   std::optional<int64_t> departing_rank = std::nullopt;
+  // Where rows are paired: the first token that parts, and its sequence.
+  std::optional<int64_t> token = std::nullopt;
+  int64_t sequence = 0;
 
   // The wrong one, if one is.
   const CallResult& call() const;
@@ -42,6 +48,12 @@ struct Drift {
   size_t module;  // Into Diff::modules.
 };
 
+// How far each token's row lies apart after one layer, over its norm.
+struct LayerDrift {
+  std::string module;
+  std::vector<double> tokens;
+};
+
 struct Diff {
   std::array<std::string, 2> sources;
   bool is_exact = false;
@@ -53,15 +65,22 @@ struct Diff {
   int64_t suspect = 0;
   std::array<int64_t, 2> unpaired = {};
   int64_t moments = 0;
+  int64_t agreeing_values = 0;  // Junctions, at which rewritten code is judged.
+  std::array<double, 2> work = {};
+  std::array<double, 2> compared_work = {};
 
   std::vector<Difference> differences;  // Earliest first.
   std::vector<Drift> drifts;
   Words modules;
+  std::map<std::string, double>
+      ratios;  // By module: its error over its budget.
+  std::vector<LayerDrift> layers;
   std::vector<Notice> notices;
 
   // The first call whose inputs agree and whose outputs do not, or null.
   const Difference* first_divergence() const;
   bool agrees() const;
+  double compared_share(size_t side) const;
   // Earliest first.
   Shape departing_ranks() const;
   // Puts the differences in order, and objects if nothing was compared.

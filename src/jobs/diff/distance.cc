@@ -1,10 +1,13 @@
 #include "jobs/diff/distance.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
 
+#include "core/text.h"
 #include "tape/hash.h"
 
 namespace optape {
@@ -105,6 +108,12 @@ uint64_t identity_of(const TensorValue& tensor) {
 }
 
 }  // namespace
+
+std::string describe(const Distance& distance) {
+  return fmt::format("differs in {}, by up to {:.3g} ({:.2g} of its norm)",
+                     counted(distance.differing, "element"), distance.largest,
+                     distance.relative);
+}
 
 Distance Distance::incomparable() {
   return {false, 1, 0, kInfinity, 0, kInfinity, 1};

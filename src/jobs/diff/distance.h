@@ -26,6 +26,9 @@ struct Distance {
   static Distance incomparable();
 };
 
+// "differs in 3 elements, by up to 0.1 (0.02 of its norm)"
+std::string describe(const Distance& distance);
+
 // Thread-safe. It remembers, since weights recur and outputs become inputs.
 class Ruler {
  public:

@@ -18,6 +18,7 @@ bool is_tensor(const Argument& leaf) {
 bool is_comparable(const Argument& leaf) {
   const auto* symbol = leaf.value.get_if<Symbol>();
   return (symbol == nullptr || symbol->kind == "enum") &&
+         !leaf.name.starts_with("group.") &&
          !contains({"dtype", "device", "layout", "memory_format", "pin_memory",
                     "non_blocking", "half_to_float", "input_dtype"},
                    leaf.name);
@@ -146,6 +147,22 @@ double unit_of(const Call& call) {
   return unit;
 }
 
+// The worst that the outputs of two different operators show.
+std::optional<Meeting> meet_substitute(const Plan& plan, const Link& link,
+                                       Verifier& verifier, Ruler& ruler) {
+  const Entry& a = plan.outlines[0]->entries[link.a];
+  std::optional<Meeting> worst;
+  for (int64_t write = a.first_write; write < a.first_write + a.write_count;
+       ++write) {
+    if (plan.partners[0][write] == kNothing) continue;
+    Junction junction{{write}, {{{plan.partners[0][write]}}}, "the result"};
+    plan.trace(junction);
+    worst = meet(plan, junction, verifier, ruler);
+    if (worst->finding != Meeting::Finding::kAgrees) break;
+  }
+  return worst;
+}
+
 bool are_identical(const std::vector<Compared>& all) {
   return std::ranges::all_of(all, [](const Compared& one) {
     return !one.distance || one.distance->is_identical;
@@ -167,20 +184,22 @@ double Examination::input_distance() const {
   return largest;
 }
 
-Examination examine(const Link& link,
-                    const std::array<const Outline*, 2>& outlines,
-                    Verifier& verifier, Ruler& ruler) {
+Examination examine(const Plan& plan, const Link& link, Verifier& verifier,
+                    Ruler& ruler) {
   Examination seen;
+  if (link.kind == Link::Kind::kJunction) {
+    seen.meeting = meet(plan, plan.junctions[link.a], verifier, ruler);
+    return seen;
+  }
   std::array<Call, 2> calls;
   bool needs_verdicts = link.kind == Link::Kind::kAlone;
   for (const size_t side : {0, 1}) {
-    const int64_t place = side == 0 ? link.a : link.b;
-    if (place < 0) continue;
-    const Outline& outline = *outlines.at(side);
+    if (link.place(side) == kNothing) continue;
     const Call& call = calls.at(side) =
-        outline.source->call(outline.entries[place].index);
+        plan.outlines.at(side)->call(link.place(side));
     seen.calls.at(side) = CallResult::of(call);
     seen.unit = std::max(seen.unit, unit_of(call));
+    seen.is_collective |= call.role == Role::kCollective;
     needs_verdicts |= call.state != CallState::kReturned;
     if (link.kind == Link::Kind::kAlone) list_alone(call, side, seen);
   }
@@ -190,21 +209,21 @@ Examination examine(const Link& link,
                     ruler, seen);
       needs_verdicts |=
           !seen.has_identical_inputs() || !seen.has_identical_outputs();
-    } else if (link.a >= 0 && link.b >= 0) {
-      seen.outputs = compare_in_order(
-          without_unwritten(calls[0]).outcome.outputs(),
-          without_unwritten(calls[1]).outcome.outputs(), ruler);
     }
   } catch (const DamagedData&) {
     needs_verdicts = true;  // They say which side it is, and where.
   }
   for (const size_t side : {0, 1}) {
     std::optional<CallResult>& result = seen.calls.at(side);
-    if (!result || !needs_verdicts || link.kind == Link::Kind::kGap) continue;
-    result->recorded = Verifier::prepare(calls.at(side));
+    if (!result || !needs_verdicts) continue;
+    result->recorded =
+        plan.outlines.at(side)->collectives->judge(calls.at(side));
+    if (!result->recorded) result->recorded = Verifier::prepare(calls.at(side));
     if (!result->recorded)
       result->recorded = verifier.judge_recorded(calls.at(side));
   }
+  if (!seen.substitute.empty() && !seen.has_identical_outputs())
+    seen.meeting = meet_substitute(plan, link, verifier, ruler);
   return seen;
 }
 

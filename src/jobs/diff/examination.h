@@ -2,8 +2,7 @@
 
 #include <array>
 
-#include "jobs/diff/alignment.h"
-#include "jobs/diff/distance.h"
+#include "jobs/diff/junction.h"
 #include "verify/verifier.h"
 
 // What one link of two runs shows by itself. Arrays of two are for A and B.
@@ -27,6 +26,9 @@ struct Examination {
   std::vector<Compared> outputs;
   std::string substitute;  // What B does instead, as in "calls aten.cos".
   double unit = 0;         // The coarsest rounding that either call may do.
+  // Of a junction, or of a pair with a substitute whose outputs differ.
+  std::optional<Meeting> meeting;
+  bool is_collective = false;
 
   bool has_identical_inputs() const;
   bool has_identical_outputs() const;
@@ -34,8 +36,7 @@ struct Examination {
   double input_distance() const;
 };
 
-Examination examine(const Link& link,
-                    const std::array<const Outline*, 2>& outlines,
-                    Verifier& verifier, Ruler& ruler);
+Examination examine(const Plan& plan, const Link& link, Verifier& verifier,
+                    Ruler& ruler);
 
 }  // namespace optape

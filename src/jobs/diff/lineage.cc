@@ -103,6 +103,10 @@ void Lineage::accept(const Compared& input) {
   latest_ = std::max(latest_, distance.relative);
 }
 
+void Lineage::excuse(const Compared& output) {
+  add(output, {std::numeric_limits<double>::infinity()});
+}
+
 void Lineage::add_outputs(const Examination& seen, double inherited,
                           bool is_copy) {
   for (const Compared& output : seen.outputs) {

@@ -7,8 +7,8 @@
 
 namespace optape {
 
-// How far two correct ways to one result may lie apart, in the 2-norm, if
-// their inputs lie `inherited` apart.
+// How far two results that have no reference may lie apart, in the 2-norm, if
+// their inputs lie `inherited` apart. It is a last resort, and a guess.
 double rounding_allowance(double inherited, double unit);
 
 // Remembers how far each buffer differed when a call wrote it. An input that
@@ -22,6 +22,8 @@ class Lineage {
 
   // The inputs differ, and that has been reported.
   void accept(const Compared& input);
+  // A junction compares these, wherever a shared call reads them.
+  void excuse(const Compared& output);
   void add_outputs(const Examination& seen, double inherited, bool is_copy);
 
  private:

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "jobs/diff/outline.h"
+#include "jobs/diff/replicas.h"
 
 // Every rank is compared with a reference. What only a minority shows against
 // it is their departure. A second reference does the same for the first.
@@ -171,6 +172,8 @@ Diff diff_ranks(const std::string& path, bool is_exact,
   diff.rank_count = std::ssize(ranks);
   diff.notices = source->notices();
   RankComparer(ranks, options, progress, diff).run();
+  if (std::optional<Difference> parted = find_parted_replicas(ranks))
+    diff.differences.push_back(std::move(*parted));
   diff.finish();
   return diff;
 }

@@ -1,11 +1,11 @@
 // Goes through two processes in step, and decides what each link means.
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "jobs/diff/diff.h"
 #include "jobs/diff/lineage.h"
+#include "jobs/diff/rewrite_findings.h"
 #include "kernels/parallel.h"
 
 namespace optape {
@@ -19,63 +19,88 @@ Verdict verdict_of(const std::optional<CallResult>& call) {
 
 std::string distance_text(const Compared& compared) {
   if (!compared.change.empty()) return "is " + compared.change;
-  const Distance& distance = compared.distance.value();
-  return fmt::format("differs in {}, by up to {:.3g} ({:.2g} of its norm)",
-                     counted(distance.differing, "element"), distance.largest,
-                     distance.relative);
+  return describe(compared.distance.value());
 }
 
 class Walk {
  public:
-  Walk(const Outline& a, const Outline& b, Diff& diff)
-      : outlines_{&a, &b}, diff_(diff) {
-    for (size_t i = 0; i < diff.modules.size(); ++i)
-      modules_[diff.modules[i]] = i;
+  Walk(const Plan& plan, Diff& diff)
+      : plan_(plan), diff_(diff), findings_(plan, diff) {
+    for (const size_t side : {0, 1})
+      is_compared_.at(side).resize(plan.outlines.at(side)->entries.size());
   }
 
   const Entry* entry(const Link& link, size_t side) const {
-    const int64_t place = side == 0 ? link.a : link.b;
-    return place < 0 ? nullptr : &outlines_.at(side)->entries[place];
+    const int64_t place = link.place(side);
+    return place == kNothing ? nullptr
+                             : &plan_.outlines.at(side)->entries[place];
   }
 
-  bool is_settled_by_hash(const Link& link) const {
-    return link.kind == Link::Kind::kPair && entry(link, 0)->whole != 0 &&
-           entry(link, 0)->whole == entry(link, 1)->whole;
+  // How many elements examining it reads, or nothing if it needs none of that.
+  std::optional<int64_t> cost_of(const Link& link) const {
+    if (link.kind == Link::Kind::kGap || link.kind == Link::Kind::kRepeated)
+      return std::nullopt;
+    if (link.kind == Link::Kind::kJunction) {
+      int64_t elements = 0;
+      for (const int64_t place :
+           plan_.junctions[link.a].behind.at(plan_.reference))
+        elements += plan_.outlines.at(plan_.reference)->entries[place].elements;
+      return elements;
+    }
+    const Entry& own = *entry(link, link.first_side());
+    if (link.kind == Link::Kind::kPair && own.whole != 0 &&
+        own.whole == entry(link, 1)->whole)
+      return std::nullopt;
+    return 2 * own.elements;
   }
 
-  // `seen` is null for a link that hashes settle.
+  // `seen` is null for a link that needs no examining.
   void take(const Link& link, const Examination* seen) {
-    if (link.kind == Link::Kind::kGap) return close_gap(*seen);
+    if (link.kind == Link::Kind::kGap) {
+      has_parted_ |= findings_.add_gap(link.a, "", moment_);
+      return;
+    }
+    if (link.kind == Link::Kind::kJunction)
+      return take_junction(plan_.junctions[link.a], *seen->meeting);
     diff_.moments = std::max(diff_.moments, ++moment_);
+    const int64_t unchecked = diff_.unchecked;
     // An input's buffer is never among those that the call itself renews.
     for (const size_t side : {0, 1}) {
       if (const Entry* own = entry(link, side))
         lineage_.forget(side, own->renewed);
     }
-    if (seen == nullptr) {
-      ++diff_.identical;
-      return;
-    }
-    const size_t side = link.a >= 0 ? 0 : 1;
-    const bool is_copy = entry(link, side)->is_copy;
-    const double inherited = lineage_.inherited_by(*seen);
-    if (link.kind == Link::Kind::kPair)
-      take_pair(*seen);
+    if (seen == nullptr)
+      diff_.identical += link.a != kNothing ? 1 : 0;
+    else if (link.kind == Link::Kind::kAlone)
+      return take_alone(*seen, link);
     else
-      take_alone(*seen, side, is_copy, inherited);
-    lineage_.add_outputs(*seen, inherited, is_copy);
+      take_pair(*seen, entry(link, 0)->is_copy);
+    for (const size_t side : {0, 1}) {
+      if (link.place(side) != kNothing)
+        is_compared_.at(side)[link.place(side)] = diff_.unchecked == unchecked;
+    }
+  }
+
+  void finish() {
+    for (const size_t side : {0, 1}) {
+      const std::vector<Entry>& entries = plan_.outlines.at(side)->entries;
+      const double rows =
+          plan_.pairs_rows
+              ? static_cast<double>(plan_.shared_tokens) /
+                    static_cast<double>(plan_.token_counts.at(side))
+              : 1;
+      for (size_t i = 0; i < entries.size(); ++i) {
+        if (entries[i].is_envelope || entries[i].is_copy) continue;
+        diff_.work.at(side) += entries[i].work;
+        if (is_compared_.at(side)[i])
+          diff_.compared_work.at(side) +=
+              entries[i].work * (entries[i].module != 0 ? rows : 1);
+      }
+    }
+    findings_.finish();
   }
 
  private:
-  // Calls that only one run made, since the last pair.
-  struct Gap {
-    std::array<int64_t, 2> counts = {};
-    std::array<std::optional<CallResult>, 2> firsts;
-    std::vector<Compared> outputs;
-    double inherited = 0;
-    double unit = 0;
-  };
-
   Difference& add(Kind kind, std::string reason, const Examination& seen,
                   bool do_inputs_agree) {
     has_parted_ = true;
@@ -86,10 +111,16 @@ class Walk {
   // Each may have its own data, which must not excuse what else differs.
   bool is_between_ranks() const { return diff_.rank_count > 0; }
 
-  // Whether other calls end in the same result.
-  bool ends_alike(double distance, double inherited, double unit) const {
-    return distance <=
-           rounding_allowance(is_between_ranks() ? 0 : inherited, unit);
+  // Whether B's other operator gives another result.
+  bool substitute_differs(const Examination& seen, double distance,
+                          Verdict worst) const {
+    if (seen.meeting && seen.meeting->finding != Meeting::Finding::kNoReference)
+      return seen.meeting->finding == Meeting::Finding::kDisagrees;
+    return (worst == Verdict::kPass ||
+            family_of(seen.calls[0]->op) != family_of(seen.calls[1]->op)) &&
+           distance >
+               rounding_allowance(
+                   is_between_ranks() ? 0 : seen.input_distance(), seen.unit);
   }
 
   // How many elements of the first output turn non-finite on one side. Ranks
@@ -151,7 +182,13 @@ class Walk {
     return has_changed;
   }
 
-  void take_pair(const Examination& seen) {
+  void take_pair(const Examination& seen, bool is_copy) {
+    const double inherited = lineage_.inherited_by(seen);
+    judge_pair(seen);
+    lineage_.add_outputs(seen, inherited, is_copy);
+  }
+
+  void judge_pair(const Examination& seen) {
     const bool is_identical =
         seen.has_identical_inputs() && seen.has_identical_outputs();
     const bool has_changed_input = report_changed_inputs(seen);
@@ -161,7 +198,9 @@ class Walk {
     const auto output = std::ranges::find_if(
         seen.outputs,
         [](const Compared& one) { return one.distance.has_value(); });
-    if (output != seen.outputs.end()) add_drift(seen, *output->distance);
+    if (output != seen.outputs.end())
+      findings_.add_drift(seen.calls[0]->origin.site.module,
+                          output->distance->relative, moment_);
     if (report_verdicts(seen, do_inputs_agree)) return;
     const Verdict worst =
         std::max(verdict_of(seen.calls[0]), verdict_of(seen.calls[1]));
@@ -171,7 +210,10 @@ class Walk {
       ++diff_.identical;
     } else if ((has_changed_input && !is_between_ranks()) ||
                !report_outputs(seen, worst, do_inputs_agree)) {
-      ++(worst == Verdict::kPass      ? diff_.rounded
+      ++(worst == Verdict::kPass ||
+                 (seen.meeting &&
+                  seen.meeting->finding == Meeting::Finding::kAgrees)
+             ? diff_.rounded
          : worst == Verdict::kSuspect ? diff_.suspect
                                       : diff_.unchecked);
     }
@@ -181,6 +223,8 @@ class Walk {
   bool report_outputs(const Examination& seen, Verdict worst,
                       bool do_inputs_agree) {
     const double inherited = seen.input_distance();
+    const bool is_vouched_for =
+        seen.meeting && seen.meeting->finding == Meeting::Finding::kAgrees;
     for (const Compared& output : seen.outputs) {
       if (!output.distance || output.distance->is_identical) continue;
       const std::string text =
@@ -189,13 +233,12 @@ class Walk {
       const int64_t non_finite =
           &output == seen.outputs.data() ? new_non_finite(seen) : 0;
       if (!seen.substitute.empty() &&
-          (worst == Verdict::kPass ||
-           family_of(seen.calls[0]->op) != family_of(seen.calls[1]->op)) &&
-          !ends_alike(distance, inherited, seen.unit)) {
+          substitute_differs(seen, distance, worst)) {
         add(Kind::kChangedOperator,
             fmt::format("B {} in its place, and {}", seen.substitute, text),
             seen, do_inputs_agree);
-      } else if (worst != Verdict::kPass &&
+      } else if (worst != Verdict::kPass && !seen.is_collective &&
+                 !is_vouched_for &&
                  distance > rounding_allowance(8 * inherited, seen.unit)) {
         Difference& found =
             add(Kind::kUnexplained, text + ", which is more than rounding",
@@ -220,65 +263,35 @@ class Walk {
     return true;
   }
 
-  void take_alone(const Examination& seen, size_t side, bool is_copy,
-                  double inherited) {
+  void take_alone(const Examination& seen, const Link& link) {
+    const size_t side = link.first_side();
     ++diff_.unpaired.at(side);
     if (report_verdicts(seen, !has_parted_))
-      std::ranges::for_each(seen.outputs,
-                            [&](const Compared& output) { taint(output); });
-    if (is_copy) return;
-    if (gap_.counts.at(side)++ == 0) gap_.firsts.at(side) = seen.calls.at(side);
-    std::ranges::copy(seen.outputs, std::back_inserter(gap_.outputs));
-    gap_.inherited = std::max(gap_.inherited, inherited);
-    gap_.unit = std::max(gap_.unit, seen.unit);
+      findings_.note_wrong_call(side, link.place(side), moment_);
+    if (entry(link, side)->is_copy &&
+        verdict_of(seen.calls.at(side)) != Verdict::kFail)
+      return lineage_.add_outputs(seen, lineage_.inherited_by(seen), true);
+    for (const Compared& output : seen.outputs) lineage_.excuse(output);
   }
 
-  void taint(Compared output) {
-    output.distance.emplace().relative = 1;
-    lineage_.accept(output);
+  void take_junction(const Junction& junction, const Meeting& meeting) {
+    has_parted_ |=
+        findings_.add_meeting(junction, meeting, moment_, has_parted_);
+    if (meeting.finding > Meeting::Finding::kOtherData) return;
+    for (const size_t side : {0, 1}) {
+      for (const int64_t place : junction.behind.at(side))
+        is_compared_.at(side)[place] = true;
+    }
   }
 
-  // A device may spell one result with other calls.
-  void close_gap(const Examination& seen) {
-    const Gap gap = std::exchange(gap_, {});
-    const std::optional<Distance> distance =
-        seen.outputs.empty() ? std::nullopt : seen.outputs[0].distance;
-    if (distance) add_drift(seen, *distance);
-    if (distance && (diff_.is_exact ? distance->is_identical
-                                    : ends_alike(distance->relative,
-                                                 gap.inherited, gap.unit)))
-      return lineage_.add_outputs(seen, gap.inherited, false);
-    for (const Compared& output : gap.outputs) taint(output);
-    const size_t side = gap.counts[0] > 0 ? 0 : 1;
-    add(Kind::kControlFlow,
-        gap.counts.at(1 - side) == 0
-            ? fmt::format("from here, only {} makes {}", "AB"[side],
-                          counted(gap.counts.at(side), "call"))
-            : fmt::format(
-                  "from here, A makes {} where B makes {}, starting with {}",
-                  counted(gap.counts[0], "call"), gap.counts[1],
-                  gap.firsts[1]->op),
-        seen, false)
-        .calls = gap.firsts;
-  }
-
-  void add_drift(const Examination& seen, const Distance& distance) {
-    if (distance.relative == 0) return;
-    const std::string& module = seen.calls[0]->origin.site.module;
-    const auto [entry, is_new] =
-        modules_.try_emplace(module, diff_.modules.size());
-    if (is_new) diff_.modules.push_back(module);
-    diff_.drifts.push_back({moment_, distance.relative, entry->second});
-  }
-
-  std::array<const Outline*, 2> outlines_;
+  const Plan& plan_;
   Diff& diff_;
   Lineage lineage_;
-  Gap gap_;
+  RewriteFindings findings_;
+  std::array<std::vector<bool>, 2> is_compared_;  // By entry.
   int64_t moment_ = 0;
   bool has_parted_ = false;
   bool has_seen_nan_ = false;
-  std::map<std::string, size_t> modules_;
   std::set<std::pair<std::string, std::string>> changed_arguments_;
 };
 
@@ -286,28 +299,30 @@ class Walk {
 
 void compare_processes(const Outline& a, const Outline& b, Verifier& verifier,
                        const Progress& progress, Diff& diff) {
-  const std::vector<Link> links = align(a, b);
-  Walk walk(a, b, diff);
+  const Plan plan = plan_of(a, b, diff.rank_count == 0);
+  const std::vector<Link>& links = plan.links;
+  Walk walk(plan, diff);
   Ruler ruler;
   for (size_t first = 0, end = 0; first < links.size(); first = end) {
     std::vector<size_t> open;
     for (int64_t elements = 0;
          end < links.size() && open.size() < kCallsPerBatch; ++end) {
-      if (walk.is_settled_by_hash(links[end])) continue;
-      elements +=
-          2 * walk.entry(links[end], links[end].a >= 0 ? 0 : 1)->elements;
+      const std::optional<int64_t> cost = walk.cost_of(links[end]);
+      if (!cost) continue;
+      elements += *cost;
       if (elements > kElementsPerBatch && !open.empty()) break;
       open.push_back(end);
     }
     std::vector<Examination> seen(open.size());
     parallel_for(std::ssize(open), 1, [&](int64_t i, int64_t /*end*/) {
-      seen[i] = examine(links[open[i]], {&a, &b}, verifier, ruler);
+      seen[i] = examine(plan, links[open[i]], verifier, ruler);
     });
     for (size_t i = first, next = 0; i < end; ++i)
       walk.take(links[i], next < open.size() && open[next] == i ? &seen[next++]
                                                                 : nullptr);
     if (progress) progress(static_cast<int64_t>(end), std::ssize(links));
   }
+  walk.finish();
 }
 
 }  // namespace optape

@@ -56,7 +56,8 @@ function addRow(body, { line, kind }) {
     link.textContent = call.verdict;
     verdict.replaceChildren(link);
   }
-  for (const text of [call.method, call.op, call.tensors, call.module]) addCell(row, text);
+  addCell(row, call.method);
+  for (const text of [call.op, call.tensors, call.module]) addCell(row, text, "long");
   addCell(row, call.place.split("/").pop()).title = call.place;
   addCell(row, call.rank);
   addCell(row, call.microseconds, "number");
