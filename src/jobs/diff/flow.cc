@@ -11,7 +11,8 @@ Access access_to(const TensorValue& tensor, int64_t leaf) {
   const auto hash = [](const Shape& numbers, uint64_t seed) {
     return checksum(std::as_bytes(std::span(numbers)), seed);
   };
-  Access access{tensor.storage, false, {}};
+  Access access{
+      tensor.storage, false, end_of(tensor) * size_of(tensor.dtype), {}};
   Write& write = access.write;
   write.is_integral = is_integral(tensor.dtype);
   write.leaf = leaf;
@@ -51,6 +52,7 @@ int64_t Flow::last_write(const Access& read, Outline& outline) {
   const Write& last = outline.writes[found->second];
   // The address has a new owner, or something wrote that is not on the tape.
   if (last.is_integral != read.write.is_integral ||
+      read.end > last.buffer_bytes ||
       (last.layout == read.write.layout && last.digest != read.write.digest &&
        last.digest != 0 && read.write.digest != 0)) {
     last_writes_.erase(found);
@@ -66,6 +68,11 @@ int64_t Flow::last_write(const Access& read, Outline& outline) {
 int64_t Flow::append(Access access, Outline& outline) {
   const int64_t number = std::ssize(outline.writes);
   access.write.time = std::ssize(outline.entries);
+  if (access.write.previous != kNothing)
+    access.write.buffer_bytes =
+        outline.writes[access.write.previous].buffer_bytes;
+  else if (!access.is_in_place && !access.write.is_mark)
+    access.write.buffer_bytes = access.end;
   outline.writes.push_back(access.write);
   if (access.storage != 0) last_writes_[access.storage] = number;
   return number;

@@ -11,6 +11,7 @@ namespace optape {
 struct Access {
   uint64_t storage = 0;  // 0 if the tensor is not on record.
   bool is_in_place = false;
+  int64_t end = 0;  // Of its bytes in the buffer.
   Write write;
 };
 

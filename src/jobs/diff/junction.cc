@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "jobs/diff/slice.h"
+#include "tape/layout.h"
 #include "verify/torch_library.h"
 
 namespace optape {
@@ -68,21 +69,20 @@ NodeResult select_rows(Slice& slice, NodeResult value, int64_t count,
       dtype);
 }
 
+// An expanded tensor has fewer of these than elements.
+int64_t stored_elements(const TensorValue& tensor) {
+  return StoredLayout(tensor).element_count();
+}
+
 // A weight of the other run, laid out as this one: by shape, and by memory.
 Tensors readings_as(const Tensor& own, const Tensor& other) {
   Tensors readings;
   if (own.shape() == other.shape()) readings.push_back(other);
-  const auto is_repeated = [](const Tensor& one) {
-    for (int64_t axis = 0; axis < one.rank(); ++axis) {
-      if (one.strides()[axis] <= 0 && one.dim(axis) > 1) return true;
-    }
-    return false;
-  };
   const auto span = [](const Tensor& one) {
-    return one.offset_of(one.numel() - 1) + 1;
+    return one.offset_of(one.numel() - 1);
   };
-  if (own.strides() != other.strides() && !is_repeated(own) &&
-      !is_repeated(other) && span(own) == span(other))
+  if ((own.shape() != other.shape() || own.strides() != other.strides()) &&
+      span(own) == span(other))
     readings.push_back(other.strided(own.shape(), own.strides()));
   return readings;
 }
@@ -173,7 +173,7 @@ class Meeter {
     std::string changed;
     for (const auto& [place, name] : way.slice.leaves) {
       TensorValue& own = *way.slice.inputs[place].value.get_if<TensorValue>();
-      const int64_t size = element_count(own.shape);
+      const int64_t size = stored_elements(own);
       if (size < 2 || !is_float(own.dtype) ||
           (own.digest != 0 &&
            std::ranges::count(others, own.digest, &TensorValue::digest) > 0))
@@ -181,8 +181,8 @@ class Meeter {
       std::pair<Distance, Tensor> best = {{.relative = 0.25}, {}};
       std::set<uint64_t> seen;
       for (TensorValue& other : others) {
-        if (element_count(other.data_shape()) != size ||
-            !is_float(other.dtype) || !other.absent.empty() ||
+        if (stored_elements(other) != size || !is_float(other.dtype) ||
+            !other.absent.empty() ||
             (other.digest != 0 && !seen.insert(other.digest).second))
           continue;
         for (const Tensor& reading : readings_as(loaded(own), loaded(other))) {
@@ -355,8 +355,12 @@ class Meeter {
     if (!other || !is_recorded_value(*other)) return false;
     meeting_.reason = "no recorded call made it";
     if (values_[0].dtype() != values_[1].dtype() &&
-        meeting_.distance.largest_relative <= 1.01 * meeting_.unit)
+        meeting_.distance.largest_relative <= 1.01 * meeting_.unit) {
       meeting_.finding = Finding::kAgrees;
+    } else if (!plan_.pairs_rows) {
+      meeting_.finding = Finding::kOtherData;
+      meeting_.reason = junction_.name + " " + describe(meeting_.distance);
+    }
     return true;
   }
 

@@ -171,6 +171,14 @@ std::string plain_module(const std::string& path) {
   return join(parts, ".");
 }
 
+int64_t end_of(const TensorValue& tensor) {
+  int64_t end = tensor.offset + 1;
+  for (size_t axis = 0;
+       axis < std::min(tensor.shape.size(), tensor.strides.size()); ++axis)
+    end += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  return end;
+}
+
 Arguments tensors_read_by(const Call& call) {
   Arguments tensors;
   for (const Argument& argument : call.arguments) {

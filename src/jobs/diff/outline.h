@@ -54,6 +54,7 @@ struct Write {
   uint64_t shape = 0;  // Hashes. The layout includes the shape.
   uint64_t layout = 0;
   uint64_t digest = 0;
+  int64_t buffer_bytes = INT64_MAX;  // Known where a call made the buffer.
 };
 
 struct Mark {
@@ -95,6 +96,9 @@ std::string family_of(const std::string& op);
 
 // Without what wrappers such as DDP add to a module's path.
 std::string plain_module(const std::string& path);
+
+// One past a tensor's last element, in its buffer.
+int64_t end_of(const TensorValue& tensor);
 
 // The tensors among a call's arguments, in the order of Entry::reads.
 Arguments tensors_read_by(const Call& call);

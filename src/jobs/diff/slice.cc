@@ -28,14 +28,6 @@ Value list_of(const Shape& numbers) {
   return {std::move(list)};
 }
 
-// One past its last element, in its buffer.
-int64_t end_of(const TensorValue& tensor) {
-  int64_t end = tensor.offset + 1;
-  for (size_t axis = 0; axis < tensor.shape.size(); ++axis)
-    end += (tensor.shape[axis] - 1) * tensor.strides[axis];
-  return end;
-}
-
 bool is_dense(const TensorValue& tensor) {
   return end_of(tensor) - tensor.offset == element_count(tensor.shape);
 }

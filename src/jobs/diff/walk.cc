@@ -111,16 +111,14 @@ class Walk {
   // Each may have its own data, which must not excuse what else differs.
   bool is_between_ranks() const { return diff_.rank_count > 0; }
 
-  // Whether B's other operator gives another result.
-  bool substitute_differs(const Examination& seen, double distance,
-                          Verdict worst) const {
+  // Whether a pair's outputs differ by more than rounding. Where neither call
+  // has a formula, that is guessed from how far their inputs lie apart.
+  static bool exceeds_rounding(const Examination& seen, double distance,
+                               double inherited) {
     if (seen.meeting && seen.meeting->finding != Meeting::Finding::kNoReference)
       return seen.meeting->finding == Meeting::Finding::kDisagrees;
-    return (worst == Verdict::kPass ||
-            family_of(seen.calls[0]->op) != family_of(seen.calls[1]->op)) &&
-           distance >
-               rounding_allowance(
-                   is_between_ranks() ? 0 : seen.input_distance(), seen.unit);
+    return !seen.is_collective &&
+           distance > rounding_allowance(inherited, seen.unit);
   }
 
   // How many elements of the first output turn non-finite on one side. Ranks
@@ -223,8 +221,6 @@ class Walk {
   bool report_outputs(const Examination& seen, Verdict worst,
                       bool do_inputs_agree) {
     const double inherited = seen.input_distance();
-    const bool is_vouched_for =
-        seen.meeting && seen.meeting->finding == Meeting::Finding::kAgrees;
     for (const Compared& output : seen.outputs) {
       if (!output.distance || output.distance->is_identical) continue;
       const std::string text =
@@ -233,13 +229,15 @@ class Walk {
       const int64_t non_finite =
           &output == seen.outputs.data() ? new_non_finite(seen) : 0;
       if (!seen.substitute.empty() &&
-          substitute_differs(seen, distance, worst)) {
+          (worst == Verdict::kPass ||
+           family_of(seen.calls[0]->op) != family_of(seen.calls[1]->op)) &&
+          exceeds_rounding(seen, distance,
+                           is_between_ranks() ? 0 : inherited)) {
         add(Kind::kChangedOperator,
             fmt::format("B {} in its place, and {}", seen.substitute, text),
             seen, do_inputs_agree);
-      } else if (worst != Verdict::kPass && !seen.is_collective &&
-                 !is_vouched_for &&
-                 distance > rounding_allowance(8 * inherited, seen.unit)) {
+      } else if (worst != Verdict::kPass &&
+                 exceeds_rounding(seen, distance, 8 * inherited)) {
         Difference& found =
             add(Kind::kUnexplained, text + ", which is more than rounding",
                 seen, do_inputs_agree);
