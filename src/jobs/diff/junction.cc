@@ -194,6 +194,7 @@ class Meeter {
         }
       }
       const auto& [distance, reading] = best;
+      has_strange_leaf_ |= !reading.defined() || distance.differing > 0;
       if (!reading.defined()) continue;
       const bool is_cast =
           distance.differing == 0 ||
@@ -318,20 +319,27 @@ class Meeter {
     std::optional<Way> crossed = way_of(0, true);
     if (crossed) adopt_weights(*crossed, 0, false);
     if (crossed && is_recorded_value(*crossed) && decide_for_data()) return;
-    // The other run may round more often than the reference's graph does. It is
-    // right if the reference's exact value is within its own rounding.
-    for (const Effort effort : {Effort::kQuick, Effort::kUntilClear}) {
-      if (!crossed) break;
-      if (take(judge_by(*crossed, {values_[1]}, effort, true), effort)) return;
-      if (!exact_.defined()) break;
+    if (crossed && take(judge_by(*crossed, {values_[1]}, Effort::kQuick, true),
+                        Effort::kQuick))
+      return;
+    if (exact_.defined()) {
+      // The other run may round more often than the reference's graph does. It
+      // is right if the reference's exact value is within its own rounding.
       std::optional<Way> own = way_of(1, false);
-      if (own &&
-          take(judge_by(*own, {values_[1], exact_}, effort, false), effort))
+      const std::optional<Judgement> lenient =
+          own ? judge_by(*own, {values_[1], exact_}, Effort::kUntilClear, false)
+              : std::nullopt;
+      if (take(lenient, Effort::kQuick) ||
+          take(judge_by(*crossed, {values_[1]}, Effort::kUntilClear, true),
+               Effort::kUntilClear) ||
+          take(lenient, Effort::kUntilClear))
         return;
     }
-    // The reference run may be the one with a kernel that has no formula.
+    // The reference run may be the one with a kernel that has no formula, or
+    // that the tape does not show.
+    const bool is_explained = exact_.defined() && !has_strange_leaf_;
     std::optional<Way> reverse =
-        plan_.pairs_rows ? std::nullopt : way_of(1, true);
+        plan_.pairs_rows || is_explained ? std::nullopt : way_of(1, true);
     if (reverse) adopt_weights(*reverse, 1, false);
     if (reverse && take(judge_by(*reverse, {values_[0]}, Effort::kUntilClear,
                                  !exact_.defined()),
@@ -398,6 +406,7 @@ class Meeter {
   Numerics numerics_;
   std::string device_ = "cpu";
   Tensor exact_;
+  bool has_strange_leaf_ = false;  // One that the other run does not read.
   std::string obstacle_;
   Meeting meeting_;
 };

@@ -199,7 +199,8 @@ class Planner {
       if (x.shape != y.shape) continue;
       add(place, {a[i], link.a, i, is_of_gap[0]},
           {b[i], link.b, i, is_of_gap[1]},
-          fmt::format("the `{}` of the next shared call", tensors[0][i].name));
+          fmt::format("the `{}` that the next {} gets", tensors[0][i].name,
+                      outline(0).call(link.a).op));
       // Later graphs start from it, if it is all of a call's output.
       if (is_of_gap[0] && is_of_gap[1] && x.strides == y.strides &&
           x.offset == y.offset &&
@@ -317,37 +318,54 @@ bool Plan::looks_behind(size_t side, int64_t entry) const {
   return !pairs_rows || own.module_call != kNothing || own.is_backward;
 }
 
+// A backward pass may use its module's own result, as fused attention does. The
+// other run's need not, so that one's rounding of it must stay out.
+bool Plan::starts_at(size_t side, int64_t write, int64_t reader) const {
+  if (partners.at(side)[write] == kNothing) return false;
+  const Outline& outline = *outlines.at(side);
+  const int64_t made = outline.unmarked(write);
+  if (reader == kNothing || made == kNothing) return true;
+  const Entry& user = outline.entries[reader];
+  const Entry& maker = outline.entries[outline.writes[made].owner];
+  return !user.is_backward || maker.is_backward || user.module == 0 ||
+         maker.module != user.module;
+}
+
 void Plan::trace(Junction& junction) const {
   for (const size_t side : {0, 1}) {
     const Outline& outline = *outlines.at(side);
-    Shape open;
+    std::vector<std::pair<int64_t, int64_t>>
+        open;  // Writes, and their readers.
     std::set<int64_t> calls;
-    const auto look_behind = [&](int64_t number) {
-      if (number == kNothing) return;
+    const auto look_behind = [&](int64_t number, int64_t reader) {
       const Write& write = outline.writes[number];
-      if (write.is_mark) return open.push_back(write.previous);
+      if (write.is_mark) {
+        open.emplace_back(write.previous, reader);
+        return;
+      }
       if (!looks_behind(side, write.owner) || !calls.insert(write.owner).second)
         return;
-      std::ranges::copy(outline.entries[write.owner].reads,
-                        std::back_inserter(open));
+      for (const int64_t read : outline.entries[write.owner].reads)
+        open.emplace_back(read, write.owner);
       // The rest of a buffer that was written in part.
       if (write.previous != kNothing &&
           outline.writes[write.previous].layout != write.layout)
-        open.push_back(write.previous);
+        open.emplace_back(write.previous, reader);
     };
     const auto start = [&](const Spot& spot) {
-      if (spot.is_judged()) return look_behind(spot.write);
-      open.push_back(spot.write);
+      if (spot.is_judged() && spot.write != kNothing)
+        return look_behind(spot.write, kNothing);
+      open.emplace_back(spot.write, kNothing);
     };
     if (side == reference) start(junction.reference);
     for (const Piece& piece : junction.pieces) {
       if (side != reference) start(piece.spot);
     }
     while (!open.empty()) {
-      const int64_t number = open.back();
+      const auto [number, reader] = open.back();
       open.pop_back();
-      if (number != kNothing && partners.at(side)[number] == kNothing)
-        look_behind(number);
+      if (number != kNothing && !starts_at(side, number, reader))
+        look_behind(number, reader);
     }
     junction.behind.at(side).assign(calls.begin(), calls.end());
   }

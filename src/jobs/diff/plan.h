@@ -80,6 +80,8 @@ struct Plan {
   // Whether a graph goes on through this call to what it read. If not, its
   // outputs are taken as they were recorded.
   bool looks_behind(size_t side, int64_t entry) const;
+  // Whether a graph takes this write as given, where `reader` reads it.
+  bool starts_at(size_t side, int64_t write, int64_t reader) const;
   // Fills in `behind`.
   void trace(Junction& junction) const;
 };

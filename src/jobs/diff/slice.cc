@@ -90,7 +90,8 @@ const Tensor& loaded(TensorValue& tensor) {
 }
 
 NodeResult Slice::add(const Spot& spot) {
-  return read(tensor_at(outline_, spot), "input", spot.write, spot.is_judged());
+  return read(tensor_at(outline_, spot), "input",
+              {spot.write, kNothing, 0, spot.is_judged()});
 }
 
 NodeResult Slice::add_node(std::string op, Arguments arguments, DType dtype) {
@@ -118,16 +119,17 @@ NodeResult Slice::leaf(TensorValue tensor, const std::string& name) {
 
 // The writes that make up a tensor, the oldest first. An address may have a new
 // owner, and code may write unseen, so there are none unless the bytes agree.
-std::vector<Slice::Part> Slice::parts_of(TensorValue& tensor, int64_t write,
-                                         bool is_judged) const {
+std::vector<Slice::Part> Slice::parts_of(TensorValue& tensor,
+                                         const Spot& spot) const {
   std::vector<Part> parts;
-  for (int64_t at = write; at != kNothing; at = outline_.writes[at].previous) {
+  for (int64_t at = spot.write; at != kNothing;
+       at = outline_.writes[at].previous) {
     const Write& own = outline_.writes[at];
-    const bool is_start =
-        plan_.partners.at(side_)[at] != kNothing && !(is_judged && at == write);
+    const bool is_start = plan_.starts_at(side_, at, spot.reader) &&
+                          !(spot.is_of_gap && at == spot.write);
     if (own.is_mark && !is_start) continue;
     if (!is_start && !plan_.looks_behind(side_, own.owner)) break;
-    Part part{at, outline_.tensor(at)};
+    Part part{at, outline_.tensor(at), is_start};
     if (!part.tensor.region.empty())
       throw Unsupported("only a part of a large tensor is on the tape");
     if (part.tensor.dtype != tensor.dtype) break;
@@ -152,37 +154,34 @@ std::vector<Slice::Part> Slice::parts_of(TensorValue& tensor, int64_t write,
 }
 
 NodeResult Slice::read(TensorValue tensor, const std::string& name,
-                       int64_t write, bool is_judged) {
+                       const Spot& spot) {
   const bool is_plain =
       tensor.region.empty() && element_count(tensor.shape) > 0 &&
       std::ranges::all_of(tensor.strides,
                           [](int64_t stride) { return stride >= 0; });
-  if (write == kNothing || !is_plain) return leaf(std::move(tensor), name);
-  const std::pair key(write,
-                      concatenate(layout_of(tensor), {is_judged ? 1 : 0}));
+  if (spot.write == kNothing || !is_plain) return leaf(std::move(tensor), name);
+  const bool is_start =
+      plan_.starts_at(side_, spot.write, spot.reader) && !spot.is_of_gap;
+  const std::pair key(spot.write,
+                      concatenate(layout_of(tensor), {is_start ? 1 : 0}));
   if (const auto found = reads_.find(key); found != reads_.end())
     return found->second;
-  std::vector<Part> parts = parts_of(tensor, write, is_judged);
+  std::vector<Part> parts = parts_of(tensor, spot);
   const NodeResult value =
-      parts.empty() ? leaf(std::move(tensor), name)
-                    : assemble(tensor, parts, is_judged ? write : kNothing);
+      parts.empty() ? leaf(std::move(tensor), name) : assemble(tensor, parts);
   return reads_[key] = value;
 }
 
-NodeResult Slice::assemble(const TensorValue& tensor, std::vector<Part>& parts,
-                           int64_t judged) {
-  const auto is_start = [&](const Part& part) {
-    return plan_.partners.at(side_)[part.write] != kNothing &&
-           part.write != judged;
-  };
+NodeResult Slice::assemble(const TensorValue& tensor,
+                           std::vector<Part>& parts) {
   Tensors values;
   for (const Part& part : parts)
-    values.push_back(is_start(part) ? stand_in_(part.write) : Tensor());
-  const bool is_given = std::ranges::all_of(parts, is_start);
+    values.push_back(part.is_start ? stand_in_(part.write) : Tensor());
+  const bool is_given = std::ranges::all_of(parts, &Part::is_start);
   if (is_given && std::ranges::none_of(values, &Tensor::defined))
     return input(tensor);
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (is_start(parts[i]) && !values[i].defined())
+    if (parts[i].is_start && !values[i].defined())
       values[i] = loaded(parts[i].tensor);
   }
   if (is_given) return input(TensorValue::of(overlaid(tensor, parts, values)));
@@ -241,9 +240,10 @@ std::vector<NodeResult> Slice::add_call(int64_t entry) {
   for (size_t i = 0; i < listed.size(); ++i) {
     const TensorValue& tensor = *listed[i].value.get_if<TensorValue>();
     if (tensor.absent != TensorValue::kUnneeded)
-      operands.push_back({listed[i].name,
-                          {read(tensor, listed[i].name,
-                                has_region ? kNothing : reads.at(i), false)}});
+      operands.push_back(
+          {listed[i].name,
+           {read(tensor, listed[i].name,
+                 {has_region ? kNothing : reads.at(i), entry})}});
   }
   if (call.traced) return add_stored_graph(call, operands);
   Graph::Node node{

@@ -38,14 +38,14 @@ class Slice {
   struct Part {
     int64_t write;
     TensorValue tensor;
+    bool is_start;
   };
 
-  NodeResult read(TensorValue tensor, const std::string& name, int64_t write,
-                  bool is_judged);
-  std::vector<Part> parts_of(TensorValue& tensor, int64_t write,
-                             bool is_judged) const;
-  NodeResult assemble(const TensorValue& tensor, std::vector<Part>& parts,
-                      int64_t judged);
+  // The spot's reader is the call of this graph that wants the tensor.
+  NodeResult read(TensorValue tensor, const std::string& name,
+                  const Spot& spot);
+  std::vector<Part> parts_of(TensorValue& tensor, const Spot& spot) const;
+  NodeResult assemble(const TensorValue& tensor, std::vector<Part>& parts);
   NodeResult input(TensorValue tensor);
   NodeResult leaf(TensorValue tensor, const std::string& name);
   NodeResult result_of(int64_t write);
