@@ -29,9 +29,13 @@ TEXT = (
 
 
 def timed(*words: str) -> tuple[Any, float]:
-    start = time.perf_counter()
-    run = subprocess.run([OPTAPE, *words, "--json"], capture_output=True, text=True, check=False)
-    return json.loads(run.stdout), time.perf_counter() - start
+    """The output, and the shortest of three times."""
+    command, times = [OPTAPE, *words, "--json"], []
+    for _ in range(3):
+        start = time.perf_counter()
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+        times.append(time.perf_counter() - start)
+    return json.loads(run.stdout), min(times)
 
 
 def main() -> int:

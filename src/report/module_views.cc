@@ -35,18 +35,19 @@ struct Branch {
 // `may_open` is false beside the first finding's path, to keep the tree short.
 void add_rows(const Branch& branch, int depth, bool may_open, Json& rows) {
   const bool is_outside = branch.has_finding || branch.ratio > 1;
-  const bool is_near = branch.ratio > 0.5;
+  const bool is_far = branch.ratio > 10 || (is_outside && branch.ratio <= 1);
   rows.push_back(
       {{"begins", true},
        {"name", printable(branch.name)},
-       {"tone", is_outside ? "fail"
-                : is_near  ? "suspect"
-                           : "pass"},
+       {"tone", is_far       ? "fail"
+                : is_outside ? "suspect"
+                             : "pass"},
        {"has_children", !branch.children.empty()},
        {"is_open", may_open && (depth < 2 || is_outside)},
        {"drift", fmt::format("{:.2g}", branch.drift)},
        {"ratio", branch.ratio && (!is_outside || branch.ratio > 1)
-                     ? fmt::format("{:.3g} of its budget", *branch.ratio)
+                     ? fmt::format("{}{:.3g} times its budget",
+                                   is_outside ? "" : "at most ", *branch.ratio)
                  : is_outside ? "has a finding"
                               : "within budget"}});
   for (const Branch& child : branch.children) {

@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from transformers import LlamaConfig, LlamaForCausalLM
+from torch.utils.checkpoint import checkpoint
+from transformers import LlamaConfig, LlamaForCausalLM, MixtralConfig, MixtralForCausalLM
 
 import rewrites
 from browsing import offline_page
@@ -216,3 +217,44 @@ def test_calls_of_other_threads_pair_by_content(workspace):
     pair = [record(workspace, load_and_run, order) for order in (range(6), [3, 5, 0, 2, 1, 4])]
     run = diff(workspace, *pair, "--exact")
     assert (run.calls(), run.json["identical"]) == ([], 15)
+
+
+def test_routed_experts_are_compared_whole(workspace):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "vocab_size": 300, "num_hidden_layers": 2}
+    model = MixtralForCausalLM(MixtralConfig(num_local_experts=4, **sizes)).eval()
+    stock = record(workspace, model, ONE)
+    for run in (lambda: rewrites.decode(model, ONE), lambda: model(ONE)):
+        result = diff(workspace, stock, record(workspace, run))
+        assert result.calls() == []
+        assert result.json["compared"]["a"] > 0.99
+
+
+@pytest.mark.parametrize("filled", [4, 3])
+def test_what_a_buffer_held_counts_only_where_it_is_left(workspace, filled):
+    def scatter(before):
+        before[torch.arange(filled)] = torch.ones(filled)
+
+    pair = [record(workspace, scatter, torch.full([4], old)) for old in (5.0, 7.0)]
+    assert diff(workspace, *pair).status == (filled < 4)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_recomputed_call_has_its_own_line_and_module(workspace, reentrant):
+    class Checkpointed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Tanh(), nn.Softplus()
+
+        def inner(self, x):
+            return self.second(self.first(x).exp()).sin()
+
+        def forward(self, x):
+            return checkpoint(self.inner, x, use_reentrant=reentrant)
+
+    with workspace.recording():
+        Checkpointed()(torch.ones(3, requires_grad=True)).sum().backward()
+    places = [(c["op"], c["module"], c["line"]) for c in workspace.verify().calls()]
+    for op, module in (("tanh", "first"), ("exp", "Checkpointed"), ("softplus", "second")):
+        first, again = (place[1:] for place in places if place[0] == f"aten.{op}.default")
+        assert (again, first[0]) == (first, module)

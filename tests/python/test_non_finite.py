@@ -124,12 +124,40 @@ def test_a_flight_recorder_names_a_nan_of_the_backward_pass(workspace):
 def test_stopping_on_inf_comes_one_call_sooner_and_passes_masks(workspace):
     program = """
         torch.zeros(3).masked_fill(torch.ones(3).bool(), -torch.inf)
-        x = torch.full([3], 100.0).exp()
+        x = torch.full([3], 1e30).square()
         x - x
     """
-    assert workspace.run(program, "--stop-on=inf").calls()[-1]["op"] == "aten.exp.default"
+    assert workspace.run(program, "--stop-on=inf").calls()[-1]["op"] == "aten.pow.Tensor_Scalar"
     stopped = workspace.run(program, "--stop-on=nan", "--overwrite")
     assert stopped.calls()[-1]["op"] == "aten.sub.Tensor"
+
+
+DISCARDING = """
+    x = torch.tensor([0.0, 100.0])
+    torch.where(x > 20, x, x.exp().log1p())
+    torch.where(x > 0, (x.log() / 2).long() + 1, 0)
+    (1 / x).masked_fill(x == 0, 0).sum()
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "first"),
+    [
+        ("pass", None),
+        ("x.exp()", "exp"),
+        ("x.log().neg()", "log"),
+        ("y = x.exp(); y.clamp(max=9); y.sum(); print('went on')", "exp"),
+        ("x.exp().rsqrt(); print('went on')", "exp"),
+    ],
+)
+def test_only_an_infinity_that_is_not_discarded_counts(workspace, ending, first):
+    run = workspace.run(f"{DISCARDING}    {ending}\n", "--stop-on=inf")
+    origins = [pair for pair in causes(run) if "passed_on" not in pair[1]]
+    assert origins[:3] == [(op, "inf discarded") for op in ("exp", "log", "reciprocal")]
+    assert [op for op, _ in origins[3:]] == ([first] if first else [])
+    assert run.status == bool(first) == (f"after aten.{first}." in run.notices)
+    assert (run.json["first_non_finite"] is None) == (first is None)
+    assert "went on" not in run.stdout + run.stderr
 
 
 def test_a_program_that_outlives_the_stop_is_ended(workspace):

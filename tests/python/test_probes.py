@@ -292,3 +292,14 @@ def test_tensors_past_32_bit_offsets_on_request():
     arguments = kernel, lambda x: x.clone(), [torch.randint(1, 99, (4, 64), dtype=torch.uint8)]
     text = report_of(*arguments, huge=True, pins="layout")
     assert triggers_in(text) == ["only when a tensor has over 2^31 elements"]
+
+
+def test_a_serial_sum_of_equal_rows_is_no_bug():
+    def serial_sum(x):
+        return x.new_zeros(1, x.shape[1]).index_add(0, torch.zeros(len(x), dtype=torch.int64), x)
+
+    for seed in range(3):
+        probe = "pass=forward x.layout=expanded x.shape[0]=4099"
+        assert_matches(
+            serial_sum, lambda x: x.sum(0, True), [torch.ones(9, 16)], probe=probe, seed=seed
+        )

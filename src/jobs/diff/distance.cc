@@ -76,7 +76,17 @@ class Tally {
   Distance result_;
 };
 
-Distance distance_of(const Tensor& one, const Tensor& other) {
+// Equal for equal elements; 0 where they are not known unread.
+uint64_t identity_of(const TensorValue& tensor) {
+  if (tensor.digest == 0) return 0;
+  const Shape layout = concatenate(concatenate(tensor.shape, tensor.strides),
+                                   {static_cast<int64_t>(tensor.dtype)});
+  return checksum(std::as_bytes(std::span(layout)), tensor.digest);
+}
+
+}  // namespace
+
+Distance distance_between(const Tensor& one, const Tensor& other) {
   const Tensor a = one.as_real();
   const Tensor b = other.as_real();
   const int64_t total = a.numel();
@@ -98,16 +108,6 @@ Distance distance_of(const Tensor& one, const Tensor& other) {
              ? Distance::incomparable()
              : distance;
 }
-
-// Equal for equal elements; 0 where they are not known unread.
-uint64_t identity_of(const TensorValue& tensor) {
-  if (tensor.digest == 0) return 0;
-  const Shape layout = concatenate(concatenate(tensor.shape, tensor.strides),
-                                   {static_cast<int64_t>(tensor.dtype)});
-  return checksum(std::as_bytes(std::span(layout)), tensor.digest);
-}
-
-}  // namespace
 
 std::string describe(const Distance& distance) {
   return fmt::format("differs in {}, by up to {:.3g} ({:.2g} of its norm)",
@@ -145,7 +145,7 @@ std::optional<Distance> Ruler::measure(Value& a, Value& b) {
   const Tensor one = elements_of(a);
   const Tensor other = elements_of(b);
   if (!one.defined() || !other.defined()) return std::nullopt;
-  const Distance distance = distance_of(one, other);
+  const Distance distance = distance_between(one, other);
   if (key != 0) {
     const std::lock_guard lock(mutex_);
     if (known_.size() > 1 << 16) known_.clear();

@@ -26,6 +26,8 @@ struct Distance {
   static Distance incomparable();
 };
 
+Distance distance_between(const Tensor& one, const Tensor& other);
+
 // "differs in 3 elements, by up to 0.1 (0.02 of its norm)"
 std::string describe(const Distance& distance);
 

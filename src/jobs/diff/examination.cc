@@ -1,7 +1,9 @@
 #include "jobs/diff/examination.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "bindings/aten/fallback_rules.h"
 #include "bindings/aten/unwritten.h"
 #include "core/error.h"
 #include "core/stored_call.h"
@@ -98,6 +100,39 @@ void compare_result_types(Examination& seen) {
        .change = fmt::format("{} against {}", name_of(a), name_of(b))});
 }
 
+// `empty` and then `x[index] = values`: what x held before means nothing, if
+// none of what differs is left afterwards.
+void forget_overwritten(const Call& a, const Call& b, Examination& seen) {
+  const Value* accumulates = find_argument(a.arguments, "accumulate");
+  if (!is_one_of(a, {"index_put", "index_copy", "index_fill", "scatter",
+                     "masked_fill", "masked_scatter"}) ||
+      !a.writes_to("self") || find_argument(a.arguments, "reduce") != nullptr ||
+      (accumulates != nullptr && to_string(*accumulates) == "True") ||
+      !seen.inputs.at(0).distance || seen.inputs[0].distance->is_identical)
+    return;
+  Tensors before;
+  Tensors after;
+  for (Call call : {a, b}) {
+    load_inputs(call);
+    load(call.outcome);
+    before.push_back(elements_of(call.arguments[0].value).as_real());
+    after.push_back(elements_of(call.outcome.outputs().at(0).value).as_real());
+    if (after.back().shape() != before[0].shape() ||
+        before.back().shape() != before[0].shape())
+      return;
+  }
+  const auto is_same = [](double x, double y) {
+    return x == y || (std::isnan(x) && std::isnan(y));
+  };
+  for (int64_t i = 0; i < before[0].numel(); ++i) {
+    if (!is_same(after[0].at(i), after[1].at(i)) &&
+        is_same(before[0].at(i), after[0].at(i)) &&
+        is_same(before[1].at(i), after[1].at(i)))
+      return;
+  }
+  seen.inputs[0].distance.reset();
+}
+
 void compare_calls(const Call& a, const Call& b, Ruler& ruler,
                    Examination& seen) {
   Arguments left = inputs_of(a);
@@ -107,6 +142,7 @@ void compare_calls(const Call& a, const Call& b, Ruler& ruler,
     seen.inputs = compare_by_name(std::move(left), std::move(right), ruler);
     seen.outputs =
         compare_in_order(a.outcome.outputs(), b.outcome.outputs(), ruler);
+    forget_overwritten(a, b, seen);
     return compare_result_types(seen);
   }
   seen.substitute = "calls " + b.op;
@@ -149,7 +185,7 @@ double unit_of(const Call& call) {
 
 // The worst that the outputs of two different operators show.
 std::optional<Meeting> meet_substitute(const Plan& plan, const Link& link,
-                                       Verifier& verifier, Ruler& ruler) {
+                                       Verifier& verifier) {
   const Entry& a = plan.outlines[0]->entries[link.a];
   std::optional<Meeting> worst;
   for (int64_t write = a.first_write; write < a.first_write + a.write_count;
@@ -157,7 +193,7 @@ std::optional<Meeting> meet_substitute(const Plan& plan, const Link& link,
     if (plan.partners[0][write] == kNothing) continue;
     Junction junction{{write}, {{{plan.partners[0][write]}}}, "the result"};
     plan.trace(junction);
-    worst = meet(plan, junction, verifier, ruler);
+    worst = meet(plan, junction, verifier);
     if (worst->finding != Meeting::Finding::kAgrees) break;
   }
   return worst;
@@ -188,7 +224,7 @@ Examination examine(const Plan& plan, const Link& link, Verifier& verifier,
                     Ruler& ruler) {
   Examination seen;
   if (link.kind == Link::Kind::kJunction) {
-    seen.meeting = meet(plan, plan.junctions[link.a], verifier, ruler);
+    seen.meeting = meet(plan, plan.junctions[link.a], verifier);
     return seen;
   }
   std::array<Call, 2> calls;
@@ -223,7 +259,7 @@ Examination examine(const Plan& plan, const Link& link, Verifier& verifier,
       result->recorded = verifier.judge_recorded(calls.at(side));
   }
   if (!seen.substitute.empty() && !seen.has_identical_outputs())
-    seen.meeting = meet_substitute(plan, link, verifier, ruler);
+    seen.meeting = meet_substitute(plan, link, verifier);
   return seen;
 }
 

@@ -11,9 +11,7 @@ namespace {
 using Extents = std::array<std::array<int64_t, 2>, 2>;
 
 bool differ(const Tensor& a, const Tensor& b) {
-  Value x{TensorValue::of(a)};
-  Value y{TensorValue::of(b)};
-  return !Ruler().measure(x, y).value().is_identical;
+  return !distance_between(a, b).is_identical;
 }
 
 // Narrows the outputs of two calls to one token, by the axes whose sizes follow

@@ -33,8 +33,10 @@ std::vector<TokenPair> tokens_at(const Junction& junction) {
 }
 
 // The reference run's tensor, with the other run's rows where it has them.
+// Undefined if that changes nothing.
 Tensor merged(const Plan& plan, const Junction& junction) {
-  const Tensor other = values_at(plan, junction)[1];
+  const auto [before, other] = values_at(plan, junction);
+  if (distance_between(before, other).is_identical) return {};
   if (junction.row_count == 0) return other;
   const Tensor own =
       elements_at(*plan.outlines.at(plan.reference), junction.reference);
@@ -89,18 +91,15 @@ Tensors readings_as(const Tensor& own, const Tensor& other) {
 
 class Meeter {
  public:
-  Meeter(const Plan& plan, const Junction& junction, Verifier& verifier,
-         Ruler& ruler)
+  Meeter(const Plan& plan, const Junction& junction, Verifier& verifier)
       : plan_(plan),
         junction_(junction),
         verifier_(verifier),
-        ruler_(ruler),
+
         values_(values_at(plan, junction)) {}
 
   Meeting run() {
-    Value a{TensorValue::of(values_[0])};
-    Value b{TensorValue::of(values_[1])};
-    meeting_.distance = ruler_.measure(a, b).value();
+    meeting_.distance = distance_between(values_[0], values_[1]);
     for (const Tensor& value : values_) {
       if (is_float(value.dtype()))
         meeting_.unit = std::max(meeting_.unit, unit_roundoff(value.dtype()));
@@ -186,9 +185,7 @@ class Meeter {
             (other.digest != 0 && !seen.insert(other.digest).second))
           continue;
         for (const Tensor& reading : readings_as(loaded(own), loaded(other))) {
-          Value x{TensorValue::of(own.data)};
-          Value y{TensorValue::of(reading)};
-          const Distance distance = ruler_.measure(x, y).value();
+          const Distance distance = distance_between(own.data, reading);
           if (distance.relative < best.first.relative)
             best = {distance, reading};
         }
@@ -226,7 +223,7 @@ class Meeter {
     for (const Tensor& candidate : candidates) {
       request.outputs.push_back({way.value, dtype, candidate.to(dtype)});
       outputs.push_back(
-          {"element ", {TensorValue::of(request.outputs.back().actual)}});
+          {"value", {TensorValue::of(request.outputs.back().actual)}});
     }
     context.arguments.push_back(outputs[0]);
     request.conditions.narrow = narrow_type_of(context);
@@ -242,6 +239,8 @@ class Meeter {
       if (is_first) exact_ = expected[0].value;
       if (is_first || judgement.verdict != Verdict::kFail)
         rate(expected[0], candidates[0], judgement.verdict == Verdict::kFail);
+      if (is_first && judgement.mismatch)
+        meeting_.ratio = judgement.mismatch->ratio;
       return judgement;
     } catch (const DamagedData&) {
       throw;
@@ -391,17 +390,16 @@ class Meeter {
                                                   : 1;
     const std::array rows = {as_rows(values_[0], count),
                              as_rows(values_[1], count)};
-    for (int64_t row = 0; row < std::min(count, kMostRows); ++row) {
-      Value x{TensorValue::of(rows[0].select(0, row))};
-      Value y{TensorValue::of(rows[1].select(0, row))};
-      meeting_.row_distances.push_back(ruler_.measure(x, y).value().relative);
-    }
+    for (int64_t row = 0; row < std::min(count, kMostRows); ++row)
+      meeting_.row_distances.push_back(
+          distance_between(rows[0].select(0, row), rows[1].select(0, row))
+              .relative);
   }
 
   const Plan& plan_;
   const Junction& junction_;
   Verifier& verifier_;
-  Ruler& ruler_;
+
   std::array<Tensor, 2> values_;
   Numerics numerics_;
   std::string device_ = "cpu";
@@ -435,10 +433,9 @@ std::array<Tensor, 2> values_at(const Plan& plan, const Junction& junction) {
   return values;
 }
 
-Meeting meet(const Plan& plan, const Junction& junction, Verifier& verifier,
-             Ruler& ruler) {
+Meeting meet(const Plan& plan, const Junction& junction, Verifier& verifier) {
   try {
-    return Meeter(plan, junction, verifier, ruler).run();
+    return Meeter(plan, junction, verifier).run();
   } catch (const Unsupported& error) {
     return {Finding::kUndecided, error.what()};
   } catch (const DamagedData& error) {

@@ -34,7 +34,6 @@ std::array<Tensor, 2> values_at(const Plan& plan, const Junction& junction);
 
 // Evaluates the reference run's calls on the other run's inputs, and judges the
 // other run's value by that.
-Meeting meet(const Plan& plan, const Junction& junction, Verifier& verifier,
-             Ruler& ruler);
+Meeting meet(const Plan& plan, const Junction& junction, Verifier& verifier);
 
 }  // namespace optape

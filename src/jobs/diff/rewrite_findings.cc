@@ -102,10 +102,9 @@ bool RewriteFindings::add_disagreement(const Junction& junction,
     }
   }
   const Site& site = found.calls[1]->origin.site;
-  const std::string reason =
-      fmt::format("{} is not what {}'s calls give on {}'s inputs: {}",
-                  junction.name, "AB"[plan_.reference], "BA"[plan_.reference],
-                  replace_all(meeting.reason, "element  ", "it "));
+  const std::string reason = fmt::format(
+      "{} is not what {}'s calls give on {}'s inputs: {}", junction.name,
+      "AB"[plan_.reference], "BA"[plan_.reference], meeting.reason);
   if (site.module.empty()) {
     if (cause) return true;
     if (junction.gap != kNothing)

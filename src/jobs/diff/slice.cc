@@ -8,6 +8,7 @@
 #include "core/call_json.h"
 #include "core/error.h"
 #include "oracle/rules.h"
+#include "oracle/walk.h"
 #include "verify/graph_references.h"
 #include "verify/verifier.h"
 
@@ -95,10 +96,19 @@ NodeResult Slice::add(const Spot& spot) {
 }
 
 NodeResult Slice::add_node(std::string op, Arguments arguments, DType dtype) {
-  graph.nodes.push_back({.op = std::move(op),
-                         .arguments = std::move(arguments),
-                         .dtypes = {dtype}});
-  return {std::ssize(graph.nodes) - 1, 0};
+  return {append({.op = std::move(op),
+                  .arguments = std::move(arguments),
+                  .dtypes = {dtype}}),
+          0};
+}
+
+int64_t Slice::append(Graph::Node node) {
+  const int64_t number = std::ssize(graph.nodes);
+  for (const NodeResult used : uses_of(node)) {
+    if (varying_.contains(used.node)) varying_.insert(number);
+  }
+  graph.nodes.push_back(std::move(node));
+  return number;
 }
 
 DType Slice::dtype_of(NodeResult value) const {
@@ -107,6 +117,8 @@ DType Slice::dtype_of(NodeResult value) const {
 
 NodeResult Slice::input(TensorValue tensor) {
   const std::string name = std::to_string(inputs.size());
+  if (!is_integral(tensor.dtype) || tensor.storage == 0)
+    varying_.insert(std::ssize(graph.nodes));
   graph.nodes.push_back({.op = "", .input = name, .shape = tensor.shape});
   inputs.push_back({name, {std::move(tensor)}});
   return {std::ssize(graph.nodes) - 1, 0};
@@ -167,8 +179,13 @@ NodeResult Slice::read(TensorValue tensor, const std::string& name,
   if (const auto found = reads_.find(key); found != reads_.end())
     return found->second;
   std::vector<Part> parts = parts_of(tensor, spot);
-  const NodeResult value =
-      parts.empty() ? leaf(std::move(tensor), name) : assemble(tensor, parts);
+  NodeResult value =
+      parts.empty() ? leaf(tensor, name) : assemble(tensor, parts);
+  // Indices that follow from unchanged indices are as recorded. On their way
+  // they may be floats, whose simulated rounding would spoil them.
+  if (is_integral(tensor.dtype) && !spot.is_of_gap &&
+      !varying_.contains(value.node))
+    value = input(std::move(tensor));
   return reads_[key] = value;
 }
 
@@ -266,7 +283,7 @@ std::vector<NodeResult> Slice::add_call(int64_t entry) {
     node.dtypes.push_back(tensor != nullptr ? std::optional(tensor->dtype)
                                             : std::nullopt);
   }
-  graph.nodes.push_back(std::move(node));
+  append(std::move(node));
   return results;
 }
 
@@ -302,8 +319,7 @@ std::vector<NodeResult> Slice::add_stored_graph(const Call& call,
     if (!has_formula(node.op)) throw Unsupported("{} has no formula", node.op);
     for (Argument& argument : node.arguments)
       for_each_leaf(argument.value, renumber);
-    numbers[i] = std::ssize(graph.nodes);
-    graph.nodes.push_back(std::move(node));
+    numbers[i] = append(std::move(node));
   }
   std::vector<NodeResult> results;
   for (Value& output : stored->outputs) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "jobs/diff/plan.h"
 
@@ -46,6 +47,7 @@ class Slice {
                   const Spot& spot);
   std::vector<Part> parts_of(TensorValue& tensor, const Spot& spot) const;
   NodeResult assemble(const TensorValue& tensor, std::vector<Part>& parts);
+  int64_t append(Graph::Node node);
   NodeResult input(TensorValue tensor);
   NodeResult leaf(TensorValue tensor, const std::string& name);
   NodeResult result_of(int64_t write);
@@ -59,6 +61,7 @@ class Slice {
   StandIn stand_in_;
   std::map<std::pair<int64_t, Shape>, NodeResult> reads_;
   std::map<int64_t, std::vector<NodeResult>> calls_;
+  std::set<int64_t> varying_;  // Nodes that depend on a float or on a stand-in.
   int depth_ = 0;
 };
 

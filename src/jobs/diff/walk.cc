@@ -97,6 +97,14 @@ class Walk {
               entries[i].work * (entries[i].module != 0 ? rows : 1);
       }
     }
+    const size_t judged = 1 - plan_.reference;
+    if (plan_.pairs_rows)
+      diff_.unpaired.at(judged) +=
+          std::ssize(is_compared_.at(judged)) -
+          std::ranges::count_if(plan_.links, [&](const Link& link) {
+            return link.kind == Link::Kind::kRepeated &&
+                   link.place(judged) != kNothing;
+          });
     findings_.finish();
   }
 

@@ -28,10 +28,12 @@ function readKinds() {
 }
 
 function readCalls(kinds) {
-  const groups = [[], [], [], [], []];
+  // After the findings comes the model, and only then the loading of its weights.
+  const groups = [[], [], [], [], [], []];
   for (const line of linesOf("table-rows")) {
     const kind = kinds[Number(line.slice(line.lastIndexOf("\t") + 1))];
-    groups[(WORST_FIRST.indexOf(kind.verdict) + 5) % 5].push({ line, kind });
+    const severity = WORST_FIRST.indexOf(kind.verdict);
+    groups[severity >= 0 ? severity : kind.module ? 4 : 5].push({ line, kind });
   }
   return [].concat(...groups);
 }
