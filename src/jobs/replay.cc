@@ -95,8 +95,8 @@ void repeat(Verifier& verifier, Engine& engine, const Call& call,
   result.distinct_results = std::ssize(seen);
 }
 
-CallResult replay_call(const Source& source, Verifier& verifier, Engine& engine, Call& call,
-                       const ReplayOptions& options) {
+CallResult replay_call(const Source& source, Verifier& verifier, Engine& engine,
+                       Call& call, const ReplayOptions& options) {
   CallResult result = CallResult::of(call);
   result.recorded = result.replayed = Verifier::prepare(call);
   if (result.recorded) return result;
@@ -109,7 +109,8 @@ CallResult replay_call(const Source& source, Verifier& verifier, Engine& engine,
     result.recorded = Verifier::prepare_outcome(call);
   } else if (call.state != CallState::kNotRun) {
     result.recorded = verifier.judge_recorded(call);
-    result.non_finite = explain_non_finite(source, verifier, call, *result.recorded);
+    result.non_finite =
+        explain_non_finite(source, verifier, call, *result.recorded);
   }
   Execution execution;
   result.replayed = try_to_run(engine, call, {}, execution);

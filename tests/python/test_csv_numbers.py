@@ -39,7 +39,7 @@ def import_cells(workspace, cells, delimiter=","):
 )
 def test_a_file_has_one_decimal_mark(workspace, cells, delimiter, expected):
     assert import_cells(workspace, cells, delimiter).status == 0
-    rows = [read_table(path)[0] for path in sorted(workspace.folder.glob("db/*"))]
+    rows = [read_table(path)[0] for path in sorted(workspace.folder.glob("db/*.csv"))]
     columns = [DURATION, "Profiling Average aiv_total_cycles"]
     assert [float(row[column]) for row in rows for column in columns] == expected
 

@@ -146,8 +146,8 @@ DISCARDING = """
         ("pass", None),
         ("x.exp()", "exp"),
         ("x.log().neg()", "log"),
-        ("y = x.exp(); y.clamp(max=9); y.sum(); print('went on')", "exp"),
-        ("x.exp().rsqrt(); print('went on')", "exp"),
+        ("y = x.exp(); y.clamp(max=9); y.sum(); print('went', 'on')", "exp"),
+        ("x.exp().rsqrt(); print('went', 'on')", "exp"),
     ],
 )
 def test_only_an_infinity_that_is_not_discarded_counts(workspace, ending, first):
@@ -156,7 +156,7 @@ def test_only_an_infinity_that_is_not_discarded_counts(workspace, ending, first)
     assert origins[:3] == [(op, "inf discarded") for op in ("exp", "log", "reciprocal")]
     assert [op for op, _ in origins[3:]] == ([first] if first else [])
     assert run.status == bool(first) == (f"after aten.{first}." in run.notices)
-    assert (run.json["first_non_finite"] is None) == (first is None)
+    assert (run.json.get("first_non_finite") is None) == (first is None)
     assert "went on" not in run.stdout + run.stderr
 
 

@@ -162,7 +162,7 @@ def test_every_rank_of_torchrun_is_recorded(workspace):
         (rank, "(f32[6, 5]) -> f32[6, 5]") for rank in (0, 1)
     ]
     assert len(run.calls("pass", "aten.cos")) == 2
-    assert {call["verdict"] for call in run.calls(op="c10d.allreduce_")} == {"unchecked"}
+    assert {call["verdict"] for call in run.calls(op="c10d.allreduce_")} == {"pass"}
 
 
 def test_ranks_selects_processes_that_learn_their_rank_late(workspace):

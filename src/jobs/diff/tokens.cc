@@ -217,7 +217,8 @@ class RowPlanner {
 
   void add(int64_t own_pass, int64_t other_pass,
            const std::vector<TokenPair>& tokens) {
-    const std::array<const Pass*, 2> passes = {&passes_[0][own_pass], &passes_[1][other_pass]};
+    const std::array<const Pass*, 2> passes = {&passes_[0][own_pass],
+                                               &passes_[1][other_pass]};
     for (const auto& [a, b] :
          pair_module_calls(own_, passes[0]->call, other_, passes[1]->call)) {
       for (const auto& marks : pair_marks(own_, a, other_, b))
