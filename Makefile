@@ -3,7 +3,7 @@ VENV := .venv/bin
 CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
 .PHONY: setup test lint format demo bench check-models check-operators check-budgets \
-  check-references check-kernels check-profiles check-rewrites check-install wheel bundle gpu-check sanitize fuzz clean
+  check-references check-kernels check-profiles check-rewrites check-grading check-install wheel bundle gpu-check sanitize fuzz clean
 
 # Installs missing system packages, builds, and fills .venv.
 setup:
@@ -84,6 +84,10 @@ check-references: setup
 # Right and wrong kernels under `optape test`, with 20 seeds.
 check-kernels: setup
 	$(VENV)/python tests/python/subject_sweep.py
+
+# KernelBench's tasks as their own candidates, and with planted bugs.
+check-grading: setup
+	$(VENV)/python tests/python/grading_sweep.py
 
 # A trained model against right and wrong rewrites of it, and the time of each diff.
 check-rewrites: setup

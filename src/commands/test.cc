@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "commands/commands.h"
+#include "commands/grading.h"
 #include "commands/job_flags.h"
 #include "commands/report_file.h"
 #include "core/draft.h"
@@ -27,7 +28,8 @@ class TestCommand : public Command {
     flags.add("--device", "DEVICE", subject.device,
               "Run it there (default: where its example is)");
     flags.add("--seed", "N", seed_,
-              "Of the example and of the probes (default 0)");
+              "Of the example and of the probes (default 0; by chance with "
+              "--against)");
     flags.add_list("--pin", "PINS", options_.pins,
                    "Keep these, as x.shape[1], x.layout or x.range=0:1");
     flags.add_list("--may-write", "INPUTS", subject.may_write,
@@ -43,16 +45,23 @@ class TestCommand : public Command {
               "Keep the failing probes there, as a tape with a report");
     flags.add_switch("--overwrite", overwrites_,
                      "Replace a tape that is there");
+    grading_.declare(flags, job_);
     job_.declare_output(flags);
     job_.declare_gate(flags);
     job_.declare_judging(flags);
   }
 
   int run() override {
+    grading_.start(job_);
     job_.start();
-    check_paths();
     options_.subject.judging = job_.judging;
+    const bool is_seeded = seed_ >= 0;
+    seed_ = std::max<int64_t>(seed_, 0);
     options_.subject.seed = options_.search.seed = seed_;
+    if (grading_.is_wanted())
+      return grading_.run({.test = options_, .is_seeded = is_seeded}, job_,
+                          folder_, overwrites_);
+    check_paths();
     options_.keeps_calls = !folder_.empty();
     if (isatty(STDERR_FILENO) != 0) {
       options_.on_progress = [](size_t count) {
@@ -150,7 +159,8 @@ class TestCommand : public Command {
   }
 
   TestOptions options_;
-  int64_t seed_ = 0;
+  GradingFlags grading_;
+  int64_t seed_ = -1;
   std::string folder_;
   bool overwrites_ = false;
   JobFlags job_;

@@ -67,7 +67,7 @@ class Workspace:
 
     def write(self, name, source):
         path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(source))
         return path
 

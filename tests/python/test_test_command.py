@@ -126,18 +126,18 @@ def test_a_large_example_runs_as_it_is_and_its_probes_are_small(workspace):
     assert "results vary between runs" in printed
 
 
-def test_the_interpreters_bf16_is_unchecked(workspace):
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_the_interpreter_computes_in_bf16(workspace, is_wrong):
     source = f"""
         import sys
         sys.path.append({str(ROOT / "tests/python")!r})
         from triton_subjects import store_without_a_mask
-        kernel, reference, inputs = store_without_a_mask(False)
+        kernel, reference, inputs = store_without_a_mask({is_wrong})
         def get_inputs(): return [x.bfloat16() for x in inputs]
     """
     workspace.write("k.py", source)
     tested = workspace.optape("test", "k.py", "--json")
-    assert (tested.status, {call["verdict"] for call in tested.calls()}) == (1, {"unchecked"})
-    assert "bf16" in tested.calls()[0]["reason"]
+    assert (tested.status, tested.calls()[0]["verdict"]) == (is_wrong, "pass"), tested.stdout
 
 
 def test_a_custom_operator_and_a_compiled_function(workspace):

@@ -16,6 +16,7 @@ from optape import _wire
 from optape._functions.values import tensors_in
 from optape._library import checked, whole_library
 from optape._testing.subject import Subject
+from optape._testing.tasks import Tasks
 from optape._worker import serving
 
 _MODULE = "test"
@@ -23,9 +24,8 @@ _START = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctype
 
 
 def _serve_in_thread(descriptor: int, subject: Subject) -> threading.Thread:
-    thread = threading.Thread(
-        target=serving.serve_on, args=(descriptor, {_MODULE: subject}), daemon=True
-    )
+    tests = {_MODULE: Tasks(subject)}
+    thread = threading.Thread(target=serving.serve_on, args=(descriptor, tests), daemon=True)
     thread.start()
     return thread
 

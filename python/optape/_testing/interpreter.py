@@ -32,6 +32,7 @@ def install() -> None:
     launches.install(lambda _: None)
     imports.when_imported("triton.runtime.interpreter", _count_steps)
     imports.when_imported("triton.runtime.interpreter", _type_floats)
+    imports.when_imported("triton.runtime.interpreter", _compute_in_bf16)
     imports.when_imported("triton.language.extra.libdevice", _stand_in_for_libdevice)
     imports.when_imported("triton.runtime.jit", _interpret_on_cpu)
     imports.when_imported("triton.runtime.autotuner", _skip_tuning)
@@ -56,13 +57,57 @@ def _count_steps(module: Any) -> None:
 
     for name in ("create_masked_load", "set_grid_idx"):
         setattr(module.InterpreterBuilder, name, counting(getattr(module.InterpreterBuilder, name)))
-    execute = module.GridExecutor.__call__
 
-    def executed(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        Usage.has_bf16 |= any(x.dtype is torch.bfloat16 for x in _tensors_in(args, kwargs))
-        return execute(self, *args, **kwargs)
 
-    module.GridExecutor.__call__ = executed
+def _compute_in_bf16(module: Any) -> None:
+    """The interpreter holds bf16 as uint16, and would compute on those integers."""
+    tl, builder = module.tl, module.InterpreterBuilder
+
+    def is_bf16(value: Any) -> bool:
+        return isinstance(value, module.TensorHandle) and value.dtype.scalar == tl.bfloat16
+
+    def widened(value: Any) -> Any:
+        if not is_bf16(value):
+            return value
+        return module.TensorHandle((value.data.astype("uint32") << 16).view("float32"), tl.float32)
+
+    def narrowed(data: Any) -> Any:
+        bits = torch.tensor(data).bfloat16().view(torch.int16).numpy().view("uint16")
+        return module.TensorHandle(bits, tl.bfloat16)
+
+    def computing(method: Any, typed_by: int) -> Any:
+        def computed(self: Any, *args: Any) -> Any:
+            result = method(self, *map(widened, args))
+            is_narrow = is_bf16(args[typed_by]) and result.data.dtype.kind == "f"
+            return narrowed(result.data) if is_narrow else result
+
+        return computed
+
+    def casting(method: Any) -> Any:
+        def cast(self: Any, source: Any, wanted: Any, *rounding: Any) -> Any:
+            if wanted.scalar != tl.bfloat16:
+                return method(self, widened(source), wanted, *rounding)
+            if source.dtype.scalar.is_fp8() or "RTZ" in str(rounding):
+                return method(self, source, wanted, *rounding)
+            return narrowed(widened(source).data.astype("float32"))
+
+        return cast
+
+    def refusing(method: Any) -> Any:
+        def refused(self: Any, *args: Any) -> Any:
+            Usage.has_bf16 |= any(is_bf16(getattr(x, "handle", x)) for x in leaves(args))
+            return method(self, *args)
+
+        return refused
+
+    typed_by = {"ternary_op": 2, "create_fma": 2, "create_dot": 2}
+    for name in ("binary_op", "unary_op", "create_erf", "create_rsqrt", *typed_by):
+        setattr(builder, name, computing(getattr(builder, name), typed_by.get(name, 0)))
+    for name in ("cast_impl", "create_fp_to_fp"):
+        setattr(builder, name, casting(getattr(builder, name)))
+    builder.get_bf16 = lambda _, value: narrowed([float(value)])
+    builder.create_atomic_rmw = refusing(builder.create_atomic_rmw)
+    module.ReduceScanOpInterface.apply = refusing(module.ReduceScanOpInterface.apply)
 
 
 def _type_floats(module: Any) -> None:

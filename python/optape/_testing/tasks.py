@@ -158,7 +158,7 @@ class Tasks:
         for name, x in named.items():
             x.copy_(kept[name])
 
-    def _run_watched(self, run: Pass, arguments: dict[str, Any], allocations: Allocations) -> Any:
+    def _run_watched(self, run: Any, arguments: dict[str, Any], allocations: Allocations) -> Any:
         if "torch._dynamo" in sys.modules:
             # Past these limits compiled code would silently give way to eager PyTorch.
             config = sys.modules["torch._dynamo"].config
@@ -190,7 +190,7 @@ class Tasks:
             arguments, rows = _tiled(arguments), len(named[arguments["test.tiled"][0]])
         result = self._run_watched(run, arguments, allocations)
         if interpreter.Usage.has_bf16:
-            raise Refusal("unsupported", "Triton's interpreter cannot compute in bf16; use a GPU")
+            raise Refusal("unsupported", "Triton's interpreter cannot reduce in bf16; use a GPU")
         if "test.tiles" in arguments:
             result, arguments = tree_map_only(
                 torch.Tensor,

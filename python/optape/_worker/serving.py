@@ -73,8 +73,8 @@ def serve() -> None:
     serve_on(3, {})
 
 
-def serve_on(descriptor: int, subjects: dict[str, Any]) -> None:
-    """`subjects` are kernels under test that need no import, by the name of their module."""
+def serve_on(descriptor: int, tests: dict[str, Any]) -> None:
+    """`tests` answer for kernels under test that need no import, by the name of their module."""
     channel = _Channel(descriptor)
     hello, _ = channel.receive()
     try:
@@ -84,7 +84,7 @@ def serve_on(descriptor: int, subjects: dict[str, Any]) -> None:
             remedy = "set OPTAPE_PYTHON to a Python that has it"
             message = f"{sys.executable} cannot import PyTorch ({error}); {remedy}"
             raise Refusal("unavailable", message) from error
-        runner = Runner(hello["imports"], subjects)
+        runner = Runner(hello["imports"], tests)
     except Exception as error:
         channel.send_failure(error, "unavailable")
         return

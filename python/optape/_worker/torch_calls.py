@@ -49,10 +49,10 @@ def _registered_operators() -> set[str]:
 
 
 class Runner:
-    def __init__(self, imports: Sequence[str], subjects: dict[str, Subject]) -> None:
+    def __init__(self, imports: Sequence[str], tests: dict[str, Tasks]) -> None:
         before = _registered_operators()
         self._modules = {module_name(name): import_for_user(name) for name in imports}
-        self._tests = {name: Tasks(subject) for name, subject in subjects.items()}
+        self._tests = dict(tests)
         self._allowed = {name for name in before if name.split("::")[0] in _BUILT_IN_NAMESPACES}
         self._allowed |= _registered_operators() - before
         self._functions = Functions([*self._modules])

@@ -20,7 +20,11 @@ class TaskEngine : public Engine {
       : worker_(worker), task_(task), device_(std::move(device)) {}
 
   Execution run(const Call& call, const Repeats& /*repeats*/) override {
-    return worker_.run(call, {.task = task_, .device = device_});
+    // The kernel's worker must not learn what the right answer is.
+    Call inputs = call;
+    inputs.traced.reset();
+    inputs.reference.reset();
+    return worker_.run(inputs, {.task = task_, .device = device_});
   }
 
  private:
@@ -60,8 +64,10 @@ void name_as_core_op(Call& call, const Likeness& like, Words& differentiable) {
 class FunctionSubject : public Subject {
  public:
   explicit FunctionSubject(const SubjectOptions& options)
-      : options_(options), verifier_(options.judging) {
-    kernel_.emplace(options_.judging.worker);
+      : options_(options),
+        verifier_(options.judging),
+        kernel_options_(options.judging.worker) {
+    kernel_.emplace(kernel_options_);
     const auto started = std::async(std::launch::async, [&] {
       if (options_.engine.empty() && !options_.judging.worker.start)
         kernel_->start();
@@ -143,7 +149,8 @@ class FunctionSubject : public Subject {
     return try_call(verifier_, engine, call);
   }
 
-  void restart_kernel() override { kernel_.emplace(options_.judging.worker); }
+  void restart_kernel() override { kernel_.emplace(kernel_options_); }
+  TorchWorker* kernel_worker() override { return &*kernel_; }
   Verifier& verifier() override { return verifier_; }
 
  private:
@@ -197,6 +204,32 @@ class FunctionSubject : public Subject {
       name_as_core_op(example, like, differentiable);
     }
     choose_device();
+    if (options_.kernel_start) load_kernel(json.at("brief"));
+  }
+
+  void load_kernel(const Json& brief) {
+    append(notes, brief.at("notes"));
+    kernel_options_.start = options_.kernel_start(brief);
+    kernel_.emplace(kernel_options_);
+    Call request = example;
+    request.arguments = {{kMayWrite, {}}};
+    try {
+      if (Json::parse(kernel_->ask("load", request, {.device = device_}).text)
+              .at("follows_weights")
+              .get<bool>())
+        return;
+    } catch (const InvalidCall& error) {
+      throw LoadFailure("{}", error.what());
+    } catch (const WorkerFailure& error) {
+      throw LoadFailure("{}", error.what());
+    }
+    notes.emplace_back(
+        "weights were not varied, since the kernel holds tensors that the "
+        "reference lacks");
+    for (const Argument& argument : example.arguments) {
+      if (argument.name.starts_with(kWeightPrefix))
+        fixed_weights.push_back(argument.name);
+    }
   }
 
   void choose_device() {
@@ -208,6 +241,7 @@ class FunctionSubject : public Subject {
 
   SubjectOptions options_;
   Verifier verifier_;
+  TorchWorkerOptions kernel_options_;
   std::optional<TorchWorker> kernel_;
   std::optional<Likeness> like_;
   std::string device_ = "cpu";

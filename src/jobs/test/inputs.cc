@@ -13,7 +13,9 @@ std::vector<Input> inputs_of(const Subject& subject,
   std::vector<Input> inputs;
   for (const Argument& argument : subject.example.arguments) {
     const bool is_weight = argument.name.starts_with(kWeightPrefix);
-    if (is_context(argument) && !is_weight) continue;
+    if ((is_context(argument) && !is_weight) ||
+        contains(subject.fixed_weights, argument.name))
+      continue;
     for (const auto& [name, value] : leaves_of(argument)) {
       const auto* tensor = value.get_if<TensorValue>();
       if (tensor == nullptr) continue;

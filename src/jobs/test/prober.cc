@@ -201,6 +201,14 @@ const ProbeResult& Prober::run(const Probe& probe) {
   };
   const std::chrono::duration<double> spent =
       std::chrono::steady_clock::now() - start_;
+  const auto is_failure = [](const ProbeResult& one) {
+    return one.has_failed() &&
+           one.result.judgement().verdict > Verdict::kSuspect;
+  };
+  if (ends_at_failure && std::ranges::any_of(results_, is_failure)) {
+    // It is not remembered, since explaining the failure may still need it.
+    return skipped_ = result;
+  }
   if (seconds_ > 0 && spent.count() > seconds_ && !results_.empty()) {
     result.why = "--max-time ran out";
   } else if (std::ranges::any_of(keys, is_spent)) {

@@ -46,7 +46,11 @@ class Prober {
   const ProbeResult& run(const Probe& probe);
   // The call of a probe, with its reference. Throws InvalidCall.
   Call call_of(const Probe& probe);
-  // That, and the kernel's run of it.
+  // The same without its reference.
+  Call inputs_of(const Probe& probe) const {
+    return maker_.forward_call(axes, probe);
+  }
+  // The call, and the kernel's run of it.
   std::pair<Call, Trial> try_again(const Probe& probe);
   // How long the kernel takes on it once anything that it needs is compiled.
   double seconds_of(const Probe& probe);
@@ -67,9 +71,11 @@ class Prober {
   void extend_time() {
     start_ = std::chrono::steady_clock::now();
     seconds_ /= 4;
+    ends_at_failure = false;
   }
 
   Axes axes;
+  bool ends_at_failure = false;
   std::function<void(size_t count)> on_progress;
 
  private:
@@ -88,6 +94,7 @@ class Prober {
   std::chrono::steady_clock::time_point start_ =
       std::chrono::steady_clock::now();
   std::deque<ProbeResult> results_;
+  ProbeResult skipped_;
   std::map<std::string, const ProbeResult*> by_text_;
   std::pair<std::string, Outcome> last_forward_;
   std::map<std::string, int64_t> fatalities_;  // By the key of a feature.

@@ -9,8 +9,10 @@ namespace {
 class Search {
  public:
   Search(Prober& prober, const InputMaker& maker, const Subject& subject,
-         Probe start)
-      : prober_(prober),
+         Probe start, SearchOptions::Extent extent)
+      : is_brief_(extent != SearchOptions::Extent::kWhole),
+        is_few_(extent == SearchOptions::Extent::kFew),
+        prober_(prober),
         maker_(maker),
         subject_(subject),
         start_(std::move(start)) {}
@@ -23,6 +25,14 @@ class Search {
         prober_.run(start_).result.judgement().method == Method::kNone)
       return;
     if (prober_.run(start_).has_failed()) return;
+    if (is_few_) {
+      const std::vector<Probe> all = values();
+      // Weights that are not as they began and signed data, at old addresses.
+      attempt(all[0]
+                  .with(all.at(std::min<size_t>(1, all.size() - 1)))
+                  .with("call", "second"));
+      return;
+    }
     const std::vector<std::vector<Probe>> kinds = {conduct(), small_shapes(),
                                                    layouts(), values()};
     for (size_t i = 0;
@@ -94,6 +104,7 @@ class Search {
         const int64_t size = steps >= 0
                                  ? steps * axis.step
                                  : axis.base + (2 * steps + 3) * axis.step;
+        if (is_brief_ && steps != 7 && steps != 1) continue;
         if (size >= 0 && size <= 2 * axis.base + axis.step)
           probes.push_back(Probe().with(axis.key(), size));
       }
@@ -118,11 +129,11 @@ class Search {
       }
     }
     const int64_t beyond = (axis.example / axis.step + 1) * axis.step;
-    std::set<int64_t> sizes = {beyond, 2 * axis.example,
-                               2 * axis.example + axis.step};
+    std::set<int64_t> sizes = {2 * axis.example + axis.step};
+    if (!is_brief_) sizes.insert({beyond, 2 * axis.example});
     for (const int64_t size : {5, 17, 33, 63, 64, 65, 127, 129, 256, 257, 1025,
                                4099, 8192, 16411, 70001}) {
-      if (size > axis.base)
+      if (size > axis.base && (!is_brief_ || size == 65 || size == 1025))
         sizes.insert((size + axis.step - 1) / axis.step * axis.step);
     }
     const double example_cost = prober_.run(prober_.example()).cost;
@@ -158,7 +169,8 @@ class Search {
       std::tie(last_size, last_cost) =
           std::pair(static_cast<double>(size), *cost);
     }
-    if (longest) vary_values(*longest, {"masked", "ignored", "mean:-12"});
+    if (longest && !is_brief_)
+      vary_values(*longest, {"masked", "ignored", "mean:-12"});
   }
 
   std::vector<Probe> layouts() const {
@@ -268,10 +280,12 @@ class Search {
       together.resize(recipes.size());
       for (size_t i = 0; i < recipes.size(); ++i) {
         together[i] = together[i].with(input.name + ".values", recipes[i]);
-        if (count == 0 || (i < kAlone && count < 5)) add(recipes[i]);
+        if (!is_brief_ && (count == 0 || (i < kAlone && count < 5)))
+          add(recipes[i]);
       }
       ++count;
     }
+    if (is_brief_) together.resize(std::min<size_t>(together.size(), 7));
     together.insert(together.begin(), disturbed);
     together.insert(together.end(), alone.begin(), alone.end());
     return together;
@@ -291,7 +305,7 @@ class Search {
   // Some bugs need two things at once, such as negative values in a partial
   // block.
   void combine(uint64_t seed) {
-    constexpr int kCombinations = 24;
+    const int combinations = is_brief_ ? 3 : 24;
     std::vector<Probe> shapes;
     std::vector<Probe> others;
     for (const Probe& probe : passed_) {
@@ -305,12 +319,14 @@ class Search {
     Probe odd;
     for (const Axis& axis : prober_.axes)
       odd = odd.with(axis.key(), axis.base + axis.step);
-    vary_values(odd, {"mean", "negative", "positive", "masked", "ignored"});
+    vary_values(odd, is_brief_ ? Words{"negative"}
+                               : Words{"mean", "negative", "positive", "masked",
+                                       "ignored"});
     Generator random{seed};
     const auto pick = [&](const std::vector<Probe>& all) {
       return all.empty() ? Probe() : all[random.below(std::ssize(all))];
     };
-    for (int i = 0; i < kCombinations; ++i) {
+    for (int i = 0; i < combinations; ++i) {
       Probe probe = start_.with(pick(shapes)).with(pick(others));
       // Two extremes of values make a test of rounding, and no longer of the
       // kernel.
@@ -321,6 +337,8 @@ class Search {
     }
   }
 
+  bool is_brief_;
+  bool is_few_;
   Prober& prober_;
   const InputMaker& maker_;
   const Subject& subject_;
@@ -333,10 +351,11 @@ class Search {
 void search(Prober& prober, const InputMaker& maker, const Subject& subject,
             const SearchOptions& options) {
   if (prober.run(prober.example()).way == Trial::Way::kException) return;
-  Search(prober, maker, subject, {}).run(options.seed);
+  Search(prober, maker, subject, {}, options.extent).run(options.seed);
   for (const std::string& dtype : options.dtypes) {
     if (find_dtype(dtype) != maker.main_dtype())
-      Search(prober, maker, subject, Probe().with("dtype", dtype))
+      Search(prober, maker, subject, Probe().with("dtype", dtype),
+             options.extent)
           .run(options.seed);
   }
   if (options.tries_huge)

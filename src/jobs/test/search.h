@@ -7,6 +7,14 @@
 namespace optape {
 
 struct SearchOptions {
+  enum class Extent : uint8_t {
+    kWhole,
+    // These two end at the first failure.
+    kBrief,  // A few probes of each kind, for grading many kernels.
+    kFew,    // A few values, for an example that is too large for more.
+  };
+
+  Extent extent = Extent::kWhole;
   Words dtypes;
   bool tries_huge = false;
   uint64_t seed = 0;

@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "core/call_json.h"
+#include "engines/worker/worker.h"
 #include "jobs/trial.h"
 
 namespace optape {
@@ -23,6 +25,14 @@ struct SubjectOptions {
   uint64_t seed = 0;
   Words may_write;
   JudgingOptions judging;
+  // For a kernel that comes apart from its reference. It takes what the
+  // reference's worker says that the kernel's has to know.
+  std::function<WorkerStart(const Json& brief)> kernel_start = nullptr;
+};
+
+// The kernel could not be imported or built.
+class LoadFailure : public Error {
+  using Error::Error;
 };
 
 // A kernel under test, with its reference and its one example.
@@ -42,11 +52,14 @@ class Subject {
   // So that the next call meets a kernel that remembers no earlier one.
   virtual void restart_kernel() {}
   virtual Verifier& verifier() = 0;
+  // Null unless the kernel is Python's.
+  virtual TorchWorker* kernel_worker() { return nullptr; }
 
   Call example;
   Words pins;
   Words differentiable;  // The inputs that require a gradient.
   Words may_write;
+  Words fixed_weights;  // They keep the example's values in every probe.
   Words notes;
 };
 

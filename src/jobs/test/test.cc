@@ -92,12 +92,29 @@ void list_probes(const Prober& prober, const std::vector<Bug>& findings,
   }
 }
 
+std::vector<Bug> search_for_bugs(Prober& prober, const InputMaker& maker,
+                                 Subject& subject,
+                                 const SearchOptions& options) {
+  choose_base(prober, maker, subject);
+  search(prober, maker, subject, options);
+  prober.extend_time();
+  // In a batch, explaining a hang or a huge probe is not worth its time.
+  const auto failure =
+      std::ranges::find_if(prober.results(), &ProbeResult::has_failed);
+  if (failure != prober.results().end() &&
+      options.extent != SearchOptions::Extent::kWhole &&
+      (failure->is_fatal() || options.extent == SearchOptions::Extent::kFew))
+    return {{.smallest = &*failure, .trigger = "on this input"}};
+  return find_bugs(prober, subject, maker);
+}
+
 Words notes_on(const Subject& subject, const Prober& prober,
-               const InputMaker& maker) {
+               const InputMaker& maker, bool is_whole) {
   Words notes = subject.notes;
   if (prober.is_interpreted())
     notes.emplace_back(
         "Triton kernels ran in Triton's interpreter, on the CPU");
+  if (!is_whole) return notes;
   if (subject.differentiable.empty() && maker.main_dtype() &&
       find_argument(subject.example.arguments, kMayWrite) != nullptr)
     notes.emplace_back(
@@ -124,16 +141,20 @@ TestResults test_kernel(const TestOptions& options) {
       *subject,
       graph ? read_facts(*graph, subject->example.arguments) : ReferenceFacts(),
       options.search.seed);
-  Prober prober(*subject, maker, find_axes(*subject, maker), options.seconds);
+  const SearchOptions::Extent extent = options.search.extent;
+  Prober prober(*subject, maker,
+                extent == SearchOptions::Extent::kFew
+                    ? Axes()
+                    : find_axes(*subject, maker),
+                options.seconds);
+  prober.ends_at_failure = extent != SearchOptions::Extent::kWhole;
   prober.on_progress = options.on_progress;
   std::vector<Bug> findings;
   Words variations;
   if (options.probe.empty()) {
-    choose_base(prober, maker, *subject);
-    search(prober, maker, *subject, options.search);
-    prober.extend_time();
-    findings = find_bugs(prober, *subject, maker);
-    if (findings.empty()) variations = prober.variations();
+    findings = search_for_bugs(prober, maker, *subject, options.search);
+    if (findings.empty() && extent == SearchOptions::Extent::kWhole)
+      variations = prober.variations();
   } else {
     const Probe probe = Probe::parse(options.probe);
     require_known_keys(probe, prober, maker);
@@ -145,6 +166,7 @@ TestResults test_kernel(const TestOptions& options) {
     }
   }
 
+  if (options.at_end) options.at_end(*subject, prober, maker);
   TestResults test;
   Call example = subject->example;
   std::erase_if(example.arguments, is_context);
@@ -170,8 +192,10 @@ TestResults test_kernel(const TestOptions& options) {
         {true,
          "the kernel crashed on a probe that it survived in a new process; "
          "an earlier call has probably written out of bounds"});
-  Words notes = notes_on(*subject, prober, maker);
+  Words notes = notes_on(*subject, prober, maker,
+                         extent == SearchOptions::Extent::kWhole);
   append(notes, variations);
+
   for (const std::string& note : notes)
     test.results.notices.push_back({false, note});
   return test;

@@ -14,6 +14,8 @@ struct TestOptions {
   double seconds = 300;
   bool keeps_calls = false;
   std::function<void(size_t probes)> on_progress;
+  // Called after the search, while the workers are still there.
+  std::function<void(Subject&, Prober&, const InputMaker&)> at_end;
 };
 
 struct TestResults {

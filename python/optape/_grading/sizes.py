@@ -1,0 +1,99 @@
+"""Finds small sizes at which a KernelBench task still runs, without allocating its tensors."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+_MOST_ELEMENTS = 40_000
+_MOST_OPERATIONS = 1e7
+_SMALLEST = 4
+
+
+class Cost(NamedTuple):
+    largest: int = 1  # The elements of one tensor.
+    elements: int = 0  # Of all that it makes, weights included.
+    operations: float = 0
+
+    def excess(self) -> float:
+        return max(self.largest / _MOST_ELEMENTS, self.operations / _MOST_OPERATIONS)
+
+
+class Meter(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.cost = Cost()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            sizes = [x.numel() for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+            operations = sum(sizes)
+            if (count := flop_registry.get(func.overloadpacket)) is not None:
+                operations += count(*args, **(kwargs or {}), out_val=result)
+            self.cost = Cost(
+                max([self.cost.largest, *sizes]),
+                self.cost.elements + (0 if func._schema.is_mutable else sum(sizes)),
+                self.cost.operations + operations,
+            )
+        return result
+
+
+def _measure(tree: ast.Module, device: str) -> Cost:
+    task: dict[str, Any] = {"__name__": "task"}
+    with torch.no_grad(), torch.device(device), Meter() as meter:
+        exec(compile(tree, "task.py", "exec"), task)
+        task["Model"](*task["get_init_inputs"]())(*task["get_inputs"]())
+    cost: Cost = meter.cost
+    return cost
+
+
+def _cost_or_none(tree: ast.Module) -> Cost | None:
+    with contextlib.suppress(Exception):
+        return _measure(tree, "meta")
+    return None
+
+
+def _size_literals(tree: ast.Module) -> list[Any]:
+    """The numbers in a task's assignments and input functions, but not in its model."""
+    outside = [
+        line
+        for line in tree.body
+        if isinstance(line, ast.Assign) or getattr(line, "name", "").startswith("get_")
+    ]
+    literals = [node for line in outside for node in ast.walk(line)]
+    return [node for node in literals if type(getattr(node, "value", None)) is int]
+
+
+def shrink(source: str) -> tuple[str, Cost, Cost]:
+    """The task with smaller numbers, its cost, and the cost of the task as it is written."""
+    tree = ast.parse(source)
+    try:
+        cost = full = _measure(tree, "meta")
+    except (NotImplementedError, RuntimeError):
+        # It reads values, so its sizes are known only by running it.
+        cost = full = _measure(tree, "cpu")
+        return source, cost, full
+    free = _size_literals(tree)
+    while cost.excess() > 1 and (free := [one for one in free if one.value > _SMALLEST]):
+        largest = max(one.value for one in free)
+        chosen = [one for one in free if one.value == largest]
+        # Equal sizes stay equal. A large step comes first, since each try builds the model.
+        for divisor in (8, 2) if cost.excess() > 64 and largest >= 128 else (2,):
+            for one in chosen:
+                one.value = largest // divisor
+            smaller = _cost_or_none(tree)
+            if smaller is not None and smaller.elements < cost.elements:
+                cost = smaller
+                break
+        else:
+            free = [one for one in free if one not in chosen]
+            for one in chosen:
+                one.value = largest
+    return ast.unparse(tree), cost, full
