@@ -91,7 +91,7 @@ check-grading: setup
 
 # A trained model against right and wrong rewrites of it, and the time of each diff.
 check-rewrites: setup
-	$(VENV)/python benchmarks/check_rewrites.py
+	$(VENV)/python tests/python/rewrite_sweep.py
 
 # The share of real Ascend profiles' time that is checked.
 PROFILES ?= $(wildcard $(or $(OPTAPE_TEST_DATA),../shared/data)/perf-database/raw/[cl][nl]*_kernel_details.csv)

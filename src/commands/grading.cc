@@ -115,6 +115,7 @@ int GradingFlags::run(GradeOptions options, const JobFlags& job,
   options.full_size = full_size_;
   options.memory = memory_.empty() ? 0 : parse_byte_size(memory_);
   options.times = times_;
+  options.writes_traces = !output.empty() && !is_directory(Path(subject.path));
   if (subject.path == "-") return serve_grades(options);
   if (is_directory(Path(subject.path)))
     return grade_run(options, job, output, overwrites);

@@ -67,7 +67,7 @@ std::string trace_status(const CaseGrade& one, const std::string& feedback) {
   const auto says = [&](const char* words) {
     return feedback.find(words) != std::string::npos;
   };
-  if (one.standing == Standing::kRight) return "PASSED";
+  if (one.standing <= Standing::kOwnShapeOnly) return "PASSED";
   if (says("gave no answer")) return "TIMEOUT";
   if (!one.was_loaded) return "COMPILE_ERROR";
   if (says(" has shape ") || says(" is missing")) return "INCORRECT_SHAPE";
@@ -152,7 +152,8 @@ Json grade_as_json(const Problem& problem, const Grade& grade) {
       json["benchmark_rule"] =
           one.closeness && one.closeness->is_close &&
           !(problem.is_definition() && json["benchmark_rule"] == false);
-    if (one.race && grade.standing <= Standing::kOwnShapeOnly &&
+    if (one.race && one.race->is_thorough &&
+        grade.standing <= Standing::kOwnShapeOnly &&
         grade.standing != Standing::kUnchecked) {
       json["timing"] = timing_json(one);
       json["speedup"] = one.race->over_eager->ratio;
@@ -170,9 +171,14 @@ std::string grade_as_traces(const Problem& problem, const Grade& grade) {
   std::string lines;
   for (const CaseGrade& one : grade.cases) {
     // The schema has no status for what could not be judged.
-    if (one.standing == Standing::kUnchecked) continue;
-    const std::string feedback = feedback_of(one);
-    const std::string status = trace_status(one, feedback);
+    if (one.standing == Standing::kUnchecked || !one.is_own) continue;
+    // A bug that showed on other inputs is in this workload's kernel too.
+    const bool is_right = one.standing == Standing::kRight;
+    const CaseGrade& telling = is_right && grade.standing == Standing::kWrong
+                                   ? grade.telling_case()
+                                   : one;
+    const std::string feedback = feedback_of(telling);
+    const std::string status = trace_status(telling, feedback);
     Json evaluation = {
         {"status", status},
         {"environment",

@@ -211,8 +211,9 @@ std::vector<Call> Collectives::peers_of(const Call& call) const {
   return peers;
 }
 
-std::optional<Judgement> Collectives::judge(Call call) const {
-  if (!has_data(call)) return std::nullopt;
+std::optional<Judgement> Collectives::judge(const Call& recorded) const {
+  if (!has_data(recorded)) return std::nullopt;
+  Call call = recorded;
   if (std::optional<Judgement> obstacle = Verifier::prepare_outcome(call))
     return obstacle;
   const auto without = [](Verdict verdict, const std::exception& error) {

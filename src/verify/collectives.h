@@ -14,7 +14,7 @@ class Collectives {
   explicit Collectives(const Source& source) : source_(source) {}
 
   // Nothing for any other call, or one that was recorded without data.
-  std::optional<Judgement> judge(Call call) const;
+  std::optional<Judgement> judge(const Call& recorded) const;
 
  private:
   // The same collective on each member of its group, in the group's order.

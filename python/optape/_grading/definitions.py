@@ -82,10 +82,23 @@ def _plain_workload(definition: Json) -> Json:
     return {"uuid": "default", "axes": axes, "inputs": inputs}
 
 
+def _smaller(definition: Json, workload: Json) -> list[Json]:
+    """A workload to start the probes from, if nothing ties the free axes to data."""
+    kinds = {one["type"] for one in workload["inputs"].values()}
+    axes = {
+        name: size if size <= 16 else 16 if size % 16 == 0 else 8
+        for name, size in workload["axes"].items()
+    }
+    is_free = not definition.get("constraints") and "safetensors" not in kinds
+    return [{**workload, "axes": axes}] if is_free and axes != workload["axes"] else []
+
+
 def survey(order: Json) -> list[Json]:
     """The cases to grade, smallest first, as src/jobs/grade/grader.cc reads them."""
     definition, cases = order["definition"], []
-    for workload in order["workloads"] or [_plain_workload(definition)]:
+    given = order["workloads"] or [_plain_workload(definition)]
+    least = min(given, key=lambda one: math.prod(one["axes"].values()))
+    for workload in (*_smaller(definition, least), *given):
         axes = _with_all_axes(definition, workload["axes"])
         specs = [*definition["inputs"].values(), *definition["outputs"].values()]
         sizes = [math.prod(shape_of(spec, axes)) for spec in specs]
@@ -95,7 +108,7 @@ def survey(order: Json) -> list[Json]:
             {
                 "label": ", ".join(f"{name}={size}" for name, size in workload["axes"].items())
                 or "its sizes",
-                "is_own": True,
+                "is_own": any(workload is one for one in given),
                 "order": {"workload": workload},
                 "elements": sum(sizes),
                 "operations": min(operations, sum(sizes) * max(axes.values(), default=1)),

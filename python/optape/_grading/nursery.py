@@ -49,7 +49,8 @@ def _fork_worker(channel: socket.socket, descriptors: list[int]) -> None:
         if (worker := os.fork()) == 0:
             try:
                 channel.close()
-                os.close(ours), os.close(theirs)
+                os.close(ours)
+                os.close(theirs)
                 os.setpgid(0, 0)
                 _work(*descriptors)
             except Exception:

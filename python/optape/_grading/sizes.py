@@ -71,6 +71,17 @@ def _size_literals(tree: ast.Module) -> list[Any]:
     return [node for node in literals if type(getattr(node, "value", None)) is int]
 
 
+def _take_few_groups(tree: ast.Module) -> None:
+    """Otherwise a group norm may be left with one channel in each group, and give a constant."""
+    for line in tree.body:
+        number: Any = getattr(line, "value", None)
+        is_groups = isinstance(line, ast.Assign) and "group" in ast.unparse(line.targets[0])
+        if is_groups and type(getattr(number, "value", None)) is int and number.value > _SMALLEST:
+            before, number.value = number.value, _SMALLEST
+            if _cost_or_none(tree) is None:
+                number.value = before
+
+
 def shrink(source: str) -> tuple[str, Cost, Cost]:
     """The task with smaller numbers, its cost, and the cost of the task as it is written."""
     tree = ast.parse(source)
@@ -80,6 +91,9 @@ def shrink(source: str) -> tuple[str, Cost, Cost]:
         # It reads values, so its sizes are known only by running it.
         cost = full = _measure(tree, "cpu")
         return source, cost, full
+    if cost.excess() > 1:
+        _take_few_groups(tree)
+        cost = _measure(tree, "meta")
     free = _size_literals(tree)
     while cost.excess() > 1 and (free := [one for one in free if one.value > _SMALLEST]):
         largest = max(one.value for one in free)

@@ -102,7 +102,7 @@ def follow_waits(c10d: Any) -> None:
 
 def _arguments_of(form: _Form, given: dict[str, Any]) -> dict[str, Any] | None:
     """The same for every form of a collective. None where the ranks cannot be matched."""
-    c10d = torch.distributed.distributed_c10d
+    c10d: Any = torch.distributed.distributed_c10d
     try:
         group = given.get("group_name") or c10d.ProcessGroup.unbox(given["process_group"])
         group = c10d._resolve_process_group(group) if isinstance(group, str) else group

@@ -56,7 +56,7 @@ def _note_sites(module: Any) -> None:
 
 def _add_site(record: logging.LogRecord) -> bool:
     """The site goes within the record's own data, where other readers pass over it."""
-    start = getattr(record, "metadata", {}).get("dynamo_start")
+    start: Any = getattr(record, "metadata", {}).get("dynamo_start")
     for frame in _frames() if isinstance(start, dict) else ():
         if os.path.basename(frame.f_code.co_filename) == "eval_frame.py":
             site = getattr(frame.f_locals.get("self"), "__dict__", {}).get(_SITE)

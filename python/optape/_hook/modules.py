@@ -30,7 +30,8 @@ Tensors = dict[str, torch.Tensor]
 
 
 def install(hide: Callable[..., None]) -> None:
-    call = torch.nn.Module._call_impl
+    base: Any = torch.nn.Module
+    call = base._call_impl
 
     @functools.wraps(call)
     def call_and_mark(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -49,7 +50,7 @@ def install(hide: Callable[..., None]) -> None:
     hide(call_and_mark, with_callees=False)
     for function in (_enter, _leave, _mark_gradients):
         hide(function)
-    torch.nn.Module._call_impl = call_and_mark  # type: ignore[method-assign]
+    base._call_impl = call_and_mark
 
 
 class _ModuleCall:

@@ -13,6 +13,7 @@ constexpr double kBytesPerElement = 64;
 // Beyond these, judging one probe takes many seconds.
 constexpr double kMostElements = 1 << 26;
 constexpr double kMostOperations = 1.5e11;
+constexpr double kMostInterpreted = 4e6;
 
 double physical_memory() {
   return static_cast<double>(sysconf(_SC_PHYS_PAGES)) *
@@ -144,7 +145,20 @@ const Json& Grader::survey_of(const Problem& problem) {
   }
 }
 
-std::string Grader::why_left_out(const Json& sizes, bool is_smallest) const {
+std::string Grader::why_left_out(const Json& sizes, const Grade& so_far) const {
+  if (so_far.cases.empty()) return why_too_large(sizes, true);
+  const CaseGrade& first = so_far.cases[0];
+  if (first.standing == Standing::kUnchecked && !first.was_loaded)
+    return first.reason;
+  if (first.is_wrong_at_any_shape && !options_.writes_traces)
+    return "it is wrong at smaller sizes";
+  if (first.is_interpreted && options_.full_size != "always" &&
+      sizes.at("elements").get<double>() > kMostInterpreted)
+    return "Triton's interpreter would take long; add --full-size always";
+  return why_too_large(sizes, false);
+}
+
+std::string Grader::why_too_large(const Json& sizes, bool is_smallest) const {
   const double elements = sizes.at("elements");
   if (options_.full_size == "always") return {};
   if (elements * kBytesPerElement > physical_memory())
@@ -191,14 +205,14 @@ void Grader::try_case(const Problem& problem, const Json& sizes, bool is_timed,
         example.has_passed() && !found.is_right_as_given;
     if (refuses_other_shapes(prober) && found.is_right_as_given)
       found.reason = "it raises on every other shape";
+    found.is_interpreted = prober.is_interpreted();
     if (example.is_fatal()) return;
     found.closeness =
         measure_closeness(subject, prober, tolerance_of(found.workload));
     if (!found.is_right_as_given) return;
     if (is_first && is_small)
       grade.pytorch_share = measure_pytorch_share(subject, prober);
-    // A trace of a passed workload has to have its times.
-    if (is_timed || problem.is_definition())
+    if (is_timed || (options_.writes_traces && found.is_own))
       found.race = race(subject, prober, options_.times, grade.seed);
   };
   found.was_tried = true;
@@ -239,19 +253,16 @@ Grade Grader::grade(const Problem& problem) {
   const Json& cases = survey.at("cases");
   for (size_t i = 0; i < cases.size(); ++i) {
     const Json& sizes = cases[i];
-    // What cannot be run at all at small sizes cannot be at the full ones.
-    const bool is_settled = !problem.is_definition() && i > 0 &&
-                            grade.cases[0].standing == Standing::kUnchecked &&
-                            !grade.cases[0].was_loaded;
-    CaseGrade& one = grade.cases.emplace_back(
-        CaseGrade{sizes.at("label"), sizes.value("is_own", false),
-                  sizes.at("order").value("workload", Json())});
-    one.reason =
-        is_settled ? grade.cases[0].reason : why_left_out(sizes, i == 0);
+    std::string reason = why_left_out(sizes, grade);
+    const bool is_tried = reason.empty();
+    grade.cases.push_back(
+        {.label = sizes.at("label"),
+         .is_own = sizes.value("is_own", false),
+         .workload = sizes.at("order").value("workload", Json()),
+         .reason = std::move(reason)});
     const bool is_last =
-        i + 1 == cases.size() || !why_left_out(cases[i + 1], false).empty();
-    if (one.reason.empty())
-      try_case(problem, sizes, options_.times && is_last, grade);
+        i + 1 == cases.size() || !why_too_large(cases[i + 1], false).empty();
+    if (is_tried) try_case(problem, sizes, options_.times && is_last, grade);
     nursery_.end_descendants();
   }
   grade.standing = standing_of(grade.cases);

@@ -14,6 +14,8 @@ struct GradeOptions {
   std::string full_size = "auto";  // Or "always" or "never".
   int64_t memory = 0;              // What a candidate may allocate.
   bool times = false;
+  bool writes_traces =
+      false;               // Then each workload is tried, and timed briefly.
   bool is_seeded = false;  // Otherwise each candidate gets a seed by chance.
 };
 
@@ -37,6 +39,7 @@ struct CaseGrade {
   std::string reason = {};  // Unless a finding of the test tells it.
   bool was_tried = false;
   bool was_loaded = false;
+  bool is_interpreted = false;
   // Whether nothing failed at the example's own shapes.
   bool is_right_as_given = false;
   bool is_wrong_at_any_shape = false;  // The example passed, but not its like.
@@ -69,7 +72,8 @@ class Grader {
  private:
   const Json& survey_of(const Problem& problem);
   WorkerStart start_with(Json order, const Path& folder);
-  std::string why_left_out(const Json& sizes, bool is_smallest) const;
+  std::string why_left_out(const Json& sizes, const Grade& so_far) const;
+  std::string why_too_large(const Json& sizes, bool is_smallest) const;
   void try_case(const Problem& problem, const Json& sizes, bool is_timed,
                 Grade& grade);
 

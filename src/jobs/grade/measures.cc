@@ -182,7 +182,7 @@ Race race(Subject& subject, Prober& prober, bool is_thorough, uint64_t seed) {
   return {
       times[0], speedup_of(times[0], times[1]),
       compiles ? std::optional(speedup_of(times[0], times[2])) : std::nullopt,
-      ""};
+      is_thorough, ""};
 }
 
 }  // namespace optape

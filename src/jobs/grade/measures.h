@@ -38,6 +38,7 @@ struct Race {
   std::vector<double> times_ms = {};
   std::optional<Speedup> over_eager = std::nullopt;
   std::optional<Speedup> over_compiled = std::nullopt;
+  bool is_thorough = false;  // Otherwise its few rounds say little.
   std::string failure;  // If not empty, a timed run was wrong and has no times.
 };
 

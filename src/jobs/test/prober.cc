@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "bindings/outputs.h"
 
@@ -111,6 +112,18 @@ void Prober::tile(Call& call) {
   call.arguments.push_back({"test.tiles", {(int64_t{1} << 31) / largest + 2}});
 }
 
+// Axes that have to grow together can make a tensor of any size.
+bool Prober::is_too_large(const Probe& probe) const {
+  const auto elements_in = [&](const Probe& one) {
+    double total = 0;
+    for (const auto& [name, shape] : maker_.shapes_for(axes, one))
+      total +=
+          std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies());
+    return total;
+  };
+  return elements_in(probe) > std::max(0x1p22, 8 * elements_in(example()));
+}
+
 Call Prober::call_of(const Probe& probe) {
   Call call = maker_.forward_call(axes, probe);
   if (probe.at("size") == "huge") tile(call);
@@ -211,6 +224,8 @@ const ProbeResult& Prober::run(const Probe& probe) {
   }
   if (seconds_ > 0 && spent.count() > seconds_ && !results_.empty()) {
     result.why = "--max-time ran out";
+  } else if (!results_.empty() && is_too_large(probe)) {
+    result.why.clear();
   } else if (std::ranges::any_of(keys, is_spent)) {
     result.why = "others like it crashed or hung";
   } else if (const ProbeResult* forward =

@@ -79,6 +79,7 @@ class Prober {
   std::function<void(size_t count)> on_progress;
 
  private:
+  bool is_too_large(const Probe& probe) const;
   void tile(Call& call);
   std::vector<Tensor> exact_outputs(const Call& call, const Trial& trial);
   Words flaws_of_reference(const Call& call);

@@ -28,7 +28,7 @@ def _trans_data(x: Tensor, shape: list[int], unpacks: bool, **tiling: list[int])
 
 
 def _nonzero(x: Tensor, transposed: bool, shape: list[int], dtype: torch.dtype) -> Tensor:
-    places = torch.atleast_1d(x).nonzero()
+    places: Tensor = torch.atleast_1d(x).nonzero()
     return (places.T if transposed else places).reshape(shape).to(dtype)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn import functional, grad
 
 from optape._worker.ascend.layers import rope, swiglu, wide
 
@@ -110,12 +110,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
         lambda x, filter, bias=None, **how: functional.conv2d(x, filter, bias, **how)
     ),
     "Conv2DBackpropFilter": _in_f32(
-        lambda x, gradient, shape, **how: torch.nn.grad.conv2d_weight(x, shape, gradient, **how)
+        lambda x, gradient, shape, **how: grad.conv2d_weight(x, shape, gradient, **how)
     ),
     "Conv2DBackpropInput": _in_f32(
-        lambda gradient, filter, shape, **how: torch.nn.grad.conv2d_input(
-            shape, filter, gradient, **how
-        )
+        lambda gradient, filter, shape, **how: grad.conv2d_input(shape, filter, gradient, **how)
     ),
     "FlashAttentionScore": _attention,
     "FlashAttentionScoreGrad": _attention_gradient,

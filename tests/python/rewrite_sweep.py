@@ -15,11 +15,9 @@ import torch
 import transformers
 
 import optape
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/python"))
 import rewrites
+from harness import OPTAPE
 
-OPTAPE = str(Path(sys.executable).with_name("optape"))
 TEXT = (
     "The river rose through the night, and by morning the lower fields were under water. Farmers "
     "moved their sheep to the ridge, while the council argued over who should pay for a new wall. "
