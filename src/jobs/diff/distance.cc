@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "core/text.h"
 #include "tape/hash.h"
@@ -59,6 +60,48 @@ class Tally {
                  is_finite ? gap / std::max(size, tiny_) : gap);
   }
 
+  // The same for many elements. Most blocks have only ordinary numbers, and
+  // are summed without a branch, since half of their elements may differ.
+  void add(std::span<const double> x, std::span<const double> y) {
+    constexpr size_t kLanes = 8;
+    using Lanes = std::array<double, kLanes>;
+    Lanes squares{};
+    Lanes gaps{};
+    Lanes differing{};
+    Lanes largest{};
+    Lanes magnitude{};
+    Lanes relative{};
+    const bool may_be_plain = !keeps_examples_ && x.size() % kLanes == 0;
+    for (size_t i = 0; may_be_plain && i < x.size(); i += kLanes) {
+      for (size_t j = 0; j < kLanes; ++j) {
+        const double gap = std::abs(x[i + j] - y[i + j]);
+        const double size = std::max(std::abs(x[i + j]), std::abs(y[i + j]));
+        squares[j] += size * size;
+        gaps[j] += gap * gap;
+        differing[j] += gap != 0 ? 1 : 0;
+        largest[j] = std::max(largest[j], gap);
+        magnitude[j] = std::max(magnitude[j], size);
+        relative[j] = std::max(relative[j], gap / std::max(size, tiny_));
+      }
+    }
+    const auto sum = [](const Lanes& lanes) {
+      return std::reduce(lanes.begin(), lanes.end());
+    };
+    if (!may_be_plain || !std::isfinite(sum(gaps)) ||
+        std::ranges::max(magnitude) >= -mask_) {
+      for (size_t i = 0; i < x.size(); ++i) add(x[i], y[i]);
+      return;
+    }
+    squares_ += sum(squares);
+    gaps_ += sum(gaps);
+    result_.differing += static_cast<int64_t>(sum(differing));
+    result_.largest = std::max(result_.largest, std::ranges::max(largest));
+    result_.magnitude =
+        std::max(result_.magnitude, std::ranges::max(magnitude));
+    result_.largest_relative =
+        std::max(result_.largest_relative, std::ranges::max(relative));
+  }
+
   Distance finish() {
     result_.is_identical = false;
     const double relative = gaps_ > 0 ? std::sqrt(gaps_ / squares_) : 0;
@@ -99,7 +142,7 @@ Distance distance_between(const Tensor& one, const Tensor& other) {
     const int64_t count = std::min(std::ssize(x), total - at);
     a.read(at, count, DType::kF64, x.data());
     b.read(at, count, DType::kF64, y.data());
-    for (int64_t i = 0; i < count; ++i) tally.add(x[i], y[i]);
+    tally.add(std::span(x).first(count), std::span(y).first(count));
   }
   const Distance distance = tally.finish();
   // A double cannot tell all 64-bit integers apart.
