@@ -40,8 +40,7 @@ std::string meeting_of(const Call& call) {
 
 Tensor sent_by(const Call& call, size_t place) {
   const List& sent = field<List>(call, "sent");
-  const Tensor tensor =
-      place < sent.size() ? elements_of(sent[place]) : Tensor();
+  Tensor tensor = place < sent.size() ? elements_of(sent[place]) : Tensor();
   if (!tensor.defined())
     throw Unsupported("what rank {} sent is not on the tape",
                       *call.origin.rank);

@@ -94,7 +94,8 @@ std::optional<Difference> find_parted_replicas(
     }
   }
   std::optional<Difference> first;
-  for (const auto& [key, same] : replicas) {
+  for (const auto& entry : replicas) {
+    const std::vector<Parameter>& same = entry.second;
     if (same.size() < ranks.size()) continue;
     for (size_t turn = 1; std::ranges::all_of(
              same,

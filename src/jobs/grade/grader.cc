@@ -27,18 +27,14 @@ std::optional<Tolerance> tolerance_of(const Json& workload) {
                    own.value("required_matched_ratio", 0.99)};
 }
 
-bool is_failure(const ProbeResult& probe) {
-  return probe.has_failed() &&
-         probe.result.judgement().verdict > Verdict::kSuspect;
-}
-
 // Whether it is right at the example's shapes, whatever the values. If another
 // shape failed, the search ended early, so the values are tried here.
 bool holds_at_example(Prober& prober, const InputMaker& maker) {
   const Probe example = prober.example();
-  if (std::ranges::none_of(prober.results(), is_failure)) return true;
+  if (std::ranges::none_of(prober.results(), &ProbeResult::is_wrong))
+    return true;
   // It is run anew, since a kernel may be right for its first calls alone.
-  if (is_failure(prober.run(example)) ||
+  if (prober.run(example).is_wrong() ||
       prober.try_again(example).second.judgement.verdict >= Verdict::kError)
     return false;
   Probe varied = example.with("call", "second");
@@ -48,10 +44,10 @@ bool holds_at_example(Prober& prober, const InputMaker& maker) {
   }
   // The same values and calls, at those shapes.
   const std::deque<ProbeResult> results = prober.results();
-  return !is_failure(prober.run(varied)) &&
+  return !prober.run(varied).is_wrong() &&
          std::ranges::none_of(results, [&](const ProbeResult& one) {
-           return is_failure(one) &&
-                  is_failure(prober.run(one.probe.with(example)));
+           return one.is_wrong() &&
+                  prober.run(one.probe.with(example)).is_wrong();
          });
 }
 

@@ -199,6 +199,13 @@ void Prober::judge(const Probe& probe, ProbeResult& result) {
   result.result.weigh(call);
 }
 
+// A backward pass is tried only after its forward pass was found right.
+bool Prober::has_sound_forward(const Probe& probe) {
+  if (!probe.is_backward()) return true;
+  const ProbeResult& forward = run(probe.forward());
+  return forward.status == Status::kJudged && !forward.has_failed();
+}
+
 const ProbeResult& Prober::run(const Probe& probe) {
   const std::string text = in_full(probe).text();
   if (const auto known = by_text_.find(text); known != by_text_.end())
@@ -214,26 +221,17 @@ const ProbeResult& Prober::run(const Probe& probe) {
   };
   const std::chrono::duration<double> spent =
       std::chrono::steady_clock::now() - start_;
-  const auto is_failure = [](const ProbeResult& one) {
-    return one.has_failed() &&
-           one.result.judgement().verdict > Verdict::kSuspect;
-  };
-  if (ends_at_failure && std::ranges::any_of(results_, is_failure)) {
+  if (ends_at_failure &&
+      std::ranges::any_of(results_, &ProbeResult::is_wrong)) {
     // It is not remembered, since explaining the failure may still need it.
     return skipped_ = result;
   }
   if (seconds_ > 0 && spent.count() > seconds_ && !results_.empty()) {
     result.why = "--max-time ran out";
-  } else if (!results_.empty() && is_too_large(probe)) {
-    result.why.clear();
   } else if (std::ranges::any_of(keys, is_spent)) {
     result.why = "others like it crashed or hung";
-  } else if (const ProbeResult* forward =
-                 probe.is_backward() ? &run(probe.forward()) : nullptr;
-             forward != nullptr &&
-             (forward->status != Status::kJudged || forward->has_failed())) {
-    result.why.clear();
-  } else {
+  } else if ((results_.empty() || !is_too_large(probe)) &&
+             has_sound_forward(probe)) {
     try {
       judge(probe, result);
     } catch (const InvalidCall& error) {

@@ -26,6 +26,10 @@ struct ProbeResult {
   bool has_failed() const {
     return status == Status::kJudged && way > Trial::Way::kUndecided;
   }
+  // It has failed, and is more than suspect.
+  bool is_wrong() const {
+    return has_failed() && result.judgement().verdict > Verdict::kSuspect;
+  }
   bool has_passed() const {
     return status == Status::kJudged && way == Trial::Way::kPass;
   }
@@ -80,6 +84,7 @@ class Prober {
 
  private:
   bool is_too_large(const Probe& probe) const;
+  bool has_sound_forward(const Probe& probe);
   void tile(Call& call);
   std::vector<Tensor> exact_outputs(const Call& call, const Trial& trial);
   Words flaws_of_reference(const Call& call);

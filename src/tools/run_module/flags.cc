@@ -18,6 +18,9 @@ struct Option {
   Words choices = {};
 };
 
+const Words kParameterModes = {"file", "mmap", "preload"};
+const Words kModuleModes = {"preload", "mmap"};
+
 std::vector<Option> options_of(RunModuleFlags& flags) {
   ModuleRun& run = flags.run;
   Tolerances& tolerances = run.tolerances;
@@ -75,14 +78,9 @@ std::vector<Option> options_of(RunModuleFlags& flags) {
        "musa[:N]."},
       {"parameters", &run.parameters,
        "[SCOPE=]FILE: an irpa, gguf or safetensors file."},
-      {"parameter_mode",
-       &run.parameter_mode,
-       "file, mmap or preload.",
-       {"file", "mmap", "preload"}},
-      {"module_mode",
-       &run.module_mode,
-       "preload or mmap.",
-       {"preload", "mmap"}},
+      {"parameter_mode", &run.parameter_mode, "file, mmap or preload.",
+       kParameterModes},
+      {"module_mode", &run.module_mode, "preload or mmap.", kModuleModes},
       {"compile_flag", &run.compile_flags,
        "A flag for the compiler of a .mlir file or a kernel's source."},
       {"numerics", &run.judging.numerics,
