@@ -160,8 +160,10 @@ int GradingFlags::grade_run(const GradeOptions& options, const JobFlags& job,
   const std::string& run = options.test.subject.path;
   const std::vector<Problem> problems = problems_in(run, against_);
   if (output.empty()) output = run;
-  if (exists(output / "eval_results.json") && !exists(output / "grades") &&
-      !overwrites)
+  // KernelBench's own results have that name too.
+  if (exists(output / "eval_results.json") && !overwrites &&
+      read_file(output / "eval_results.json").find("optape_status") ==
+          std::string::npos)
     throw UsageError(
         "{} is there already; choose another folder with -o, or add "
         "--overwrite",

@@ -238,4 +238,6 @@ def test_results_that_are_there_are_kept(workspace):
     workspace.write("bench/level1/1_Task.py", TASK)
     workspace.write("run/level_1_problem_1_sample_0_kernel.py", RIGHT)
     workspace.write("run/eval_results.json", "{}")
-    assert workspace.optape("test", "run", "--against", "bench").refuses("is there already")
+    run = workspace.optape("test", "run", "--against", "bench")
+    assert (run.status, "is there already" in run.stderr) == (2, True)
+    assert (workspace.folder / "run/eval_results.json").read_text() == "{}"
