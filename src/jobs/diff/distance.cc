@@ -152,6 +152,14 @@ Distance distance_between(const Tensor& one, const Tensor& other) {
              : distance;
 }
 
+double rounding_between(DType a, DType b) {
+  a = real_part(a);
+  b = real_part(b);
+  return a != b && is_float(a) && is_float(b)
+             ? 1.01 * std::max(unit_roundoff(a), unit_roundoff(b))
+             : 0;
+}
+
 std::string describe(const Distance& distance) {
   return fmt::format("differs in {}, by up to {:.3g} ({:.2g} of its norm)",
                      counted(distance.differing, "element"), distance.largest,

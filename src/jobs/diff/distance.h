@@ -28,6 +28,9 @@ struct Distance {
 
 Distance distance_between(const Tensor& one, const Tensor& other);
 
+// What storing a value in the coarser of two types can do to it.
+double rounding_between(DType a, DType b);
+
 // "differs in 3 elements, by up to 0.1 (0.02 of its norm)"
 std::string describe(const Distance& distance);
 

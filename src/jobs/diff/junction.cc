@@ -95,7 +95,6 @@ class Meeter {
       : plan_(plan),
         junction_(junction),
         verifier_(verifier),
-
         values_(values_at(plan, junction)) {}
 
   Meeting run() {
@@ -193,12 +192,9 @@ class Meeter {
       const auto& [distance, reading] = best;
       has_strange_leaf_ |= !reading.defined() || distance.differing > 0;
       if (!reading.defined()) continue;
-      const bool is_cast =
-          distance.differing == 0 ||
-          (own.dtype != reading.dtype() &&
-           distance.largest_relative <=
-               1.01 * std::max(unit_roundoff(own.dtype),
-                               unit_roundoff(reading.dtype())));
+      const bool is_cast = distance.differing == 0 ||
+                           distance.largest_relative <=
+                               rounding_between(own.dtype, reading.dtype());
       if (!is_cast && takes_near)
         changed = fmt::format("`{}` {}", name, describe(distance));
       if (is_cast || takes_near) own = TensorValue::of(reading);
@@ -399,7 +395,6 @@ class Meeter {
   const Plan& plan_;
   const Junction& junction_;
   Verifier& verifier_;
-
   std::array<Tensor, 2> values_;
   Numerics numerics_;
   std::string device_ = "cpu";

@@ -8,15 +8,6 @@
 namespace optape {
 namespace {
 
-// What storing a value in the coarser of two types can do to it.
-double rounding_between(DType a, DType b) {
-  a = real_part(a);
-  b = real_part(b);
-  return a != b && is_float(a) && is_float(b)
-             ? 1.01 * std::max(unit_roundoff(a), unit_roundoff(b))
-             : 0;
-}
-
 bool is_lowest(double number) {
   return number == -INFINITY || stands_for_minus_infinity(number);
 }
