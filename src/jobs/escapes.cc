@@ -19,6 +19,12 @@ std::string read_proc(const std::filesystem::path& path) {
   return text.str();
 }
 
+// Linux lists mappings a page at a time, by address, and stops without an error
+// if the process exits or execs meanwhile. The stack lies above every library.
+bool is_whole(const std::string& maps) {
+  return maps.find("[stack]") != std::string::npos;
+}
+
 std::vector<pid_t> family_of(pid_t root) {
   std::vector<pid_t> family = {root};
   for (size_t i = 0; i < family.size(); ++i) {
@@ -39,12 +45,14 @@ std::vector<std::string> EscapeWatch::poll() {
   std::vector<std::string> notes;
   for (const pid_t process : family_of(root_)) {
     if (settled_.contains(process)) continue;
+    // First, since a process that has ended no longer tells its command.
+    std::string command = read_proc(fmt::format("/proc/{}/cmdline", process));
     const std::string maps = read_proc(fmt::format("/proc/{}/maps", process));
-    if (maps.find("/libtorch_cpu.so") == std::string::npos) continue;
+    if (!is_whole(maps) || maps.find("/libtorch_cpu.so") == std::string::npos)
+      continue;
     settled_.insert(process);
     // The hook loads its library before it lets PyTorch load.
     if (maps.find("/liboptape_recorder.so") != std::string::npos) continue;
-    std::string command = read_proc(fmt::format("/proc/{}/cmdline", process));
     // Inductor loads what it has built, to see whether this processor runs it.
     if (command.find("cdll.LoadLibrary(") != std::string::npos) continue;
     std::ranges::replace(command, '\0', ' ');
