@@ -85,9 +85,10 @@ check-references: setup
 check-kernels: setup
 	$(VENV)/python tests/python/subject_sweep.py
 
-# KernelBench's tasks as their own candidates, and with planted bugs.
+# KernelBench's tasks and the sample solutions, as they are and with planted bugs.
 check-grading: setup
 	$(VENV)/python tests/python/grading_sweep.py
+	$(VENV)/python tests/python/solution_sweep.py
 
 # A trained model against right and wrong rewrites of it, and the time of each diff.
 check-rewrites: setup

@@ -203,10 +203,22 @@ def kernels(device: str) -> Iterator[Finding]:
             yield f"{case.__name__}, {'wrong' if is_wrong else 'right'}", problems
 
 
+def solutions(device: str) -> Iterator[Finding]:
+    """The samples of SOL-ExecBench and FlashInfer Trace, among them those in CUDA."""
+    root = HERE.parents[1]
+    data = Path(os.environ.get("OPTAPE_TEST_DATA") or root.parent / "shared" / "data")
+    if not (data / "kernel-definitions").is_dir():
+        print("SKIP sample solutions: OPTAPE_TEST_DATA holds no kernel-definitions")
+        return
+    sys.path.append(str(root / "tests" / "python"))
+    sweep = importlib.import_module("solution_sweep")
+    yield from sweep.findings(data / "kernel-definitions", OPTAPE, "", "--full-size=never")
+
+
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (conformance, planted, kernels, models, recording, modules, speed)
+        for part in (conformance, planted, kernels, models, recording, modules, solutions, speed)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=list(parts))

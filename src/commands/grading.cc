@@ -146,10 +146,7 @@ int GradingFlags::grade_one(const GradeOptions& options, const JobFlags& job,
   }
   Results results;
   results.source = path;
-  CallResult whole = grade_as_result(json);
-  if (counts_own_shape_ && grade.standing == Standing::kOwnShapeOnly)
-    whole.recorded->verdict = Verdict::kPass;
-  results.calls.push_back(std::move(whole));
+  results.calls.push_back(grade_as_result(json, counts_own_shape_));
   job.complete(results);
   return job.prints_json() ? job.deliver(results, "", "\"grade\":" + dump(json))
                            : job.deliver_text(results, grade_as_text(json));
@@ -190,10 +187,8 @@ int GradingFlags::grade_run(const GradeOptions& options, const JobFlags& job,
     if (!grade.is_null()) all.grades.push_back(grade);
     if (!is_own[i]) continue;
     own.grades.push_back(grade);
-    results.calls.push_back(grade_as_result(grade));
+    results.calls.push_back(grade_as_result(grade, counts_own_shape_));
     results.calls.back().position = static_cast<int64_t>(i);
-    if (counts_own_shape_ && grade.at("status") == "own_shape_only")
-      results.calls.back().recorded->verdict = Verdict::kPass;
   }
   job.complete(results);
   // Whichever shard ends last writes these.

@@ -3,9 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 namespace optape {
+
+double mean_of(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) /
+         static_cast<double>(values.size());
+}
 
 Statistics statistics_of(const Tensor& tensor) {
   const double none = std::nan("");

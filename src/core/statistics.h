@@ -14,6 +14,8 @@ struct Statistics {
   int64_t infinities = 0;
 };
 
+double mean_of(const std::vector<double>& values);
+
 Statistics statistics_of(const Tensor& tensor);
 
 }  // namespace optape

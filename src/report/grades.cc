@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/statistics.h"
 #include "report/assets.h"
 #include "report/template.h"
 #include "report/wording.h"
@@ -36,11 +37,6 @@ std::string feedback_of(const CaseGrade& one) {
   return join(lines, "\n");
 }
 
-double mean_time(const Race& race) {
-  return std::reduce(race.times_ms.begin(), race.times_ms.end()) /
-         static_cast<double>(race.times_ms.size());
-}
-
 Json speedup_json(const std::optional<Speedup>& speedup) {
   if (!speedup) return {};
   return {{"baseline_ms", speedup->baseline_ms},
@@ -50,7 +46,7 @@ Json speedup_json(const std::optional<Speedup>& speedup) {
 
 Json timing_json(const CaseGrade& one) {
   const std::vector<double>& times = one.race->times_ms;
-  const double mean = mean_time(*one.race);
+  const double mean = mean_of(times);
   double squares = 0;
   for (const double time : times) squares += (time - mean) * (time - mean);
   return {{"sizes", one.label},
@@ -195,7 +191,7 @@ std::string grade_as_traces(const Problem& problem, const Grade& grade) {
           {"max_absolute_error", one.closeness.value().absolute_error}};
     if (status == "PASSED")
       evaluation["performance"] = {
-          {"latency_ms", mean_time(one.race.value())},
+          {"latency_ms", mean_of(one.race.value().times_ms)},
           {"reference_latency_ms", one.race->over_eager->baseline_ms},
           {"speedup_factor", one.race->over_eager->ratio}};
     lines += dump({{"definition", problem.task.at("definition").at("name")},
@@ -207,8 +203,9 @@ std::string grade_as_traces(const Problem& problem, const Grade& grade) {
   return lines;
 }
 
-CallResult grade_as_result(const Json& grade) {
-  const std::string status = grade.at("status");
+CallResult grade_as_result(const Json& grade, bool counts_own_shape) {
+  std::string status = grade.at("status");
+  if (counts_own_shape && status == "own_shape_only") status = "right";
   CallResult result;
   result.id = result.op = grade.at("name");
   result.recorded =

@@ -13,7 +13,7 @@ Json grade_as_json(const Problem& problem, const Grade& grade);
 std::string grade_as_traces(const Problem& problem, const Grade& grade);
 
 // The candidate as one call, for gates, JUnit and shards.
-CallResult grade_as_result(const Json& grade);
+CallResult grade_as_result(const Json& grade, bool counts_own_shape = false);
 
 std::string grade_as_text(const Json& grade);
 

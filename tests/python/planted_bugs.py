@@ -22,6 +22,17 @@ def without_last(x, axis):
     return x.index_fill(axis, torch.tensor([x.shape[axis] - 1]), 0)
 
 
+def without_tail(y):
+    y[(-1,) * y.dim()] = 0
+    return y
+
+
+RESULT_BUGS = {
+    "last element not written": without_tail,
+    "result in bf16": lambda y: y.bfloat16().to(y.dtype),
+}
+
+
 def bugs_of(op, args, kwargs):
     """What a kernel for this operator could get wrong, each as a function that runs it so."""
     family, x = op.overloadpacket, args[0] if args else None
@@ -55,6 +66,9 @@ def bugs_of(op, args, kwargs):
         bugs["eps ten times too small"] = given(eps, lambda value: value / 10)
         if args[weight] is not None:
             bugs["weight ignored"] = given(weight, torch.ones_like)
+    if (bugs or torch.Tag.pointwise in op.tags) and len(op._schema.returns) == 1:
+        for name, spoil in RESULT_BUGS.items():
+            bugs[name] = lambda spoil=spoil: spoil(op(*args, **kwargs))
     return bugs
 
 

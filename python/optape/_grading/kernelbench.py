@@ -27,7 +27,8 @@ def survey(order: Json) -> list[Json]:
     own = {"label": "the task's own sizes", "is_own": True, "order": {}, **full._asdict()}
     if small == full:
         return [own]
-    return [{"label": "small sizes", "order": {"task": source}, **small._asdict()}, own]
+    lowered = {"task": source, "lowered": sizes.lowered_globals(order["task"], source)}
+    return [{"label": "small sizes", "order": lowered, **small._asdict()}, own]
 
 
 def _plain_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -49,6 +50,7 @@ class Reference(Subject):
         task = import_path(write_source(order["folder"], "task.py", order["task"]))
         seed_all(_WEIGHT_SEED)
         self._arguments = task.get_init_inputs()
+        self._lowered = order.get("lowered", {})
         seed_all(_WEIGHT_SEED)
         super().__init__("the task", None, task.Model(*self._arguments), task.get_inputs)
         self._is_eval = self._draws_random_numbers()
@@ -83,6 +85,7 @@ class Reference(Subject):
         return {
             "arguments": base64.b64encode(pickle.dumps(self._arguments)).decode(),
             "is_eval": self._is_eval,
+            "lowered": self._lowered,
             "weights": [[name, [*x.shape], _fingerprint(x)] for name, x in self.weights().items()],
             "constants": [*map(_fingerprint, _plain_tensors(self.reference).values())],
             "notes": ["the task draws random numbers, so it was judged in eval()"] * self._is_eval,
@@ -119,6 +122,10 @@ class Candidate(Subject):
             raise AttributeError("it does not define `ModelNew`")
         super().__init__("the candidate", None, None, list)
         self._kind, self._brief = module.ModelNew, order["brief"]
+        # Its model may read such a size as the task's does, from its own copy of the assignment.
+        for name, (before, after) in self._brief["lowered"].items():
+            if type(vars(module).get(name)) is int and vars(module)[name] == before:
+                vars(module)[name] = after
         self._build()
         own = dict(self._model.named_parameters())
         self._names = _match_weights(own, self._brief["weights"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import symtable
 from typing import Any, NamedTuple
 
 import torch
@@ -82,6 +83,19 @@ def _take_few_groups(tree: ast.Module) -> None:
                 number.value = before
 
 
+def _lower(tree: ast.Module, literals: list[Any], divisor: int, cost: Cost) -> Cost | None:
+    """Divides the literals if the task then still runs, and costs less."""
+    before = [one.value for one in literals]
+    for one in literals:
+        one.value //= divisor
+    smaller = _cost_or_none(tree)
+    if smaller is not None and smaller.elements < cost.elements:
+        return smaller
+    for one, value in zip(literals, before):
+        one.value = value
+    return None
+
+
 def shrink(source: str) -> tuple[str, Cost, Cost]:
     """The task with smaller numbers, its cost, and the cost of the task as it is written."""
     tree = ast.parse(source)
@@ -98,16 +112,35 @@ def shrink(source: str) -> tuple[str, Cost, Cost]:
     while cost.excess() > 1 and (free := [one for one in free if one.value > _SMALLEST]):
         largest = max(one.value for one in free)
         chosen = [one for one in free if one.value == largest]
+        # A size may have to stay twice another, as a norm's width after a stride of 2.
+        halves = [one for one in free if 2 * one.value == largest]
         # Equal sizes stay equal. A large step comes first, since each try builds the model.
-        for divisor in (8, 2) if cost.excess() > 64 and largest >= 128 else (2,):
-            for one in chosen:
-                one.value = largest // divisor
-            smaller = _cost_or_none(tree)
-            if smaller is not None and smaller.elements < cost.elements:
-                cost = smaller
-                break
+        steps = [(chosen, 8)] if cost.excess() > 64 and largest >= 128 else []
+        steps += [(chosen, 2), (chosen + halves, 2)] if halves else [(chosen, 2)]
+        tries = (_lower(tree, literals, divisor, cost) for literals, divisor in steps)
+        if (smaller := next(filter(None, tries), None)) is not None:
+            cost = smaller
         else:
             free = [one for one in free if one not in chosen]
-            for one in chosen:
-                one.value = largest
     return ast.unparse(tree), cost, full
+
+
+def lowered_globals(source: str, smaller: str) -> dict[str, tuple[int, int]]:
+    """The sizes that the task's classes read as globals, each before and after `shrink`."""
+
+    def numbers_in(tree: ast.Module) -> dict[str, Any]:
+        assignments = [line for line in tree.body if isinstance(line, ast.Assign)]
+        return {ast.unparse(one.targets[0]): getattr(one.value, "value", 0) for one in assignments}
+
+    tree = ast.parse(source)
+    before, after = numbers_in(tree), numbers_in(ast.parse(smaller))
+    scopes = [*symtable.symtable(source, "task.py", "exec").get_children()]
+    methods = [
+        one for scope in scopes if isinstance(scope, symtable.Class) for one in scope.get_children()
+    ]
+    read = {
+        name for one in methods if isinstance(one, symtable.Function) for name in one.get_globals()
+    }
+    return {
+        name: (before[name], after[name]) for name in read if before.get(name) != after.get(name)
+    }

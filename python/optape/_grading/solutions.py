@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -18,11 +19,29 @@ from optape._worker.refusal import Refusal
 
 
 def _build_native(solution: Json, paths: list[str], folder: str) -> Any:
-    """Both builders keep what they have built, by its name."""
-    spec, options = solution["spec"], solution["spec"].get("compile_options") or {}
     sources = [path for path in paths if path.endswith((".cu", ".cpp", ".cc", ".cxx", ".c"))]
     if any(path.endswith(".cu") for path in sources) and not torch.cuda.is_available():
-        raise Refusal("unsupported", "it is CUDA, and there is no GPU")
+        _build_without_gpu(solution, sources, folder)
+    return _load_native(solution, sources, folder)
+
+
+def _build_without_gpu(solution: Json, sources: list[str], folder: str) -> None:
+    """Whether it compiles is all that can be told."""
+    from torch.utils import cpp_extension
+
+    if cpp_extension.CUDA_HOME is None:
+        raise Refusal("unsupported", "it is CUDA, and there is neither a GPU nor nvcc")
+    for variable in ("TORCH_CUDA_ARCH_LIST", "TVM_FFI_CUDA_ARCH_LIST"):
+        os.environ.setdefault(variable, "9.0")
+    # It may need the driver's library in order to load.
+    with contextlib.suppress(ImportError, OSError):
+        _load_native(solution, sources, folder)
+    raise Refusal("unsupported", "it builds, but it is CUDA and there is no GPU")
+
+
+def _load_native(solution: Json, sources: list[str], folder: str) -> Any:
+    """Both builders keep what they have built, by its name."""
+    spec, options = solution["spec"], solution["spec"].get("compile_options") or {}
     digest = hashlib.sha256(json.dumps([spec, solution["sources"]]).encode()).hexdigest()
     flags = {
         "name": f"solution_{digest[:16]}",

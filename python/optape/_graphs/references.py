@@ -22,6 +22,7 @@ from optape._wire import Json
 _Tensor = torch.Tensor
 # Through these a tensor's elements leave PyTorch, and no operator shows it.
 _EXITS = (_Tensor.numpy, _Tensor.tolist, _Tensor.__array__, _Tensor.data_ptr, _Tensor.__dlpack__)
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _MOST_KEPT = 1024
 
 # It takes the copy of the owners, as (self,) or (), and the copies of the arguments by name.
@@ -40,6 +41,20 @@ class Traced:
     last_node: int = 0  # Autograd numbers every later node with at least this.
 
 
+@contextlib.contextmanager
+def _step_by_step() -> Iterator[None]:
+    """The fused RNN kernels of oneDNN and cuDNN have no float64 form on the CPU."""
+    backends: list[Any] = [torch.backends.mkldnn, torch.backends.cudnn]
+    before = [backend.enabled for backend in backends]
+    for backend in backends:
+        backend.enabled = False
+    try:
+        yield
+    finally:
+        for backend, was_enabled in zip(backends, before):
+            backend.enabled = was_enabled
+
+
 class _Exits(TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
@@ -50,7 +65,8 @@ class _Exits(TorchFunctionMode):
             self._tracer.reads_values = True
         elif func in _EXITS:
             self._tracer.refuse(f"it calls {func.__name__} on a tensor")
-        return func(*args, **(kwargs or {}))
+        with _step_by_step() if func in _RECURRENT else contextlib.nullcontext():
+            return func(*args, **(kwargs or {}))
 
 
 class _OnMeta(Tracer):

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/random.h"
+#include "core/statistics.h"
 
 namespace optape {
 namespace {
@@ -40,11 +41,6 @@ double time_one_run(TorchWorker& worker, const char* preparation,
   const double whole = time_of("go");
   return std::max(whole - std::min(time_of("idle"), time_of("idle")),
                   whole / 10);
-}
-
-double mean_of(const std::vector<double>& values) {
-  return std::reduce(values.begin(), values.end()) /
-         static_cast<double>(values.size());
 }
 
 // Student's interval for the mean of the logarithms of the rounds' ratios.
