@@ -98,7 +98,8 @@ target_link_libraries(optape-server PRIVATE optape_settings optape_http)
 # The prefix is a folder on Python's path, and receives the package.
 install(TARGETS optape recorder optape_launcher optape-server DESTINATION optape
         COMPONENT optape)
-install(DIRECTORY include modules DESTINATION optape COMPONENT optape)
+install(DIRECTORY include modules shim DESTINATION optape COMPONENT optape)
+install(FILES src/capi/recorder/hook.h DESTINATION optape/shim COMPONENT optape)
 install(FILES src/engines/cuda/kernels.cu src/engines/cuda/parameters.h
         DESTINATION optape/cuda COMPONENT optape)
 include(CMakePackageConfigHelpers)

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV := .venv/bin
-CXX_FILES = $(shell find src include modules examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
+CXX_FILES = $(shell find src include modules shim examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
 .PHONY: setup test lint format demo bench check-models check-operators check-budgets \
   check-references check-kernels check-profiles check-rewrites check-grading check-install wheel bundle gpu-check sanitize fuzz clean
@@ -55,6 +55,8 @@ demo: setup
 bench: setup
 	$(VENV)/python -m pytest -q -s tests/python/test_mutations.py
 	$(VENV)/python benchmarks/recording_cost.py
+	$(VENV)/python benchmarks/device_copies.py
+	$(VENV)/python benchmarks/long_run.py
 	$(VENV)/python benchmarks/scaling.py
 	$(VENV)/python benchmarks/failure_cost.py
 	$(VENV)/python benchmarks/call_latency.py

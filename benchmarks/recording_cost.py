@@ -100,11 +100,11 @@ def measure(folder: Path) -> dict[str, float]:
 
 
 TARGETS = {
-    "first round, x": 3.5,
-    "later rounds, x": 1.7,
-    "later rounds with --sample 2, x": 1.35,
+    "first round, x": 2.5,
+    "later rounds, x": 1.5,
+    "later rounds with --sample 2, x": 1.1,
     "one-round tape, MB": 330,
-    "verifying it on one thread, x": 3,
+    "verifying it on one thread, x": 2,
     "peak memory of verifying, MB": 600,
 }
 

@@ -7,6 +7,7 @@ checked as one.
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import json
 import os
 import re
@@ -96,11 +97,21 @@ def module_entries() -> list[dict[str, str]]:
     return entries_in(folder)
 
 
+def torch_entries() -> list[dict[str, str]]:
+    """For the sources that are built against PyTorch."""
+    spec = importlib.util.find_spec("torch")
+    headers = Path(spec.origin if spec and spec.origin else "").with_name("include")
+    flags = ["-std=c++20", f"-isystem{headers}", f"-I{ROOT}/include", f"-I{ROOT}/src/capi/recorder"]
+    sources = [*ROOT.glob("shim/*.cc"), *ROOT.glob("tests/python/devices/*.cc")]
+    return [{"file": str(source), "command": shlex.join(["c++", *flags])} for source in sources]
+
+
 def main() -> None:
     CLEAN.mkdir(parents=True, exist_ok=True)
     setup = subprocess.check_output(["clang-tidy", "--version"]).split(b"Default target")[0]
     setup += (ROOT / ".clang-tidy").read_bytes()
-    batches = [batch_of(entry, setup) for entry in entries_in(BUILD) + module_entries()]
+    entries = entries_in(BUILD) + module_entries() + torch_entries()
+    batches = [batch_of(entry, setup) for entry in entries]
     count = sum(map(len, batches))
     batches = [[unit for unit in batch if not unit.marker.exists()] for batch in batches]
     batches = sorted(filter(None, batches), key=len, reverse=True)

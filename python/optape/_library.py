@@ -36,6 +36,13 @@ _RECORDING: dict[str, tuple[Any, ...]] = {
     "optape_note_termination": (c_int, c_void_p, c_int64),
     "optape_note_python": (c_int, c_void_p, c_char_p),
     "optape_recorder_close": (c_int, c_void_p),
+    # These are in src/capi/recorder/hook.h.
+    "optape_hook_holding": (c_int, c_void_p, c_void_p, c_void_p),
+    "optape_hook_hold": (c_int, c_void_p, c_void_p),
+    "optape_hook_release": (c_int, c_void_p, c_void_p, c_int),
+    "optape_hook_confirm": (c_int, c_void_p),
+    "optape_hook_read_devices_with": (c_int, c_void_p, c_void_p, c_void_p),
+    "optape_hook_time_of_threads": (c_int64, c_char_p, c_int64),
 }
 _READING: dict[str, tuple[Any, ...]] = {
     "optape_last_error": (c_char_p,),

@@ -27,7 +27,7 @@ def recording(
     options are those of `optape run`, with sizes in bytes and 0 for the default.
     """
     from optape._functions import early_decorators, hooks
-    from optape._hook import installation, threads
+    from optape._hook import installation, native, threads
     from optape._hook.session import Session
     from optape._hook.settings import Settings
     from optape._library import checked, library
@@ -44,6 +44,7 @@ def recording(
     session = Session(os.fspath(path), settings)
     outer, state.session = state.session, session
     if outer is not None:
+        outer.held.release_all()
         outer.note(f"the calls within optape.recording() went to {os.fspath(path)} instead")
     threads.follow_new_threads()
     installation.install()
@@ -61,6 +62,7 @@ def recording(
         if entered:
             threads.leave()
         state.session = outer
+        native.forget()
         session.close()
 
 

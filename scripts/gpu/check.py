@@ -203,6 +203,22 @@ def kernels(device: str) -> Iterator[Finding]:
             yield f"{case.__name__}, {'wrong' if is_wrong else 'right'}", problems
 
 
+def cost(device: str) -> Iterator[Finding]:
+    """The time of one token, and of one optimiser step, with recording and without."""
+    program = [sys.executable, str(HERE / "programs.py"), "timed", device]
+    recorder = [OPTAPE, "run", "--overwrite", "--no-verify", "--no-report", "--max-size=40G", "--"]
+    runs = [
+        subprocess.run(words, stdout=subprocess.PIPE) for words in (program, recorder + program)
+    ]
+    if any(run.returncode for run in runs):
+        yield "the cost of recording", ["the program failed"]
+        return
+    plain, recorded = (json.loads(run.stdout) for run in runs)
+    for name, seconds in plain.items():
+        ratio = recorded[name] / seconds
+        yield f"{name}: {recorded[name]:.3g} s when recorded, {ratio:.3g}x its plain time", []
+
+
 def solutions(device: str) -> Iterator[Finding]:
     """The samples of SOL-ExecBench and FlashInfer Trace, among them those in CUDA."""
     root = HERE.parents[1]
@@ -218,12 +234,22 @@ def solutions(device: str) -> Iterator[Finding]:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (conformance, planted, kernels, models, recording, modules, solutions, speed)
+        for part in (
+            conformance,
+            planted,
+            kernels,
+            models,
+            recording,
+            cost,
+            modules,
+            solutions,
+            speed,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=list(parts))
     parser.add_argument(
-        "--device", default="cuda", help="cpu serves `planted`, `kernels`, `models`"
+        "--device", default="cuda", help="cpu serves `planted`, `kernels`, `models`, `cost`"
     )
     arguments = parser.parse_args()
     os.environ.setdefault("OPTAPE_PYTHON", sys.executable)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import json
 import sys
+import time
+from collections.abc import Callable
 
 import networks
 import torch
@@ -86,6 +90,28 @@ def llama(device: str, name: str) -> None:
     optimizer.step()
     with torch.no_grad():
         network(tokens[:, :1]).softmax(-1).sort(descending=True).values.cumsum(-1)
+
+
+def timed(device: str) -> None:
+    """Prints the seconds of a model of 1.1 billion weights. The CPU gets a small one."""
+    sizes = (64, 128, 1024) if device == "cpu" else (4096, 28672, 32000)
+    with torch.device(device):
+        network = networks.llama(*sizes).bfloat16()
+    weights = f"{sum(weight.numel() for weight in network.parameters()) / 1e9:.2g}B weights"
+
+    def seconds_of(action: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        action()
+        torch.get_device_module(device).synchronize()
+        return time.perf_counter() - start
+
+    with torch.no_grad():
+        tokens = torch.arange(9, device=device).view(9, 1, 1)
+        times = [seconds_of(functools.partial(network, token)) for token in tokens]
+    network(tokens[0]).sum().backward()
+    step = seconds_of(torch.optim.AdamW(network.parameters(), fused=True).step)
+    figures = {"the first token": times[0], "a later token": min(times), "a fused AdamW step": step}
+    print(json.dumps({f"{name}, {weights}": seconds for name, seconds in figures.items()}))
 
 
 def streams(device: str) -> None:

@@ -1,10 +1,13 @@
 #include <malloc.h>
+#include <unistd.h>
 
 #include "cli/entry.h"
 #include "commands/commands.h"
 #include "commands/tool.h"
+#include "core/error.h"
 #include "core/interruption.h"
 #include "engines/cuda/serve.h"
+#include "engines/jit/native_hook.h"
 #include "engines/kernel/serve.h"
 
 namespace optape {
@@ -28,6 +31,19 @@ const bool kHasTools = install_tools({
     compile_trace_tool(),
 });
 
+int print_native_hook(const Path& torch, std::string_view abi) {
+  try {
+    fmt::print("{}", build_native_hook(torch, abi == "1").string());
+    return 0;
+  } catch (const std::exception& error) {
+    // The program's logs are spared this, since recording goes on without it.
+    if (isatty(STDERR_FILENO) != 0)
+      fmt::print(stderr, "optape: recording is slower without its hook: {}\n",
+                 error.what());
+    return 1;
+  }
+}
+
 }  // namespace
 }  // namespace optape
 
@@ -41,5 +57,7 @@ int optape_main(int argc, char** argv) {
   if (argc == 2 && argv[1] == optape::kKernelWorkerWord)
     optape::serve_kernels();
   if (argc == 2 && argv[1] == optape::kCudaWorkerWord) optape::serve_cuda();
+  if (argc == 4 && argv[1] == optape::kBuildHookWord)
+    return optape::print_native_hook(argv[2], argv[3]);
   return optape::run_command_line({argv + 1, argv + argc});
 }

@@ -8,6 +8,7 @@
 #include "commands/report_flags.h"
 #include "commands/run_folder.h"
 #include "core/text.h"
+#include "jobs/live/live_judge.h"
 #include "jobs/record.h"
 #include "jobs/verify.h"
 #include "report/text.h"
@@ -91,9 +92,12 @@ class RunCommand : public Command {
               "less if the disk has less)");
     flags.add("--keep-last", "N", options_.limits.keep_last,
               "Keep only the last N calls of each process");
+    flags.add("--keep", "WHAT", keep_,
+              "all (the default), or failures: judge while the program runs, "
+              "and keep only the calls that do not pass");
     flags.add_list("--stop-on", "VALUE", stop_on_,
-                   "nan, or inf for either: end the program at the first call "
-                   "that makes one");
+                   "End the program at the first call that makes a nan, an inf "
+                   "or either, or soon after the first to fail");
     flags.add_switch("--against-eager", options_.compares_with_eager,
                      "Also call each torch.compile function uncompiled, and "
                      "compare; its side effects happen twice");
@@ -118,8 +122,8 @@ class RunCommand : public Command {
     int program_status = 0;
     try {
       if (!traces_only_) create_tape(tape);
-      program_status = traces_only_ ? trace_program(options_)
-                                    : record_program(tape, options_);
+      program_status =
+          traces_only_ ? trace_program(options_) : record_and_judge(tape);
     } catch (const Unavailable& error) {
       report_error(error);
       folder.discard();
@@ -149,6 +153,61 @@ class RunCommand : public Command {
   }
 
  private:
+  // The program's interpreter has the PyTorch that the program ran on.
+  JudgingOptions judging_for(const Path& tape) const {
+    JudgingOptions judging = job_.judging;
+    if (std::getenv("OPTAPE_PYTHON") == nullptr)
+      judging.worker.python = recorded_python(tape);
+    return judging;
+  }
+
+  int record_and_judge(const Path& tape) {
+    if (keep_ == "all" && !options_.stops_at_failure)
+      return record_program(tape, options_);
+    const auto print = [](const CallResult& failure) {
+      fmt::print(stderr, "optape: a call has failed\n{}",
+                 verdict_as_text(failure, false));
+    };
+    const int64_t max_size = options_.limits.max_size;
+    LiveJudge judge(tape,
+                    {keep_ == "failures", options_.stops_at_failure,
+                     max_size != 0 ? max_size : default_max_size(tape),
+                     job_.selection, [&] { return judging_for(tape); }, print});
+    RecordOptions options = options_;
+    options.meanwhile = std::bind_front(&LiveJudge::follow, &judge);
+    RecorderLimits& limits = options.limits;
+    if (keep_ == "failures") {
+      if (limits.keep_last == 0) limits.keep_last = LiveOptions::kWindow;
+      // Dropping old calls is what was asked for, and so no loss.
+      if (max_size == 0) limits.max_size = default_max_size(tape) / 2;
+    }
+    const int status = record_program(tape, options);
+    judge.finish();
+    return status;
+  }
+
+  void read_live_flags() {
+    if (keep_ != "all" && keep_ != "failures")
+      throw UsageError("--keep {}: choose all or failures", keep_);
+    for (const std::string& value : stop_on_) {
+      if (!contains({"nan", "inf", "fail"}, value))
+        throw UsageError("--stop-on {}: choose nan, inf or fail", value);
+      if (value == "fail") {
+        options_.stops_at_failure = true;
+      } else if (options_.stop_on != "inf") {
+        options_.stop_on = value;
+      }
+    }
+    const bool keeps_some = keep_ != "all";
+    const std::string_view flag = keeps_some ? "--keep" : "--stop-on";
+    if (traces_only_ && (keeps_some || !stop_on_.empty()))
+      throw UsageError("{} needs tensors, which --trace-only leaves out", flag);
+    if (skips_verify_ && (keeps_some || options_.stops_at_failure))
+      throw UsageError("{} needs verdicts, which --no-verify leaves out", flag);
+    if (keeps_some && !job_.selection.ids.empty())
+      throw UsageError("--keep numbers calls anew, so --call cannot name one");
+  }
+
   void read_recording_flags() {
     if (options_.command.empty()) {
       throw UsageError("give a program, as in `optape run -- python model.py`");
@@ -163,14 +222,7 @@ class RunCommand : public Command {
     }
     report_.logs().prepare(options_);
     if (!steps_.empty()) parse_steps(steps_, options_);
-    for (const std::string& value : stop_on_) {
-      if (value != "nan" && value != "inf")
-        throw UsageError("--stop-on {}: choose nan or inf", value);
-      if (traces_only_)
-        throw UsageError(
-            "--stop-on needs tensors, which --trace-only leaves out");
-      if (options_.stop_on != "inf") options_.stop_on = value;
-    }
+    read_live_flags();
     options_.ranks = parse_ranks(ranks_);
     if (!signal_.empty()) options_.toggle_signal = parse_signal(signal_);
     if (options_.starts_paused && signal_.empty()) {
@@ -203,10 +255,7 @@ class RunCommand : public Command {
     if (traces_only_) return publish(nullptr, false);
     const std::unique_ptr<Source> source = open_source(tape);
     if (skips_verify_) return summarize(*source);
-    // The program's interpreter has the PyTorch that the program ran on.
-    if (std::getenv("OPTAPE_PYTHON") == nullptr) {
-      job_.judging.worker.python = recorded_python(tape);
-    }
+    job_.judging = judging_for(tape);
     Results results =
         verify(*source, job_.selection, job_.judging, JobFlags::progress());
     name_source(results, folder_);
@@ -236,6 +285,7 @@ class RunCommand : public Command {
   bool skips_report_ = false;
   bool traces_only_ = false;
   ReportFlags report_;
+  std::string keep_ = "all";
   Words stop_on_;
   std::string steps_;
   std::vector<std::string> ranks_;

@@ -32,7 +32,9 @@ bool RunFolder::has_recorded(const Path& run) const {
 void RunFolder::remove_run(const Path& folder) const {
   remove_report(folder);
   logs_.remove(folder / "trace");
-  if (is_tape(folder / "tape")) remove_tape(folder / "tape");
+  for (const Path& tape : {folder / "tape", kept_tape_path(folder / "tape")}) {
+    if (is_tape(tape)) remove_tape(tape);
+  }
 }
 
 // If this is killed at any point, a second call finishes it.
@@ -42,7 +44,7 @@ void RunFolder::promote_pending_run(const Path& folder) const {
     remove_run(folder);
     const File mark(moving_mark(pending), File::Mode::kCreate);
   }
-  for (const char* part : {"trace", "tape"}) {
+  for (const char* part : {"trace", "kept", "tape"}) {
     if (exists(pending / part)) move_into_place(pending / part, folder / part);
   }
   remove_all(pending);

@@ -221,6 +221,9 @@ struct Call {
   std::string remark;  // The exception, the damage, or why it is opaque.
   Outcome outcome;
   int64_t duration_ns = 0;
+  // Some inputs were taken to be unchanged since an earlier call, and the tape
+  // ends before the recorder confirmed that.
+  bool has_unconfirmed_inputs = false;
 
   bool computes() const;
   // Whether its reference holds for the recorded input values alone.

@@ -82,6 +82,7 @@ TensorValue tensor_from(const Json& json) {
   tensor.validate();
   if (!tensor.absent.empty()) return tensor;
   tensor.is_copy = json.contains("storage") || !tensor.region.empty();
+  tensor.is_on_device = json.value("on_device", false);
   Shape shape = tensor.data_shape();
   Shape strides = json.value("data_strides", tensor.region.empty()
                                                  ? tensor.strides

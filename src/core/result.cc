@@ -104,25 +104,31 @@ std::string_view CallResult::wrong_side() const {
 }
 
 int64_t Results::count(Verdict verdict) const {
-  return std::ranges::count_if(calls, [&](const CallResult& call) {
-    return call.judgement().verdict == verdict;
-  });
+  return (verdict == Verdict::kPass ? dropped.passed : 0) +
+         std::ranges::count_if(calls, [&](const CallResult& call) {
+           return call.judgement().verdict == verdict;
+         });
+}
+
+int64_t Results::total() const {
+  return std::ssize(calls) + dropped.calls + dropped.passed;
 }
 
 int64_t Results::checked() const {
-  return std::ranges::count_if(
-      calls, [](const CallResult& call) { return call.judgement().checked(); });
+  return dropped.passed +
+         std::ranges::count_if(calls, [](const CallResult& call) {
+           return call.judgement().checked();
+         });
 }
 
 double Results::coverage() const {
-  if (calls.empty()) return 0;
-  return static_cast<double>(checked()) /
-         static_cast<double>(std::ssize(calls) + dropped.calls);
+  if (total() == 0) return 0;
+  return static_cast<double>(checked()) / static_cast<double>(total());
 }
 
 double Results::work_coverage() const {
-  double checked_work = 0;
-  double known_work = 0;
+  double checked_work = dropped.passed_work;
+  double known_work = dropped.passed_work;
   double known_ns = 0;
   double unseen_ns = 0;
   for (const CallResult& call : calls) {
@@ -136,11 +142,12 @@ double Results::work_coverage() const {
   // A call that shows no tensor, such as the replay of a CUDA graph, is taken
   // to have worked at the same rate as the others.
   const double unseen_work =
-      known_ns > 0 ? known_work * unseen_ns / known_ns : 0;
+      known_ns > 0 ? (known_work - dropped.passed_work) * unseen_ns / known_ns
+                   : 0;
   const double dropped_work =
       dropped.work > 0 ? dropped.work
                        : known_work * static_cast<double>(dropped.calls) /
-                             static_cast<double>(calls.size());
+                             static_cast<double>(total() - dropped.calls);
   return checked_work / (known_work + unseen_work + dropped_work);
 }
 

@@ -215,6 +215,7 @@ struct Results {
   std::vector<Notice> notices;
 
   int64_t count(Verdict verdict) const;
+  int64_t total() const;  // Of computing calls, dropped ones included.
   int64_t checked() const;
   // The share that was checked: of the computing calls, and of their work.
   double coverage() const;

@@ -41,6 +41,7 @@ struct TensorValue {
 
   Tensor data;
   bool is_copy = false;           // `data` is not the program's own memory.
+  bool is_on_device = false;      // `data` points to a DeviceReader's handle.
   std::function<Tensor()> fetch;  // Set by sources that read `data` lazily.
   // A hash of the bytes that `fetch` would read; 0 where it is not known.
   uint64_t digest = 0;

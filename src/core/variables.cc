@@ -40,6 +40,8 @@ constexpr auto kVariables = std::to_array<Variable>({
      "the folder of modules built ahead of time; by default aot in the "
      "package"},
     {"OPTAPE_DISABLE_JIT", "0", "1 forbids building on first use"},
+    {"OPTAPE_NATIVE_HOOK", "1",
+     "0 records through Python alone, and builds no native hook"},
     {"OPTAPE_JIT_VERBOSE", "0", "1 shows the commands of builds"},
     {"OPTAPE_CPU_ARCH", "",
      "for -march; by default the host's level, such as x86-64-v3"},

@@ -36,14 +36,20 @@ class WorkEstimate {
 // oracle has `counted` the arithmetic, that replaces the guess of a product.
 double work_of(const Call& call, std::optional<double> counted = std::nullopt);
 
-// Computing calls that were recorded, and then deleted to stay within a limit.
+// Computing calls that were recorded, and then deleted.
 struct Dropped {
+  // Those that nobody checked.
   int64_t calls = 0;
   double work = 0;  // 0 where it is not known.
+  // Those that had passed while the program ran.
+  int64_t passed = 0;
+  double passed_work = 0;
 
   Dropped& operator+=(const Dropped& more) {
     calls += more.calls;
     work += more.work;
+    passed += more.passed;
+    passed_work += more.passed_work;
     return *this;
   }
 };

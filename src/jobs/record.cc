@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "core/call_json.h"
 #include "core/error.h"
@@ -151,14 +152,15 @@ void pass_on(const siginfo_t& signal, pid_t child) {
 struct StopWatch {
   const Path& tape;
   pid_t child;
+  int grace;      // The polls for which it may try to end by itself.
   int polls = 0;  // Since the stop.
 
   void poll() {
-    constexpr int kGrace = 50;
+    constexpr int kPollsToKill = 150;
     if (polls > 0 || read_journal(tape).find(Event::kStopped) != nullptr)
       ++polls;
-    if (polls == kGrace) kill(child, SIGTERM);
-    if (polls == 4 * kGrace) kill(child, SIGKILL);
+    if (polls == grace) kill(child, SIGTERM);
+    if (polls == grace + kPollsToKill) kill(child, SIGKILL);
   }
 };
 
@@ -170,7 +172,11 @@ int supervise(pid_t child, const Path& tape, const RecordOptions& options,
   const Clock::time_point start = Clock::now();
   bool is_waiting = options.start_after_seconds > 0;
   EscapeWatch escapes(child);
-  StopWatch stop{tape, child};
+  // A program knows when it has made a NaN, but not when a call has failed.
+  StopWatch stop{tape, child, options.stops_at_failure ? 1 : 50};
+  const std::jthread meanwhile([&](const std::stop_token& token) {
+    if (options.meanwhile) options.meanwhile(token);
+  });
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     const std::chrono::duration<double> elapsed = Clock::now() - start;
@@ -185,7 +191,7 @@ int supervise(pid_t child, const Path& tape, const RecordOptions& options,
       for (const std::string& text : escapes.poll()) {
         note(tape, {Event::kNote, 0, 0, text});
       }
-      if (!options.stop_on.empty()) stop.poll();
+      if (!options.stop_on.empty() || options.stops_at_failure) stop.poll();
     } else if (signal.si_signo == options.toggle_signal) {
       is_waiting = false;
       recording.set(!recording.is_on());
@@ -210,7 +216,7 @@ int record_program(const Path& tape, const RecordOptions& options) {
   const bool exited = WIFEXITED(status);
   const int number = exited ? WEXITSTATUS(status) : WTERMSIG(status);
   note(tape, {exited ? Event::kExited : Event::kSignalled, number, 0, ""});
-  note_idle_hooks(tape, options.hooks);
+  if (options.limits.keep_last == 0) note_idle_hooks(tape, options.hooks);
   if (recorded_python(tape).empty() && list_streams(tape).empty()) {
     note(tape, {Event::kNote, 0, 0,
                 "no process imported PyTorch under the hook. It reaches Python "

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -23,6 +25,9 @@ struct RecordOptions {
   bool starts_paused = false;
   int toggle_signal = 0;
   std::string stop_on;  // "nan", "inf" or nothing.
+  bool stops_at_failure = false;
+  // Runs on a thread of its own for as long as the program does.
+  std::function<void(const std::stop_token&)> meanwhile;
   bool compares_with_eager = false;
   Path trace_folder;  // For the logs of torch.compile.
   bool traces_exports = false;

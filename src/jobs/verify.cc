@@ -1,23 +1,27 @@
 #include "jobs/verify.h"
 
-#include "verify/collectives.h"
 #include "verify/non_finite.h"
 
 namespace optape {
+
+CallResult verify_call(Call& call, const Source& source,
+                       const Collectives& collectives, Verifier& verifier) {
+  CallResult result = CallResult::of(call);
+  result.recorded = collectives.judge(call);
+  if (!result.recorded) result.recorded = Verifier::prepare(call);
+  if (result.recorded) return result;
+  result.recorded = verifier.judge_recorded(call);
+  result.non_finite =
+      explain_non_finite(source, verifier, call, *result.recorded);
+  return result;
+}
 
 Results verify(const Source& source, const CallSelection& selection,
                const JudgingOptions& options, const Progress& progress) {
   Verifier verifier(options);
   const Collectives collectives(source);
   const auto examine = [&](Call& call) {
-    CallResult result = CallResult::of(call);
-    result.recorded = collectives.judge(call);
-    if (!result.recorded) result.recorded = Verifier::prepare(call);
-    if (result.recorded) return result;
-    result.recorded = verifier.judge_recorded(call);
-    result.non_finite =
-        explain_non_finite(source, verifier, call, *result.recorded);
-    return result;
+    return verify_call(call, source, collectives, verifier);
   };
   Results results = examine_calls(source, selection, examine, progress);
   options.annotate(results);

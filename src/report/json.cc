@@ -131,6 +131,7 @@ std::string results_as_json(const Results& results, const std::string& member) {
                {"dropped", results.dropped.calls},
                {"source", results.source},
                {"notices", notices_json(results.notices)}};
+  if (results.dropped.passed > 0) head["not_kept"] = results.dropped.passed;
   if (results.time_coverage) head["time_coverage"] = *results.time_coverage;
   if (const CallResult* first = first_non_finite(results))
     head["first_non_finite"] = call_json(*first);
@@ -142,7 +143,8 @@ std::string results_as_json(const Results& results, const std::string& member) {
                      {"rerun", results.rerun},
                      {"flags", results.judging_flags},
                      {"carried_out", results.carried_out},
-                     {"dropped_work", results.dropped.work}};
+                     {"dropped_work", results.dropped.work},
+                     {"not_kept_work", results.dropped.passed_work}};
   if (!results.engine.empty()) head["engine"] = results.engine;
   if (const std::optional<Sampling>& sampling = results.sampling) {
     head.update({{"threads", sampling->threads}, {"cold", sampling->is_cold}});

@@ -134,8 +134,9 @@ void read_head(const Json& json, Results& results) {
   results.rerun = shard.at("rerun");
   results.judging_flags = shard.at("flags");
   results.carried_out = shard.at("carried_out");
-  results.dropped = {json.value("dropped", int64_t{0}),
-                     shard.value("dropped_work", 0.0)};
+  results.dropped = {
+      json.value("dropped", int64_t{0}), shard.value("dropped_work", 0.0),
+      json.value("not_kept", int64_t{0}), shard.value("not_kept_work", 0.0)};
   for (const Json& notice : json.at("notices"))
     results.notices.push_back({notice.at("failure"), notice.at("text"),
                                notice.value("excuse", false)});

@@ -58,10 +58,8 @@ bool varies(const CallResult& call) { return call.distinct_results > 1; }
 std::string coverage_sentence(const Results& results) {
   const double by_calls = percent_rounded_down(results.coverage());
   const double by_work = percent_rounded_down(results.work_coverage());
-  const std::string calls =
-      fmt::format("{:g}% of {}", by_calls,
-                  counted(std::ssize(results.calls) + results.dropped.calls,
-                          "computing call"));
+  const std::string calls = fmt::format(
+      "{:g}% of {}", by_calls, counted(results.total(), "computing call"));
   const std::string shares =
       by_work < by_calls
           ? fmt::format("{:g}% of the work, in {}", by_work, calls)
@@ -73,11 +71,16 @@ std::string coverage_sentence(const Results& results) {
           ? fmt::format(" They took {:g}% of the profiled time.",
                         percent_rounded_down(*results.time_coverage))
           : "";
-  return fmt::format("Checked {}.{}{}", shares, by_time,
-                     results.dropped.calls == 0
-                         ? ""
-                         : fmt::format(" The tape no longer holds {} of them.",
-                                       results.dropped.calls));
+  const Dropped& dropped = results.dropped;
+  return fmt::format(
+      "Checked {}.{}{}{}", shares, by_time,
+      dropped.calls == 0
+          ? ""
+          : fmt::format(" The tape no longer holds {} of them.", dropped.calls),
+      dropped.passed == 0
+          ? ""
+          : fmt::format(" {} passed while the program ran, and were not kept.",
+                        dropped.passed));
 }
 
 std::string unchecked_sentence(const Results& results) {

@@ -49,16 +49,17 @@ Ending ending_of(const Journal& journal) {
                       strsignal(static_cast<int>(signal)))};
 }
 
-class TapeSource : public Source {
+class TapeSource : public Tape {
  public:
-  explicit TapeSource(const Path& folder)
+  TapeSource(const Path& folder, bool is_live)
       : journal_(read_journal(folder)), ending_(ending_of(journal_)) {
     for (const int64_t number : list_streams(folder)) {
       if (list_segments(stream_path(folder, number)).empty()) continue;
       const JournalEntry* closed = journal_.find(Event::kClosed, number);
       const int64_t known_calls = closed != nullptr ? closed->count : 0;
-      streams_.push_back({number, size_, boundary_count_, closed != nullptr,
-                          StreamReader(folder, number, known_calls, cache_)});
+      streams_.push_back(
+          {number, size_, boundary_count_, closed != nullptr,
+           StreamReader(folder, number, known_calls, cache_, is_live)});
       const StreamReader& reader = streams_.back().reader;
       size_ += reader.end_call() - reader.first_call();
       boundary_count_ += reader.boundary_count();
@@ -124,7 +125,28 @@ class TapeSource : public Source {
   Dropped dropped() const override {
     Dropped dropped;
     for (const Stream& stream : streams_) dropped += stream.reader.dropped();
+    for (const JournalEntry& entry : journal_.entries) {
+      const int64_t count = std::max<int64_t>(entry.count, 0);
+      const double work = std::max(0.0, parse_real(entry.text).value_or(0));
+      if (entry.event == Event::kUnjudged) dropped += {count, work};
+      if (entry.event == Event::kPassed) dropped += {0, 0, count, work};
+    }
     return dropped;
+  }
+
+  std::vector<Extent> extents() const override {
+    std::vector<Extent> all;
+    all.reserve(streams_.size());
+    for (const Stream& stream : streams_) {
+      all.push_back({stream.number, stream.first_index,
+                     stream.reader.first_call(), stream.reader.end_call(),
+                     stream.is_closed, stream.reader.info().rank.has_value()});
+    }
+    return all;
+  }
+
+  Dropped dropped_from(int64_t stream) const override {
+    return find_stream(stream)->reader.dropped();
   }
 
   int64_t boundary_count() const override { return boundary_count_; }
@@ -183,6 +205,9 @@ class TapeSource : public Source {
     } else if (ending_.is_clean && was_terminated(stream)) {
       call.state = CallState::kAbandoned;
       call.remark = "its daemon process was shut down while it ran";
+    } else if (journal_.find(Event::kStopped) != nullptr && !stream.is_closed) {
+      call.state = CallState::kAbandoned;
+      call.remark = "--stop-on ended the program while it ran";
     } else if (ending_.is_clean && stream.is_closed) {
       call.state = CallState::kAbandoned;
       call.remark =
@@ -229,9 +254,9 @@ class TapeSource : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> open_tape(const Path& folder) {
+std::unique_ptr<Tape> open_tape(const Path& folder, bool is_live) {
   require_tape(folder);
-  return std::make_unique<TapeSource>(folder);
+  return std::make_unique<TapeSource>(folder, is_live);
 }
 
 }  // namespace optape

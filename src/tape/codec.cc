@@ -239,6 +239,18 @@ StreamInfo decode_stream(std::string_view body) {
   return info;
 }
 
+std::string encode_confirmation(const Confirmation& confirmation) {
+  Encoder encoder;
+  encoder.put_all(confirmation.end_call, confirmation.refuted);
+  return encoder.take();
+}
+
+Confirmation decode_confirmation(std::string_view body) {
+  Confirmation confirmation;
+  Decoder(body).get_all(confirmation.end_call, confirmation.refuted);
+  return confirmation;
+}
+
 std::string encode_chunks(const std::vector<ChunkEntry>& chunks) {
   Encoder encoder;
   encoder.put(chunks);
@@ -323,8 +335,10 @@ void decode_end(std::string_view body, const AttachElements& attach,
   decoder.get_all(race, call.outcome.faults);
   call.numerics.bits |= static_cast<uint32_t>(decoder.integer());
   decoder.get(call.outcome.is_concurrent);
-  if (race.empty() || threw) return;
-  // The elements may have been stored while they changed, so none is offered.
+  if (!race.empty() && !threw) withdraw_elements(call, std::move(race));
+}
+
+void withdraw_elements(Call& call, std::string why) {
   const auto withdraw = [](TensorValue& tensor) {
     tensor.absent = "it may have changed during the call";
     tensor.fetch = nullptr;
@@ -333,7 +347,7 @@ void decode_end(std::string_view body, const AttachElements& attach,
   for_each_tensor(call.arguments, withdraw);
   for_each_outcome_tensor(call.outcome, withdraw);
   call.role = Role::kOpaque;
-  call.remark = std::move(race);
+  call.remark = std::move(why);
 }
 
 std::string encode_boundary(const Boundary& boundary,

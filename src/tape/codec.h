@@ -34,6 +34,12 @@ struct Observations {
   bool is_concurrent = false;
 };
 
+// What became of the inputs that calls took to be unchanged.
+struct Confirmation {
+  int64_t end_call = 0;  // The inputs of all calls before it have been read.
+  Shape refuted;         // The calls whose inputs may not be those on file.
+};
+
 struct ChunkEntry {
   ContentHash hash;
   int64_t size = 0;
@@ -48,6 +54,9 @@ using AttachElements = std::function<void(TensorValue&, ChunkList)>;
 
 std::string encode_stream(const StreamInfo& info);
 StreamInfo decode_stream(std::string_view body);
+
+std::string encode_confirmation(const Confirmation& confirmation);
+Confirmation decode_confirmation(std::string_view body);
 
 std::string encode_chunks(const std::vector<ChunkEntry>& chunks);
 std::vector<ChunkEntry> decode_chunks(std::string_view body);
@@ -72,6 +81,9 @@ void decode_begin(std::string_view body, const AttachElements& attach,
                   Call& call);
 void decode_end(std::string_view body, const AttachElements& attach,
                 Call& call);
+// Makes the call opaque, since its stored elements may not be those that the
+// kernel saw.
+void withdraw_elements(Call& call, std::string why);
 Boundary decode_boundary(std::string_view body, const AttachElements& attach);
 
 }  // namespace optape

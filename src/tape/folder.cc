@@ -90,14 +90,17 @@ void ensure_tape(const Path& folder) {
                 error.message());
 }
 
+void remove_segments(const Path& tape, int64_t stream) {
+  const Path path = stream_path(tape, stream);
+  for (const int64_t segment : list_segments(path))
+    fs::remove(segment_path(path, segment));
+}
+
 void remove_tape(const Path& folder) {
   std::error_code not_empty;
   for (const int64_t stream : list_streams(folder)) {
-    const Path path = stream_path(folder, stream);
-    for (const int64_t segment : list_segments(path)) {
-      fs::remove(segment_path(path, segment));
-    }
-    fs::remove(path, not_empty);
+    remove_segments(folder, stream);
+    fs::remove(stream_path(folder, stream), not_empty);
   }
   fs::remove(switch_path(folder));
   fs::remove(journal_path(folder));
@@ -115,6 +118,8 @@ Path latest_run(const Path& folder) {
                         is_directory(symlink_status(pending / "tape", absent));
   return is_there && has_segments(pending / "tape") ? pending : folder;
 }
+
+Path kept_tape_path(const Path& tape) { return tape.parent_path() / "kept"; }
 
 Path format_path(const Path& tape) { return tape / "format"; }
 

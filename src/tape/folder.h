@@ -23,6 +23,9 @@ void create_tape(const Path& folder);
 // The same unless it is there, or another process is quicker.
 void ensure_tape(const Path& folder);
 
+// Its folder stays, so that its number is not given out again.
+void remove_segments(const Path& tape, int64_t stream);
+
 // Deletes the files of a tape, and the folder if nothing else is in it.
 void remove_tape(const Path& folder);
 
@@ -31,6 +34,9 @@ Path pending_run(const Path& folder);
 // That folder, if a run that is going on or was killed has recorded into it.
 // Otherwise `folder` itself.
 Path latest_run(const Path& folder);
+
+// Where `run --keep failures` gathers what is to replace `tape` at the end.
+Path kept_tape_path(const Path& tape);
 
 Path format_path(const Path& tape);
 Path journal_path(const Path& tape);

@@ -17,9 +17,9 @@ namespace {
 
 constexpr size_t kReservedBytes = size_t{16} << 10;
 constexpr size_t kChecksumDigits = 16;
-constexpr std::array<std::string_view, 9> kEventNames = {
-    "started",    "exited", "signalled", "python", "closed",
-    "terminated", "loss",   "note",      "stopped"};
+constexpr std::array<std::string_view, 11> kEventNames = {
+    "started", "exited", "signalled", "python", "closed",  "terminated",
+    "loss",    "note",   "stopped",   "passed", "unjudged"};
 
 std::string with_checksum(std::string_view content) {
   return fmt::format("{:016x} {}", checksum(bytes_of(content)), content);

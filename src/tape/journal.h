@@ -23,6 +23,9 @@ enum class Event : uint8_t {
   kLoss,        // number: a stream, or -1; text: why recording stopped.
   kNote,        // text: something that was not recorded, and the remedy.
   kStopped,     // text: why --stop-on ended the program.
+  // For calls that --keep did not keep. count: the calls; text: their work.
+  kPassed,
+  kUnjudged,
 };
 
 struct JournalEntry {

@@ -5,21 +5,20 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 namespace optape {
 namespace {
 
-// Of the layout, which decides the cut, and of a few elements. It shows most
-// changes before the kernel starts.
-uint64_t sample_of(const TensorValue& tensor, Bytes elements) {
+// Of the grid and of a few elements. It shows most changes before the kernel
+// starts.
+uint64_t sample_of(const KnownInputs::Input& input) {
   std::array<uint64_t, 32> words{};
-  const size_t step = (elements.size() - sizeof words[0]) / (words.size() - 1);
+  const size_t step = (input.grid.total - sizeof words[0]) / (words.size() - 1);
   for (size_t i = 0; i < words.size(); ++i)
-    std::memcpy(&words[i], &elements[i * step], sizeof words[i]);
-  uint64_t sample = checksum(std::as_bytes(std::span(words)), elements.size());
-  for (const Shape* part : {&tensor.shape, &tensor.strides})
-    sample = checksum(std::as_bytes(std::span(*part)), sample);
-  return sample;
+    std::memcpy(&words[i], input.elements + i * step, sizeof words[i]);
+  return checksum(std::as_bytes(std::span(words)),
+                  checksum(std::as_bytes(std::span(&input.grid, 1))));
 }
 
 uint64_t sample_of(const std::vector<Chunk>& chunks) {
@@ -70,34 +69,120 @@ KnownInputs::~KnownInputs() {
   if (helper_.joinable()) helper_.join();
 }
 
-ChunkList KnownInputs::expected_hashes(const TensorValue& tensor,
-                                       Bytes elements) {
-  const uint64_t sample = sample_of(tensor, elements);
-  const std::lock_guard lock(mutex_);
-  const auto found = known_.find(elements.data());
-  if (found == known_.end() || found->second.repeats < 1 ||
-      found->second.sample != sample)
-    return {};
-  return found->second.hashes;
+bool KnownInputs::is_assumable(const Known& known) const {
+  // Activations, and weights in training, are seldom read this often.
+  constexpr int64_t kFewestRepeats = 7;
+  return known.repeats >= kFewestRepeats &&
+         !distrusted_.contains(known.input.storage);
 }
 
-void KnownInputs::learn(const TensorValue& tensor, Bytes elements,
-                        const ChunkList& hashes) {
+KnownInputs::Expected KnownInputs::expected(const Input& input) {
+  const uint64_t sample = sample_of(input);
+  const std::lock_guard lock(mutex_);
+  const auto found = known_.find(input.elements);
+  if (found == known_.end()) return {};
+  Known& known = found->second;
+  if (known.repeats < 1 || known.sample != sample ||
+      known.input.storage != input.storage)
+    return {};
+  const bool is_trusted = is_assumable(known) && held_.contains(input.storage);
+  // If the check fails, `learn` starts the count again.
+  ++known.repeats;
+  return {known.hashes, !is_trusted};
+}
+
+void KnownInputs::learn(const Input& input, const ChunkList& hashes) {
   constexpr size_t kMostKnown = 16384;
   constexpr int64_t kProbation = 64;
-  const uint64_t sample = sample_of(tensor, elements);
+  const uint64_t sample = sample_of(input);
   const std::lock_guard lock(mutex_);
-  if (known_.size() >= kMostKnown) known_.clear();
-  Known& known = known_[elements.data()];
-  if (known.hashes == hashes && known.sample == sample)
+  if (known_.size() >= kMostKnown + held_.size()) {
+    std::erase_if(known_, [this](const auto& entry) {
+      return !held_.contains(entry.second.input.storage);
+    });
+  }
+  Known& known = known_[input.elements];
+  if (known.hashes == hashes && known.sample == sample &&
+      known.input.storage == input.storage) {
     ++known.repeats;
-  else  // What changes where the sample cannot see is not trusted again soon.
-    known = {sample, hashes, known.sample == sample ? -kProbation : 0};
+    known.assumed_by.clear();
+    return;
+  }
+  // It may be another view of the same, unchanged memory.
+  settle(known, known.input.storage == input.storage);
+  // What changes where the sample cannot see is not trusted again soon.
+  known = {sample, hashes, known.sample == sample ? -kProbation : 0, input};
 }
 
-void KnownInputs::forget(Bytes elements) {
+void KnownInputs::forget(const std::byte* elements) {
   const std::lock_guard lock(mutex_);
-  known_.erase(elements.data());
+  if (auto entry = known_.extract(elements)) refute(entry.mapped());
+}
+
+Holding KnownInputs::holding_of(const std::byte* elements, uint64_t storage) {
+  const std::lock_guard lock(mutex_);
+  if (held_.contains(storage)) return Holding::kHeld;
+  const auto found = known_.find(elements);
+  return found != known_.end() && is_assumable(found->second) ? Holding::kWanted
+                                                              : Holding::kNone;
+}
+
+void KnownInputs::hold(uint64_t storage) {
+  const std::lock_guard lock(mutex_);
+  held_.insert(storage);
+}
+
+void KnownInputs::release(uint64_t storage, bool is_readable) {
+  const std::lock_guard lock(mutex_);
+  held_.erase(storage);
+  for (auto entry = known_.begin(); entry != known_.end();) {
+    const bool is_released = entry->second.input.storage == storage;
+    if (is_released) settle(entry->second, is_readable);
+    entry = is_released ? known_.erase(entry) : std::next(entry);
+  }
+}
+
+bool KnownInputs::assume(const std::byte* elements,
+                         const ContentHash& first_chunk, int64_t call) {
+  const std::lock_guard lock(mutex_);
+  const auto found = known_.find(elements);
+  if (found == known_.end() || !is_assumable(found->second) ||
+      !held_.contains(found->second.input.storage) ||
+      found->second.hashes.front() != first_chunk)
+    return false;
+  found->second.assumed_by.push_back(call);
+  return true;
+}
+
+void KnownInputs::confirm() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [elements, known] : known_) settle(known, true);
+}
+
+void KnownInputs::settle(Known& known, bool is_readable) {
+  if (known.assumed_by.empty()) return;
+  bool is_unchanged = is_readable;
+  size_t count = 0;
+  known.input.grid.for_each([&](int64_t offset, int64_t size) {
+    is_unchanged = is_unchanged &&
+                   content_hash(Bytes(known.input.elements + offset, size)) ==
+                       known.hashes[count++];
+  });
+  if (!is_unchanged) refute(known);
+  known.assumed_by.clear();
+}
+
+void KnownInputs::refute(Known& known) {
+  if (known.assumed_by.empty()) return;
+  refuted_.insert(refuted_.end(), known.assumed_by.begin(),
+                  known.assumed_by.end());
+  distrusted_.insert(known.input.storage);
+  known.repeats = 0;
+}
+
+Shape KnownInputs::take_refuted() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(refuted_, {});
 }
 
 KnownInputs::Check KnownInputs::check(std::vector<Chunk> chunks) {

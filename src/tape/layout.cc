@@ -45,8 +45,7 @@ Tensor StoredLayout::view(const Tensor& stored) const {
   return stored.strided(shape_, std::move(strides));
 }
 
-void StoredLayout::cut(const std::byte* elements, int64_t element_size,
-                       const std::function<void(Bytes)>& visit) const {
+ChunkGrid StoredLayout::grid(int64_t element_size) const {
   const int64_t total = element_count_ * element_size;
   int64_t period = total;
   int64_t chunk_size = 64 << 10;
@@ -65,12 +64,7 @@ void StoredLayout::cut(const std::byte* elements, int64_t element_size,
       chunk_size = kRowsPerChunk * row * element_size;
     }
   }
-  for (int64_t start = 0; start < total; start += period) {
-    for (int64_t at = 0; at < period; at += chunk_size) {
-      visit({elements + start + at,
-             static_cast<size_t>(std::min(chunk_size, period - at))});
-    }
-  }
+  return {total, period, chunk_size};
 }
 
 }  // namespace optape

@@ -1,12 +1,29 @@
 #pragma once
 
-#include <functional>
+#include <algorithm>
 #include <vector>
 
 #include "core/file.h"
 #include "core/value.h"
 
 namespace optape {
+
+// Where a tensor's stored bytes are cut into chunks: after every `chunk_size`
+// bytes, and afresh after every `period`.
+struct ChunkGrid {
+  int64_t total = 0;
+  int64_t period = 0;
+  int64_t chunk_size = 0;
+
+  // Calls `visit(offset, size)` for each chunk.
+  template <typename Visit>
+  void for_each(const Visit& visit) const {
+    for (int64_t start = 0; start < total; start += period) {
+      for (int64_t at = 0; at < period; at += chunk_size)
+        visit(start + at, std::min(chunk_size, period - at));
+    }
+  }
+};
 
 // The order in which a tensor's elements are stored: that of its memory, with
 // gaps closed and broadcast axes kept once. A dense tensor is thus stored as it
@@ -24,9 +41,7 @@ class StoredLayout {
   // The inverse: a view of stored elements in the tensor's own shape.
   Tensor view(const Tensor& stored) const;
 
-  // Visits the chunks of elements that lie in stored order.
-  void cut(const std::byte* elements, int64_t element_size,
-           const std::function<void(Bytes)>& visit) const;
+  ChunkGrid grid(int64_t element_size) const;
 
  private:
   Shape shape_;

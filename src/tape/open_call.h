@@ -34,6 +34,7 @@ class OpenCall {
 
   int64_t number = -1;  // Negative until its inputs are on file.
   bool computes;
+  bool assumes_inputs = false;
   WorkEstimate work;
   Observations observed;
   Words stray_writes;  // What changed, such as "its input `weight`".

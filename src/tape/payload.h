@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tape/device_reader.h"
 #include "tape/known_inputs.h"
 #include "tape/layout.h"
 
@@ -19,11 +20,17 @@ class Payload {
   int64_t largest() const { return largest_; }
   int64_t total() const { return total_; }
 
+  // Call it before `store`. Returns why a tensor on a device could not be read,
+  // or nothing.
+  std::string read_devices(DeviceReader& reader);
+
   // Takes the tensors in the order in which they were measured.
   StoreElements store();
   const std::vector<Chunk>& chunks() const { return chunks_; }
   // Those of the chunks whose hash has not been checked.
   const std::vector<Chunk>& unverified() const { return unverified_; }
+  // The first chunk of each tensor that has not been read, and need not be.
+  const std::vector<Chunk>& assumed() const { return assumed_; }
   // A hash of each tensor that was stored.
   std::vector<uint64_t> digests() const;
   // Whether the hook had already left out a tensor for its size.
@@ -32,7 +39,8 @@ class Payload {
  private:
   struct Part {
     StoredLayout layout;
-    int64_t size = 0;
+    ChunkGrid grid = {};
+    const void* handle = nullptr;  // Of a tensor on a device.
     const std::byte* elements = nullptr;
     Tensor gathered = {};
     ChunkList hashes = {};
@@ -49,6 +57,7 @@ class Payload {
   size_t added_ = 0;
   std::vector<Chunk> chunks_;
   std::vector<Chunk> unverified_;
+  std::vector<Chunk> assumed_;
 };
 
 }  // namespace optape

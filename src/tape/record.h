@@ -30,6 +30,8 @@ enum class RecordKind : uint32_t {
   kUnverifiedBegin,  // Some of its inputs had not been hashed yet.
   kVerifiedEnd,      // They have been since, and they matched.
   kBoundary,
+  kAssumedEnd,  // Some have still not been read. A confirmation is to follow.
+  kConfirmation,
 };
 
 inline constexpr int64_t kRecordHeaderSize = 32;

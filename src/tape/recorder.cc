@@ -21,6 +21,8 @@ constexpr std::string_view kChangedWhileStored =
     "another thread or process changed one of its tensors while that was being "
     "stored";
 
+}  // namespace
+
 int64_t default_max_size(const Path& tape) {
   constexpr int64_t kCeiling = int64_t{20} << 30;
   constexpr int64_t kFloor = int64_t{1} << 20;
@@ -32,8 +34,6 @@ int64_t default_max_size(const Path& tape) {
                     kCeiling);
 }
 
-}  // namespace
-
 struct Recorder::PendingCheck {
   KnownInputs::Check check;
   Call call;
@@ -44,8 +44,21 @@ Recorder::Recorder(Path tape, const RecorderLimits& limits)
       limits_(limits),
       max_size_(limits.max_size != 0 ? limits.max_size
                                      : default_max_size(tape_)),
-      known_inputs_(std::make_unique<KnownInputs>()) {
+      process_(getpid()) {
   require_tape(tape_);
+  read_devices_with({});
+}
+
+void Recorder::read_devices_with(const DeviceFunctions& functions) {
+  device_reader_.emplace(functions, [this](const std::vector<Chunk>& chunks) {
+    const std::lock_guard lock(mutex_);
+    std::vector<bool> is_on_file(chunks.size(), true);
+    if (stopped_) return is_on_file;
+    writer().append_chunks(chunks);
+    for (size_t i = 0; i < chunks.size(); ++i)
+      is_on_file[i] = writer_->has(chunks[i].hash);
+    return is_on_file;
+  });
 }
 
 Recorder::~Recorder() { close(); }
@@ -92,6 +105,11 @@ std::string Recorder::omission_for(const Payload& payload) {
   return {};
 }
 
+std::string Recorder::prepare(Payload& payload) {
+  const std::string omission = omission_for(payload);
+  return omission.empty() ? payload.read_devices(*device_reader_) : omission;
+}
+
 OpenCall* Recorder::find_open(int64_t number) {
   const auto found = std::ranges::find(open_calls_, number, &OpenCall::number);
   return found == open_calls_.end() ? nullptr : &*found;
@@ -117,7 +135,7 @@ void Recorder::write_or_stop(Write write) {
 StreamWriter& Recorder::writer() {
   if (!writer_) {
     writer_ = std::make_unique<StreamWriter>(
-        tape_, StreamInfo{getpid(), rank_, 0, limits_.keep_last}, max_size_);
+        tape_, StreamInfo{process_, rank_, 0, limits_.keep_last}, max_size_);
   }
   return *writer_;
 }
@@ -140,22 +158,31 @@ int64_t Recorder::begin(const Call& call, InputHashing hashing) {
 std::optional<int64_t> Recorder::try_begin(const Call& call,
                                            InputHashing hashing,
                                            OpenCall& open) {
-  Payload payload(*known_inputs_, hashing == InputHashing::kInBackground
-                                      ? Payload::Use::kAssumeUnchanged
-                                      : Payload::Use::kLearn);
+  Payload payload(known_inputs_, hashing == InputHashing::kInBackground
+                                     ? Payload::Use::kAssumeUnchanged
+                                     : Payload::Use::kLearn);
   for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
-  const std::string omission = omission_for(payload);
+  const std::string omission = prepare(payload);
   std::string body = encode_begin(call, payload.store(), omission);
   std::unique_ptr<PendingCheck> pending;
   if (!payload.unverified().empty())
     pending = std::make_unique<PendingCheck>(
-        PendingCheck{known_inputs_->check(payload.unverified()), call});
+        PendingCheck{known_inputs_.check(payload.unverified()), call});
   const std::lock_guard lock(mutex_);
   if (stopped_) return kNotRecorded;
-  if (!writer().has(payload.unverified())) return std::nullopt;
-  open.number = writer_->append_begin(
-      pending ? RecordKind::kUnverifiedBegin : RecordKind::kBegin,
+  open.assumes_inputs = !payload.assumed().empty();
+  const bool is_unverified = pending || open.assumes_inputs;
+  if (is_unverified && !writer().has_those_without_bytes(payload.chunks()))
+    return std::nullopt;
+  for (const Chunk& first : payload.assumed()) {
+    if (!known_inputs_.assume(first.bytes.data(), first.hash,
+                              writer_->call_count()))
+      return std::nullopt;
+  }
+  open.number = writer().append_begin(
+      is_unverified ? RecordKind::kUnverifiedBegin : RecordKind::kBegin,
       std::move(body), payload.chunks());
+  write_confirmation(0);
   open.set_digests(payload.digests());
   if (!writer_->has(payload.chunks())) open.observed.race = kChangedWhileStored;
   if (open.computes) writer_->set_work(open.number, open.work.operations());
@@ -167,8 +194,9 @@ std::optional<int64_t> Recorder::try_begin(const Call& call,
 
 void Recorder::check_inputs(int64_t token, const Call& call) {
   if (token < 0 || token % 2 == 1) return;
-  Payload payload(*known_inputs_, Payload::Use::kIgnore);
+  Payload payload(known_inputs_, Payload::Use::kIgnore);
   for_each_tensor(call.arguments, [&](auto& one) { payload.measure(one); });
+  if (!payload.read_devices(*device_reader_).empty()) return;
   const StoreElements hash = payload.store();
   for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
     if (tensor.absent.empty()) hash(tensor);
@@ -188,13 +216,17 @@ void Recorder::annotate(int64_t token, const Annotation& annotation) {
   open->observed.is_concurrent |= annotation.is_concurrent;
 }
 
-bool Recorder::verify_inputs(int64_t call) {
+RecordKind Recorder::verify_inputs(int64_t call) {
   std::unique_lock lock(mutex_);
   const auto taken = pending_checks_.extract(call);
+  OpenCall* open = find_open(call);
+  const RecordKind as_stored = open != nullptr && open->assumes_inputs
+                                   ? RecordKind::kAssumedEnd
+                               : taken.empty() ? RecordKind::kEnd
+                                               : RecordKind::kVerifiedEnd;
   lock.unlock();
-  if (taken.empty()) return false;
+  if (taken.empty() || taken.mapped()->check.holds()) return as_stored;
   const auto& [check, given] = *taken.mapped();
-  if (check.holds()) return true;
   // What a kernel has made of its input must not pass for that input.
   const bool is_spoiled = check.was_overwritten();
   if (!has_noted_change_.at(is_spoiled ? 1 : 0).exchange(true))
@@ -204,30 +236,29 @@ bool Recorder::verify_inputs(int64_t call) {
               "recorded call wrote to it; it is stored as it was {} the call",
               given.op, is_spoiled ? "during" : "before or during", call,
               getpid(), is_spoiled ? "before" : "after")});
-  if (is_spoiled) return true;
-  Payload payload(*known_inputs_, Payload::Use::kLearn);
+  if (is_spoiled) return as_stored;
+  Payload payload(known_inputs_, Payload::Use::kLearn);
   for_each_tensor(given.arguments, [&](auto& one) { payload.measure(one); });
-  std::string body = encode_begin(given, payload.store(), "");
+  std::string body = encode_begin(given, payload.store(), prepare(payload));
   lock.lock();
-  OpenCall* open = find_open(call);
-  if (stopped_ || open == nullptr) return false;
+  open = find_open(call);
+  if (stopped_ || open == nullptr) return RecordKind::kEnd;
   writer_->append_to(call, RecordKind::kBegin, std::move(body),
                      payload.chunks());
   if (!writer_->has(payload.chunks()))
     open->observed.race = kChangedWhileStored;
-  return false;
+  return RecordKind::kEnd;
 }
 
 void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
                    const std::optional<std::string>& exception) {
   if (token < 0) return;
   write_or_stop([&] {
-    const RecordKind kind =
-        verify_inputs(token / 2) ? RecordKind::kVerifiedEnd : RecordKind::kEnd;
-    Payload payload(*known_inputs_, Payload::Use::kForget);
+    const RecordKind kind = verify_inputs(token / 2);
+    Payload payload(known_inputs_, Payload::Use::kForget);
     for_each_outcome_tensor(outcome, [&](auto& one) { payload.measure(one); });
     const std::string omission =
-        token % 2 == 1 ? "the inputs were not stored" : omission_for(payload);
+        token % 2 == 1 ? "the inputs were not stored" : prepare(payload);
     std::string body =
         encode_end(outcome, duration_ns, exception, payload.store(), omission);
     const std::lock_guard lock(mutex_);
@@ -249,6 +280,7 @@ void Recorder::end(int64_t token, const Outcome& outcome, int64_t duration_ns,
                          {});
     }
     open_calls_.erase(open);
+    write_confirmation(0);
     note_dropped_calls();
   });
 }
@@ -270,17 +302,51 @@ void Recorder::list(const Call& call, const Outcome& outcome,
 
 void Recorder::mark(const Boundary& boundary) {
   write_or_stop([&] {
-    Payload payload(*known_inputs_, Payload::Use::kIgnore);
+    Payload payload(known_inputs_, Payload::Use::kIgnore);
     for_each_tensor(boundary.tensors, [&](auto& one) { payload.measure(one); });
     const int64_t most = limits_.max_tensor_size != 0 ? limits_.max_tensor_size
                                                       : kDefaultMaxTensorSize;
-    if (payload.largest() > most || payload.total() > max_size_ / 16) return;
+    if (payload.largest() > most || payload.total() > max_size_ / 16 ||
+        !payload.read_devices(*device_reader_).empty())
+      return;
     std::string body = encode_boundary(boundary, payload.store());
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
     writer().append_boundary(std::move(body), payload.chunks());
     note_dropped_calls();
   });
+}
+
+void Recorder::write_confirmation(int64_t end_call) {
+  const Shape refuted = known_inputs_.take_refuted();
+  if (stopped_ || !writer_ || (refuted.empty() && end_call == 0)) return;
+  writer_->append_confirmation({end_call, refuted});
+}
+
+void Recorder::release(uint64_t storage, bool is_readable) {
+  write_or_stop([&] {
+    const std::lock_guard lock(mutex_);
+    known_inputs_.release(storage, is_readable);
+    write_confirmation(0);
+  });
+}
+
+void Recorder::confirm() {
+  write_or_stop([&] {
+    const std::lock_guard lock(mutex_);
+    known_inputs_.confirm();
+    write_confirmation(writer_ ? writer_->call_count() : 0);
+  });
+}
+
+int64_t Recorder::size() {
+  const std::lock_guard lock(mutex_);
+  return writer_ ? writer_->size() : 0;
+}
+
+std::string Recorder::next_id() {
+  const std::lock_guard lock(mutex_);
+  return fmt::format("{}:{}", writer().stream(), writer().call_count());
 }
 
 bool Recorder::has_stopped() {
@@ -305,6 +371,10 @@ void Recorder::note(const JournalEntry& entry) {
 }
 
 std::optional<int64_t> Recorder::close() {
+  write_or_stop([&] {
+    const std::lock_guard lock(mutex_);
+    if (writer_ && !stopped_) writer_->flush();
+  });
   const std::lock_guard lock(mutex_);
   std::optional<int64_t> stream;
   if (writer_ && !stopped_) {
@@ -332,6 +402,7 @@ void Recorder::abandon() {
 std::unique_ptr<Recorder> Recorder::successor() const {
   auto next = std::make_unique<Recorder>(tape_, limits_);
   next->rank_ = rank_;
+  next->read_devices_with(device_reader_->functions());
   return next;
 }
 

@@ -13,14 +13,14 @@
 #include "core/boundary.h"
 #include "core/call.h"
 #include "core/file.h"
+#include "tape/device_reader.h"
 #include "tape/journal.h"
+#include "tape/known_inputs.h"
 
 namespace optape {
 
 class OpenCall;
 class Payload;
-class KnownInputs;
-class StreamWriter;
 
 // Calls that are lost to a limit which the user did not choose fail the run.
 struct RecorderLimits {
@@ -30,11 +30,14 @@ struct RecorderLimits {
   bool is_keep_last_chosen = true;
 };
 
+// What a `max_size` of 0 stands for.
+int64_t default_max_size(const Path& tape);
+
 enum class InputHashing : uint8_t {
   kNow,
   // The caller keeps the inputs alive and unchanged until the call ends. Large
   // ones are taken to match their last stored copy, and are hashed on another
-  // thread while the kernel runs.
+  // thread while the kernel runs, unless they are held.
   kInBackground,
 };
 
@@ -71,7 +74,23 @@ class Recorder {
   // One whose tensors exceed a limit is left out, which loses no call.
   void mark(const Boundary& boundary);
 
+  // These are as in KnownInputs, and put what they find on the tape.
+  Holding holding_of(const std::byte* elements, uint64_t storage) {
+    return known_inputs_.holding_of(elements, storage);
+  }
+  void hold(uint64_t storage) { known_inputs_.hold(storage); }
+  void release(uint64_t storage, bool is_readable);
+  void confirm();
+
+  // Call these two before any call begins.
+  void read_devices_with(const DeviceFunctions& functions);
+  // For calls that are copied from the tape of another process.
+  void set_process(int64_t process) { process_ = process; }
+
   bool has_stopped();
+  int64_t size();  // Of its files.
+  // The id that the next call will have.
+  std::string next_id();
   const Path& tape() const { return tape_; }
 
   void set_rank(int64_t rank);
@@ -94,14 +113,18 @@ class Recorder {
   // again with kNow.
   std::optional<int64_t> try_begin(const Call& call, InputHashing hashing,
                                    OpenCall& open);
-  // Finishes a background check of the call's inputs, and returns whether the
-  // copies on file stand. If the inputs had changed, it stores them again.
-  bool verify_inputs(int64_t call);
+  // Finishes any background check of the call's inputs, and returns the kind of
+  // its end record. If the inputs had changed, it stores them again.
+  RecordKind verify_inputs(int64_t call);
   template <typename Write>
   void write_or_stop(Write write);
   StreamWriter& writer();
   // Why the tensors of a record are not to be stored, or nothing.
   std::string omission_for(const Payload& payload);
+  // The same, once it has read those that are on a device.
+  std::string prepare(Payload& payload);
+  // The caller holds the lock.
+  void write_confirmation(int64_t end_call);
   // Null if the call is not open. The caller holds the lock.
   OpenCall* find_open(int64_t number);
   // Fails the run, once for each limit.
@@ -112,13 +135,15 @@ class Recorder {
   const RecorderLimits limits_;  // As they were given.
   const int64_t max_size_;
   std::mutex mutex_;
+  int64_t process_;
   std::optional<int64_t> rank_;
   std::unique_ptr<StreamWriter> writer_;
   std::list<OpenCall> open_calls_;
   bool stopped_ = false;
   std::array<std::atomic<bool>, 2> has_noted_change_ = {};
   std::array<std::atomic<bool>, 3> has_noted_loss_ = {};
-  std::unique_ptr<KnownInputs> known_inputs_;
+  KnownInputs known_inputs_;
+  std::optional<DeviceReader> device_reader_;
   std::map<int64_t, std::unique_ptr<PendingCheck>> pending_checks_;
 };
 

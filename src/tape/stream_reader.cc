@@ -21,12 +21,21 @@ bool repeats_too_often(const TensorValue& tensor) {
 }  // namespace
 
 StreamReader::StreamReader(const Path& tape, int64_t stream,
-                           int64_t known_calls, ElementCache& cache)
+                           int64_t known_calls, ElementCache& cache,
+                           bool is_live)
     : folder_(stream_path(tape, stream)), stream_(stream), cache_(cache) {
   static std::atomic<int64_t> readers = 0;
   serial_ = readers++;
   Found found;
   const std::vector<int64_t> segments = list_segments(folder_);
+  for (const int64_t segment : is_live ? segments : Shape()) {
+    try {
+      open_segments_[segment] =
+          File(segment_path(folder_, segment), File::Mode::kRead);
+    } catch (const Error&) {
+      continue;  // The writer has just dropped it, which the scan will note.
+    }
+  }
   for (const int64_t segment : segments) {
     scan_segment(segment, segment == segments.back(), found);
   }
@@ -74,10 +83,22 @@ void StreamReader::index_record(int64_t segment, const SegmentRecord& record,
       return;
     }
     case RecordKind::kEnd:
-    case RecordKind::kVerifiedEnd: {
+    case RecordKind::kVerifiedEnd:
+    case RecordKind::kAssumedEnd: {
       CallPlaces& places = found[call_number(record.body)];
       places.end = place;
-      places.is_verified = record.kind == RecordKind::kVerifiedEnd;
+      places.end_kind = record.kind;
+      return;
+    }
+    case RecordKind::kConfirmation: {
+      const Confirmation confirmation = decode_confirmation(record.body);
+      // A damaged record before this one may have refuted some calls.
+      if (damage_.empty())
+        confirmed_calls_ = std::max(confirmed_calls_, confirmation.end_call);
+      for (const int64_t call : confirmation.refuted) {
+        const auto places = found.find(call);
+        if (places != found.end()) places->second.is_refuted = true;
+      }
       return;
     }
     case RecordKind::kBoundary:
@@ -134,6 +155,8 @@ Dropped StreamReader::dropped() const {
 }
 
 const File& StreamReader::open(int64_t segment) const {
+  const auto kept = open_segments_.find(segment);
+  if (kept != open_segments_.end()) return kept->second;
   // Most reads follow one in the same segment, and a tape may have more
   // segments than a process may have files open.
   thread_local std::pair<int64_t, int64_t> last = {-1, -1};
@@ -224,12 +247,23 @@ Call StreamReader::call(int64_t number) const {
       if (number > damaged_up_to_call_) return call;
       throw DamagedData("the record of its end is missing");
     }
-    if (places.is_unverified && !places.is_verified)
+    if (places.is_unverified && places.end_kind == RecordKind::kEnd)
       throw DamagedData("the record of its inputs is missing");
     decode_end(read_record(open(places.end.segment), places.end.offset,
                            places.end.size),
                attach, call);
     if (call.invocation) drop_unchanged_writes(call);
+    if (places.is_refuted && call.state == CallState::kReturned) {
+      withdraw_elements(
+          call,
+          "a large input, which was not read again for this call, was changed "
+          "at about this time where PyTorch could not see it, as through NumPy "
+          "or a raw pointer");
+    } else {
+      call.has_unconfirmed_inputs =
+          places.end_kind == RecordKind::kAssumedEnd &&
+          number >= confirmed_calls_;
+    }
   } catch (const DamagedData& error) {
     call.arguments.clear();
     call.outcome = {};

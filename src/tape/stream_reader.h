@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -19,8 +20,10 @@ class ElementCache;
 class StreamReader {
  public:
   // `known_calls` is how many calls the journal says that the stream began.
+  // With `is_live` its files stay open, so that it can still read what the
+  // writer drops.
   StreamReader(const Path& tape, int64_t stream, int64_t known_calls,
-               ElementCache& cache);
+               ElementCache& cache, bool is_live = false);
 
   const StreamInfo& info() const { return info_; }
   // The kept calls are numbered from `first_call` up to `end_call`.
@@ -51,7 +54,8 @@ class StreamReader {
     Place begin;
     Place end;
     bool is_unverified = false;
-    bool is_verified = false;
+    RecordKind end_kind = RecordKind::kEnd;
+    bool is_refuted = false;
   };
   using Found = std::unordered_map<int64_t, CallPlaces>;
 
@@ -71,6 +75,8 @@ class StreamReader {
   StreamInfo info_;
   int64_t first_call_ = 0;
   int64_t first_on_file_ = 0;  // Under --keep-last a few more are on file.
+  std::map<int64_t, File> open_segments_;
+  int64_t confirmed_calls_ = 0;
   int64_t last_begun_ = -1;
   int64_t damaged_up_to_call_ = -1;
   std::vector<CallPlaces> calls_;

@@ -1,5 +1,7 @@
 #include "tape/stream_writer.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "core/error.h"
@@ -38,8 +40,14 @@ void StreamWriter::write_info() {
 }
 
 bool StreamWriter::has(const std::vector<Chunk>& chunks) const {
+  return std::ranges::all_of(
+      chunks, [this](const Chunk& chunk) { return has(chunk.hash); });
+}
+
+bool StreamWriter::has_those_without_bytes(
+    const std::vector<Chunk>& chunks) const {
   return std::ranges::all_of(chunks, [this](const Chunk& chunk) {
-    return chunks_.contains(chunk.hash);
+    return !chunk.bytes.empty() || has(chunk.hash);
   });
 }
 
@@ -88,16 +96,43 @@ void StreamWriter::append_to(int64_t call, RecordKind kind, std::string body,
 void StreamWriter::append_boundary(std::string body,
                                    const std::vector<Chunk>& chunks) {
   set_call_number(body, next_call_);
-  append_call(next_call_ - 1, {{RecordKind::kBoundary, body}}, chunks);
+  constexpr size_t kMostWaiting = 16;
+  waiting_boundaries_.push_back(std::move(body));
+  const bool is_due = waiting_boundaries_.size() > kMostWaiting || !has(chunks);
+  if (is_due) return append_call(next_call_ - 1, {}, chunks);
+  for (const Chunk& chunk : chunks) {
+    int64_t& last_call = chunks_.at(chunk.hash).last_call;
+    last_call = std::max(last_call, next_call_ - 1);
+  }
+}
+
+void StreamWriter::flush() {
+  if (!waiting_boundaries_.empty()) write({}, {});
+}
+
+void StreamWriter::append_chunks(const std::vector<Chunk>& chunks) {
+  append_call(next_call_, {}, chunks);
+}
+
+void StreamWriter::append_confirmation(const Confirmation& confirmation) {
+  append_call(next_call_ - 1,
+              {{RecordKind::kConfirmation, encode_confirmation(confirmation)}},
+              {});
 }
 
 void StreamWriter::append_call(int64_t call, Bodies bodies,
                                const std::vector<Chunk>& chunks) {
   int64_t incoming = 4 * kRecordHeaderSize;
   for (const auto& [kind, body] : bodies) incoming += std::ssize(body);
+  for (const std::string& body : waiting_boundaries_)
+    incoming += kRecordHeaderSize + std::ssize(body);
   std::vector<Chunk> fresh;
   for (const Chunk& chunk : chunks) {
     const auto [entry, is_new] = chunks_.try_emplace(chunk.hash);
+    if (is_new && chunk.bytes.empty()) {
+      chunks_.erase(entry);
+      continue;
+    }
     entry->second.last_call = std::max(entry->second.last_call, call);
     if (!is_new) continue;
     fresh.push_back(chunk);
@@ -143,16 +178,37 @@ void StreamWriter::write(const std::vector<Chunk>& chunks, Bodies bodies) {
     end += stored.size;
   }
   records_.clear();
+  for (const std::string& body : waiting_boundaries_)
+    append_record(records_, end, RecordKind::kBoundary, body, 0);
+  waiting_boundaries_.clear();
   for (const auto& [kind, body] : bodies)
     append_record(records_, end, kind, body, 0);
   pieces.push_back(bytes_of(records_));
   end += std::ssize(records_);
   file_.write(segment.size, pieces);
   total_size_ += end - segment.size;
+  reuse_page_cache(segment.size, end);
   segment.size = end;
 }
 
+// Finding fresh pages costs Linux more than filling them, above all in a
+// virtual machine. So it is told to write out and free what lies behind.
+void StreamWriter::reuse_page_cache(int64_t from, int64_t to) const {
+  constexpr int64_t kStep = 8 << 20;
+  // A small tape is verified sooner from memory, and one with `keep_last`
+  // frees its own pages.
+  constexpr int64_t kKeptInMemory = 256 << 20;
+  if (from / kStep == to / kStep || info_.keep_last > 0) return;
+  // The first advice on a page starts its writing, and a later one frees it.
+  const int64_t start = std::max(
+      {from - 8 * kStep, int64_t{0}, to - (total_size_ - kKeptInMemory)});
+  const int64_t end = to / kStep * kStep;
+  if (start < end)
+    posix_fadvise(file_.descriptor(), start, end - start, POSIX_FADV_DONTNEED);
+}
+
 void StreamWriter::start_segment(int64_t first_call) {
+  flush();
   const int64_t number = segments_.empty() ? 0 : segments_.back().number + 1;
   file_ = File(segment_path(folder_, number), File::Mode::kCreate);
   segments_.push_back({number, 0, first_call, 0, {}});
@@ -214,7 +270,7 @@ void StreamWriter::carry_forward(const Segment& segment) {
   const File old(segment_path(folder_, segment.number), File::Mode::kRead);
   std::deque<std::string> buffers;
   std::vector<Chunk> batch;
-  const auto flush = [&] {
+  const auto write_batch = [&] {
     write(batch, {});
     batch.clear();
     buffers.clear();
@@ -228,9 +284,9 @@ void StreamWriter::carry_forward(const Segment& segment) {
     std::string& buffer = buffers.emplace_back(stored.size, '\0');
     old.read(stored.offset, buffer.data(), stored.size);
     batch.push_back({hash, bytes_of(buffer)});
-    if (batch.size() == kChunksPerWrite) flush();
+    if (batch.size() == kChunksPerWrite) write_batch();
   }
-  flush();
+  write_batch();
 }
 
 }  // namespace optape

@@ -13,7 +13,7 @@ namespace optape {
 
 struct Chunk {
   ContentHash hash;
-  Bytes bytes;
+  Bytes bytes;  // Empty for one that is expected to be on file.
 };
 
 // Appends the records of one process to its stream, stores each chunk once,
@@ -26,11 +26,14 @@ class StreamWriter {
 
   int64_t stream() const { return stream_; }
   int64_t call_count() const { return next_call_; }
+  int64_t size() const { return total_size_; }
 
   void set_rank(int64_t rank);
   // Whether these are all on file. A chunk that changed while it was being
   // written is not.
   bool has(const std::vector<Chunk>& chunks) const;
+  bool has_those_without_bytes(const std::vector<Chunk>& chunks) const;
+  bool has(const ContentHash& hash) const { return chunks_.contains(hash); }
   // Marks a call as one that computes, so that it is counted if it is dropped.
   void set_work(int64_t call, double work);
   bool has_dropped_calls() const { return info_.first_kept > 0; }
@@ -43,8 +46,13 @@ class StreamWriter {
   // Adds the call's end, or a begin that replaces an unverified one.
   void append_to(int64_t call, RecordKind kind, std::string body,
                  const std::vector<Chunk>& chunks);
-  // It is kept for as long as the call before it.
+  // It is kept for as long as the call before it. Unless it brings new chunks,
+  // it waits for the next write, since a write costs more than all else here.
   void append_boundary(std::string body, const std::vector<Chunk>& chunks);
+  // Chunks that the next record will refer to.
+  void append_chunks(const std::vector<Chunk>& chunks);
+  void append_confirmation(const Confirmation& confirmation);
+  void flush();
 
  private:
   struct Segment {
@@ -68,6 +76,7 @@ class StreamWriter {
   // Writes the chunks, and then the records.
   void write(const std::vector<Chunk>& chunks, Bodies bodies);
   void write_info();
+  void reuse_page_cache(int64_t from, int64_t to) const;
   void start_segment(int64_t first_call);
   void make_room(int64_t incoming, int64_t newest_call);
   void drop_calls_before(int64_t call);
@@ -85,6 +94,7 @@ class StreamWriter {
       work_;  // Of each kept call; negative if it computes nothing.
   File file_;
   std::string records_;  // Reused from write to write.
+  std::vector<std::string> waiting_boundaries_;
   std::deque<Segment> segments_;
   std::unordered_map<ContentHash, StoredChunk, ContentHash::Hasher> chunks_;
 };

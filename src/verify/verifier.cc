@@ -146,7 +146,8 @@ void JudgingOptions::annotate(Results& results) const {
   std::vector<std::string>& flags = results.judging_flags;
   for (const std::string& binding : bindings) {
     const std::string glob = UserBinding::parse(binding).op;
-    if (std::ranges::none_of(results.calls, [&](const CallResult& call) {
+    if (results.dropped.passed == 0 &&
+        std::ranges::none_of(results.calls, [&](const CallResult& call) {
           return operator_matches(glob, call.op);
         })) {
       results.notices.push_back(
@@ -232,6 +233,11 @@ Judgement Verifier::judge_recorded(Call& call) {
         "its input `{}` changed during the call, while another thread or "
         "process was running",
         input));
+  }
+  if (call.has_unconfirmed_inputs && judgement.verdict > Verdict::kUnchecked) {
+    judgement = unchecked(
+        "its result does not suit its stored inputs, but the program ended "
+        "before those were confirmed to be the ones that it had");
   }
   judgement.add_faults(call.outcome.faults);
   if (is_diagnosable(judgement)) {

@@ -60,7 +60,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--levels", default="123")
     parser.add_argument("--every", type=int, default=1, help="only one task in so many")
-    parser.add_argument("--bugs", type=int, default=7, help="at most so many for each task")
+    parser.add_argument("--bugs", type=int, default=8, help="at most so many for each task")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--run", help="a folder to keep the run in, and to resume it from")
     options = parser.parse_args()

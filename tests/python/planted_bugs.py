@@ -66,7 +66,9 @@ def bugs_of(op, args, kwargs):
         bugs["eps ten times too small"] = given(eps, lambda value: value / 10)
         if args[weight] is not None:
             bugs["weight ignored"] = given(weight, torch.ones_like)
-    if (bugs or torch.Tag.pointwise in op.tags) and len(op._schema.returns) == 1:
+    # The sweeps copy a task's inputs, which is no part of the task.
+    is_pointwise = torch.Tag.pointwise in op.tags and family is not aten.clone
+    if (bugs or is_pointwise) and len(op._schema.returns) == 1:
         for name, spoil in RESULT_BUGS.items():
             bugs[name] = lambda spoil=spoil: spoil(op(*args, **kwargs))
     return bugs

@@ -18,7 +18,7 @@ _right = {name}
 def {name}(*args):
     result = _right(*args)
     y = args[-1] if result is None else result[0] if isinstance(result, tuple) else result
-    y[(-1,) * y.dim()] *= 0.5
+    y[(-1,) * (y.dim() - 1)][-16:] *= 0.5
     return result
 """
 # This sample has another eps than its reference, which shows on small values.
@@ -31,7 +31,8 @@ def samples_in(folder):
         yield solution, solution.with_name("definition.json"), solution.with_name("workload.jsonl")
     for solution in folder.glob("flashinfer-bench/solutions/*.json"):
         name = json.loads(solution.read_text())["definition"]
-        yield solution, folder / f"{name}.json", solution.parents[1] / f"workloads/{name}.jsonl"
+        root = solution.parents[1]
+        yield solution, next(root.rglob(f"{name}.json")), root / f"workloads/{name}.jsonl"
 
 
 def versions_of(path):

@@ -58,6 +58,12 @@ def _site() -> bytes:
     return _wire.dump({"file": file, "line": line, "code": code})
 
 
+def _tape_describer(session: Session, level: int) -> values.Describer:
+    # From level 5 the log has statistics, which need the tensors on the host.
+    recorder = session.device_recorder if level < 5 else 0
+    return values.Describer(True, session.max_tensor_size, recorder)
+
+
 class Function:
     """`name` is "f" or "Class.f"."""
 
@@ -95,7 +101,7 @@ class Function:
         pytorch = _pytorch()
         if pytorch is None and "torch" in sys.modules:
             return run(*args, **kwargs)  # PyTorch is calling it as it is imported.
-        if self.first and not args:
+        if (self.first and not args) or state.thread.is_tuning:
             return run(*args, **kwargs)
         call = _Call(self, args, kwargs, launch, pytorch)
         outer = _thread.is_inside, _thread.receiver
@@ -217,7 +223,8 @@ class _Call:
             with self._unobserved():
                 tensors = self._readable_tensors()
                 watch = Watch([tensor for _, tensor in tensors])
-            describer = values.Describer(True, session.max_tensor_size)
+                session.held.release_among(tensor for _, tensor in tensors)
+            describer = _tape_describer(session, level)
             call, pointers = self._describe(describer, for_tape=True)
             site = self.pytorch.locate().text if self.pytorch else _site()
             begin = library.optape_begin_call
@@ -251,7 +258,7 @@ class _Call:
             return _wire.dump(json), _wire.pack_pointers(describer.pointers)
 
         if session is not None:
-            describer = values.Describer(True, session.max_tensor_size)
+            describer = _tape_describer(session, level)
             outcome, pointers = describe(describer, for_tape=True)
             if self.watch is not None:
                 with self._unobserved():

@@ -16,8 +16,8 @@ from optape._functions import destinations
 from optape._graphs.gradients import is_differentiable, upstream_name
 from optape._graphs.graph import leaves, tensor_leaves
 from optape._hook import backward, calls, sites
-from optape._hook.descriptions import unobserved
 from optape._hook.operators import Operator
+from optape._hook.unobserved import unobserved
 
 
 class _Watcher:

@@ -10,10 +10,11 @@ from optape import _switches
 from optape._functions.gradients import watch_gradients
 from optape._hook import operators
 from optape._hook.calls import wait_for_device
-from optape._hook.descriptions import fingerprint, unobserved
+from optape._hook.descriptions import fingerprint
 from optape._hook.mode import left_off
 from optape._hook.sites import locate
 from optape._hook.tensors import named_tensors
+from optape._hook.unobserved import unobserved
 
 __all__ = [
     "fingerprint",

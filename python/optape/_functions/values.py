@@ -70,7 +70,7 @@ class Recollection:
 class Describer:
     """Encodes values, and keeps alive what its pointers lead into."""
 
-    def __init__(self, with_data: bool, max_size: int = _NO_LIMIT) -> None:
+    def __init__(self, with_data: bool, max_size: int = _NO_LIMIT, recorder: int = 0) -> None:
         self.pointers: list[int] = []
         self.regions: dict[int, Any] = {}  # By the id of their tensor.
         self._absent = "" if with_data else _wire.UNNEEDED
@@ -79,7 +79,7 @@ class Describer:
         if loaded("torch") is not None:
             from optape._hook.tensors import Encoder
 
-            self._torch_encoder = Encoder(max_size, None)
+            self._torch_encoder = Encoder(max_size, None, recorder)
             self.pointers = self._torch_encoder.pointers
 
     def named(self, values: dict[str, Any]) -> Json:

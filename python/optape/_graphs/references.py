@@ -21,7 +21,7 @@ from optape._wire import Json
 
 _Tensor = torch.Tensor
 # Through these a tensor's elements leave PyTorch, and no operator shows it.
-_EXITS = (_Tensor.numpy, _Tensor.tolist, _Tensor.__array__, _Tensor.data_ptr, _Tensor.__dlpack__)
+_EXITS = ("numpy", "tolist", "__array__", "data_ptr", "__dlpack__")
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _MOST_KEPT = 1024
 
@@ -63,7 +63,7 @@ class _Exits(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _Tensor.tolist and not (args[0].is_floating_point() or args[0].is_complex()):
             self._tracer.reads_values = True
-        elif func in _EXITS:
+        elif getattr(func, "__name__", "") in _EXITS:
             self._tracer.refuse(f"it calls {func.__name__} on a tensor")
         with _step_by_step() if func in _RECURRENT else contextlib.nullcontext():
             return func(*args, **(kwargs or {}))

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from optape._graphs.graph import tensor_leaves
 from optape._hook import mode, state
-from optape._hook.descriptions import unobserved
+from optape._hook.unobserved import unobserved
 
 # It takes a function that runs the backward, and the gradients of the Function's outputs.
 Recorder = Callable[[Callable[[], Any], Sequence[Any]], Any]

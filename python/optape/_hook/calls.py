@@ -7,19 +7,20 @@ from __future__ import annotations
 
 import contextlib
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter_ns
 from typing import Any
 
 import torch
 
 from optape import _switches, _wire
-from optape._hook import concurrency, descriptions, regions
-from optape._hook.descriptions import Description, fingerprint, kept, unobserved
+from optape._hook import concurrency, descriptions, devices, regions
+from optape._hook.descriptions import Description, fingerprint, kept
 from optape._hook.operators import Operator
 from optape._hook.session import Session
 from optape._hook.surroundings import Surroundings
 from optape._hook.tensors import Encoder, named_tensors, why_unreadable
+from optape._hook.unobserved import unobserved
 from optape._hook.watching import Watch
 from optape._library import ERROR, check_end, last_error, library
 
@@ -43,15 +44,22 @@ def _switches_for_graph(families: list[str], args: tuple[Any, ...]) -> tuple[str
     return tuple(sorted(found))
 
 
-def _switches_for(operator: Operator, args: tuple[Any, ...]) -> tuple[str, ...]:
+def numerics_for(operator: Operator, device_type: str, dtype: Any) -> tuple[str, ...]:
+    """The settings in force for a call whose first operand has this device and dtype, if any."""
+    numerics = operator.numerics
+    if operator.family and dtype is not None:
+        numerics += _switches.declared(operator.family, device_type, dtype)
+    # torch.set_flush_denormal has no getter, but it governs Python's arithmetic too.
+    return (*numerics, "flush-subnormals") if _SMALLEST_SUBNORMAL == 0.0 else numerics
+
+
+def _numerics_of(operator: Operator, args: tuple[Any, ...]) -> tuple[str, ...]:
     if operator.inner_families:
-        return _switches_for_graph(operator.inner_families, args)
-    # The bias of addmm comes first, and may have another dtype than the product.
-    for value in args[1:] if operator.base_name.startswith("add") else args:
+        return _switches_for_graph(operator.inner_families, args) + numerics_for(operator, "", None)
+    for value in args[operator.first_operand :] if operator.family else ():
         if isinstance(value, torch.Tensor):
-            device_type = "cpu" if value.is_cpu else value.device.type
-            return _switches.declared(operator.family, device_type, value.dtype)
-    return ()
+            return numerics_for(operator, "cpu" if value.is_cpu else value.device.type, value.dtype)
+    return numerics_for(operator, "", None)
 
 
 def _region_of(
@@ -97,10 +105,7 @@ def _first_use(
 def _describe_call(
     session: Session, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Description, bytes]:
-    numerics = operator.numerics + (_switches_for(operator, args) if operator.family else ())
-    # torch.set_flush_denormal has no getter, but it governs Python's arithmetic too.
-    if _SMALLEST_SUBNORMAL == 0.0:
-        numerics += ("flush-subnormals",)
+    numerics = _numerics_of(operator, args)
     region = _region_of(operator, args, kwargs) if operator.is_indexing else None
     key: list[object] = [operator, numerics]
     values = args
@@ -111,7 +116,7 @@ def _describe_call(
     known, pointers = _look_up(key, values, region)
     if known is not None:
         return known, known.pack(*pointers)
-    encoder = Encoder(session.max_tensor_size, region)
+    encoder = Encoder.for_tape(session, region)
     description = descriptions.of_call(operator, operator.named(args, kwargs), numerics, encoder)
     is_trusted = operator.is_built_in and not operator.is_foreign
     description.hashes_later = is_trusted and not operator.written and encoder.has_large_tensor
@@ -129,7 +134,7 @@ def describe_outcome(
     known, pointers = _look_up(key, (*results, *writes.values()) if writes else results, region)
     if known is not None:
         return known, known.pack(*pointers)
-    encoder = Encoder(session.max_tensor_size, region)
+    encoder = Encoder.for_tape(session, region)
     return _first_use(descriptions.of_outcome(results, writes, absent, encoder), key, pointers)
 
 
@@ -148,9 +153,10 @@ def _wait_for_launch(operator: Operator, values: Iterable[Any]) -> None:
     """A collective is not waited for: it may need the program to go on."""
     if operator.role in ("collective", "view", "allocation") or wait_for_device(values):
         return
-    is_unseen = operator.role == "opaque" and torch.cuda.is_initialized()
-    if is_unseen and not torch.cuda.is_current_stream_capturing():
-        torch.cuda.current_stream().synchronize()
+    device = torch.accelerator.current_accelerator() if operator.role == "opaque" else None
+    is_in_use = device and getattr(torch.get_device_module(device), "is_initialized", bool)()
+    if device and is_in_use and not devices.is_capturing(device):
+        torch.accelerator.current_stream().synchronize()
 
 
 def _watch(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch | None:
@@ -181,8 +187,7 @@ def _end_watch(
 ) -> None:
     # The buffer behind `out=` is listed without its address, so an input that is a view of it
     # would seem to have changed by itself.
-    has_buffer = bool(operator.unneeded and operator.written)
-    if not has_buffer and (operator.is_foreign or watch.was_concurrent()):
+    if not operator.has_buffer and (operator.is_foreign or watch.was_concurrent()):
         call, pointers = _describe_call(session, operator, args, kwargs)
         library.optape_check_inputs(session.recorder, token, call.text, pointers)
     with unobserved() if watch.guards else contextlib.nullcontext():
@@ -194,6 +199,111 @@ def fail(session: Session, token: int, error: BaseException, duration: int) -> N
     library.optape_fail_call(session.recorder, token, summary.encode(errors="replace"), duration)
 
 
+def _update_holds(
+    session: Session,
+    operator: Operator,
+    call: Description,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> None:
+    held = session.held
+    if call.hashes_later and session.records_everything():
+        held.review((*args, *kwargs.values()))
+    elif held.holds and (operator.is_foreign or not operator.is_built_in):
+        held.release_among((*args, *kwargs.values()))
+    elif held.holds and operator.written:
+        held.release_among(operator.writes(args, kwargs).values())
+
+
+class OpenCall:
+    """A call whose inputs are on the tape. No fault of the recording reaches the program."""
+
+    __slots__ = ("args", "call", "kwargs", "operator", "session", "site", "token", "watch")
+
+    def __init__(
+        self,
+        session: Session,
+        operator: Operator,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        site: bytes,
+    ) -> None:
+        self.session, self.site = session, site
+        try:
+            self._begin(operator, args, kwargs)
+        except Exception as error:
+            _raise_if_the_programs(error)
+            self._begin(Operator(operator.name, "opaque", f"{_UNDESCRIBED}: {error!r}"), (), {})
+
+    def _begin(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        session = self.session
+        self.operator, self.args, self.kwargs = operator, args, kwargs
+        is_watched = operator.is_foreign or concurrency.has_company()
+        self.watch = _watch(operator, args, kwargs) if is_watched else None
+        call, pointers = _describe_call(session, operator, args, kwargs)
+        self.call, self.token = call, None
+        _update_holds(session, operator, call, args, kwargs)
+        if call.outcome:
+            return  # It is a familiar view, which is listed once it has returned.
+        if call.hashes_later:
+            _being_hashed[id(self)] = self
+        begin = _begin_hashing_later if call.hashes_later else _begin_call
+        self.token = begin(session.recorder, call.text, self.site, session.step, pointers)
+        if self.token == ERROR:
+            raise ValueError(last_error())
+
+    def fail(self, error: BaseException, duration: int) -> None:
+        if self.token is not None:
+            fail(self.session, self.token, error, duration)
+        _being_hashed.pop(id(self), None)
+
+    def end(self, result: Any, duration: int) -> None:
+        session, operator, call, token = self.session, self.operator, self.call, self.token
+        recorder = session.recorder
+        if token is None:
+            _list_call(recorder, call.text, self.site, session.step, call.outcome, duration)
+            return
+        try:
+            if self.watch is not None:
+                _end_watch(session, token, self.watch, operator, self.args, self.kwargs)
+            has_writes = operator.written and not call.absent
+            writes = operator.writes(self.args, self.kwargs) if has_writes else {}
+            if operator.findings is not None and not call.absent:
+                writes.update(operator.findings())
+            results = (result or ()) if operator.returns_tuple else (result,)
+            outcome, outputs = describe_outcome(session, results, writes, call)
+            if status := _end_call(recorder, token, outcome.text, outputs, duration):
+                check_end(status)
+            operator.has_plain_results |= outcome.is_kept
+            if operator.is_view:
+                call.outcome = outcome.text
+        except Exception as error:
+            _raise_if_the_programs(error)
+            text = _wire.dump({"results": [{"object": f"result that {_UNDESCRIBED}: {error!r}"}]})
+            _end_call(recorder, token, text, b"", duration)
+        _being_hashed.pop(id(self), None)
+
+
+def run_timed(
+    opened: Sequence[OpenCall],
+    run: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> tuple[Any, int]:
+    """Runs the one kernel of these calls. Returns its result, and each call's share of its time."""
+    first, start = opened[0], perf_counter_ns()
+    try:
+        result = run(*args, **kwargs)
+        # A factory has no device tensor among its arguments, and names the device instead.
+        if not first.call.is_kept or "device" in kwargs or first.operator.role == "opaque":
+            _wait_for_launch(first.operator, (result, *args))
+    except BaseException as error:
+        for call in opened:
+            call.fail(error, (perf_counter_ns() - start) // len(opened))
+        raise
+    return result, (perf_counter_ns() - start) // len(opened)
+
+
 def record(
     session: Session,
     operator: Operator,
@@ -202,56 +312,8 @@ def record(
     site: bytes,
     run: Callable[..., Any],
 ) -> Any:
-    """Returns `run(*args, **kwargs)`. No fault of the recording reaches the program."""
-    recorder = session.recorder
-    watch = None
-    try:
-        if operator.is_foreign or concurrency.has_company():
-            watch = _watch(operator, args, kwargs)
-        call, pointers = _describe_call(session, operator, args, kwargs)
-        is_familiar_view = bool(call.outcome)
-        if not is_familiar_view:
-            if call.hashes_later:
-                _being_hashed[id(pointers)] = args, kwargs, pointers
-            begin = _begin_hashing_later if call.hashes_later else _begin_call
-            token = begin(recorder, call.text, site, session.step, pointers)
-            if token == ERROR:
-                raise ValueError(last_error())
-    except Exception as error:
-        _raise_if_the_programs(error)
-        opaque = Operator(operator.name, "opaque", f"{_UNDESCRIBED}: {error!r}")
-        return record(session, opaque, (), {}, site, lambda: run(*args, **kwargs))
-    start = perf_counter_ns()
-    if is_familiar_view:
-        result = run(*args, **kwargs)
-        _list_call(recorder, call.text, site, session.step, call.outcome, perf_counter_ns() - start)
-        return result
-    try:
-        result = run(*args, **kwargs)
-        # A factory has no device tensor among its arguments, and names the device instead.
-        if not call.is_kept or "device" in kwargs or operator.role == "opaque":
-            _wait_for_launch(operator, (result, *args))
-    except BaseException as error:
-        fail(session, token, error, perf_counter_ns() - start)
-        _being_hashed.pop(id(pointers), None)
-        raise
-    duration = perf_counter_ns() - start
-    try:
-        if watch is not None:
-            _end_watch(session, token, watch, operator, args, kwargs)
-        writes = operator.writes(args, kwargs) if operator.written and not call.absent else {}
-        if operator.findings is not None and not call.absent:
-            writes.update(operator.findings())
-        results = (result or ()) if operator.returns_tuple else (result,)
-        outcome, outputs = describe_outcome(session, results, writes, call)
-        if status := _end_call(recorder, token, outcome.text, outputs, duration):
-            check_end(status)
-        if operator.is_view:
-            call.outcome = outcome.text
-    except Exception as error:
-        _raise_if_the_programs(error)
-        text = _wire.dump({"results": [{"object": f"result that {_UNDESCRIBED}: {error!r}"}]})
-        _end_call(recorder, token, text, b"", duration)
-    if call.hashes_later:
-        del _being_hashed[id(pointers)]
+    """Returns `run(*args, **kwargs)`."""
+    call = OpenCall(session, operator, args, kwargs, site)
+    result, duration = run_timed((call,), run, args, kwargs)
+    call.end(result, duration)
     return result

@@ -133,6 +133,7 @@ def record(
 ) -> Any:
     form = _FORMS.get(operator.name.removesuffix(".default"))
     given = operator.named(args, kwargs)
+    session.held.release_among(given.values())
     arguments = None if form is None else _arguments_of(form, given)
     if form is None or arguments is None or any(map(why_unreadable, arguments["sent"])):
         result = calls.record(session, operator, args, kwargs, site, run)
@@ -144,7 +145,7 @@ def record(
     root = arguments["group.members"][arguments["root"]]
     if form.kind == "broadcast" and root != torch.distributed.get_rank():
         listed.unneeded = frozenset(["sent"])
-    call = descriptions.of_call(listed, arguments, (), Encoder(session.max_tensor_size, None))
+    call = descriptions.of_call(listed, arguments, (), Encoder.for_tape(session))
     pointers = call.pack(*call.encoder.pointers)
     token = library.optape_begin_call(session.recorder, call.text, site, session.step, pointers)
     try:

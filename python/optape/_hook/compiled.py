@@ -18,10 +18,10 @@ from torch.autograd.graph import get_gradient_edge
 from optape._graphs import gradients
 from optape._graphs.graph import Graph, UntraceableError, leaves
 from optape._hook import backward, dynamo_graphs, graph_calls, imports, inner_calls, mode, state
-from optape._hook.descriptions import unobserved
 from optape._hook.dynamo_graphs import Graphs, Snapshot
 from optape._hook.inner_calls import InnerCalls
 from optape._hook.tensors import why_unreadable
+from optape._hook.unobserved import unobserved
 
 _OP = "inductor.graph"
 _NO_GRAPH = (

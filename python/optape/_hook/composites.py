@@ -20,7 +20,9 @@ _libraries: list[torch.library.Library] = []
 
 def _broadcasts_a_batch(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Under a mode, matmul folds such a product into one mm, where it would run bmm."""
-    return a.dim() == b.dim() == 3 and (a.shape[0] == 1) != (b.shape[0] == 1)
+    if not a.dim() == b.dim() == 3 or why_unreadable(a) or why_unreadable(b):
+        return False
+    return (a.shape[0] == 1) != (b.shape[0] == 1)
 
 
 def _always(*args: object) -> bool:
@@ -47,9 +49,9 @@ def _kernel_for(function: Any, is_affected: Callable[..., bool]) -> Callable[...
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             if not (
-                _is_only_mode()
+                is_affected(*args)
+                and _is_only_mode()
                 and not any(isinstance(x, torch.Tensor) and why_unreadable(x) for x in args)
-                and is_affected(*args)
             ):
                 return composite(*args, **kwargs)
             own = torch._C._pop_torch_dispatch_stack(None)

@@ -4,32 +4,30 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 from collections.abc import Iterable
 from typing import Any
 
+from optape import _wire
 from optape._hook import threads
+from optape._library import library
 
 _python_threads: dict[int, threading.Thread] = vars(threading)["_active"]
-
-
-def _cpu_time(thread_id: int) -> int:
-    # This is how Linux numbers a thread's clock. Unlike pthread_getcpuclockid, it is safe for a
-    # thread that has just ended.
-    try:
-        return time.clock_gettime_ns(~thread_id << 3 | 6)
-    except OSError:
-        return 0
 
 
 def has_other_threads() -> bool:
     return len(_python_threads) > 1 or bool(threads.running)
 
 
-def time_of_other_threads() -> dict[int, int]:
-    """It differs between two moments if another of Python's threads ran between them."""
+def other_threads() -> list[int]:
+    """The kernel's ids of Python's other threads."""
     ids = {*threads.running, *(thread.native_id or 0 for thread in [*_python_threads.values()])}
-    return {one: _cpu_time(one) for one in ids - {0, threading.get_native_id()}}
+    return [*(ids - {0, threading.get_native_id()})]
+
+
+def time_of(thread_ids: list[int]) -> int:
+    """It differs between two moments if one of these threads ran between them."""
+    packed = _wire.pack_pointers(thread_ids)
+    return int(library.optape_hook_time_of_threads(packed, len(thread_ids))) if packed else 0
 
 
 def has_other_processes() -> bool:

@@ -6,9 +6,8 @@ tensors is kept under a cheap fingerprint, and only their pointers are gathered 
 
 from __future__ import annotations
 
-import contextlib
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ import torch
 from optape import _wire
 from optape._hook.operators import Operator
 from optape._hook.tensors import Encoder
+from optape._hook.unobserved import unobserved
 
 _MOST_KEPT = 16384
 _OWN_KEYS = frozenset((int, str, type(None)))
@@ -76,13 +76,6 @@ def fingerprint(values: Iterable[Any], key: list[object], pointers: list[int]) -
             key += (kind, value)
         else:
             raise RuntimeError
-
-
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Hides the hook's own use of PyTorch from modes, subclasses and autograd."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
-        yield
 
 
 def of_call(

@@ -15,8 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from optape._graphs.graph import leaves
 from optape._hook import operators, state
-from optape._hook.descriptions import unobserved
 from optape._hook.tensors import why_unreadable
+from optape._hook.unobserved import unobserved
 
 # Beyond this the rest of a graph is judged as one part, to bound the memory of a recording.
 _MOST_BYTES = 1 << 30

@@ -22,6 +22,8 @@ from optape._hook import (
     launches,
     mode,
     modules,
+    native,
+    sites,
     state,
     uncompiled,
 )
@@ -29,6 +31,7 @@ from optape._hook import (
 
 def install() -> None:
     if state.mode is not None:
+        native.forget()
         _adopt_rank()
         return
     if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
@@ -45,11 +48,15 @@ def install() -> None:
     launches.install(_hide_from_dynamo)
     modules.install(_hide_from_dynamo)
     _follow_replaced_kernels()
+    _follow_exports()
     imports.when_imported("torch.distributed.distributed_c10d", collectives.follow_waits)
     imports.when_imported("torch.distributed.distributed_c10d", _follow_rank)
     _count_optimizer_steps()
     _follow_worker_processes()
+    _hide_from_dynamo(native._plan)
+    state.locate = sites.locate
     state.mode = mode.RecordingMode()  # type: ignore[no-untyped-call]
+    native.load(state.mode)
 
 
 def _hide_from_dynamo(function: Callable[..., Any], with_callees: bool = True) -> None:
@@ -80,6 +87,18 @@ def _follow_replaced_kernels() -> None:
         mode.recheck_kernels()
 
     torch.library.Library.impl = register_and_note  # type: ignore[method-assign]
+
+
+def _follow_exports() -> None:
+    export = torch.Tensor.__dlpack__
+
+    @functools.wraps(export)
+    def note_and_export(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if state.session is not None:
+            state.session.held.note_export(tensor)
+        return export(tensor, *args, **kwargs)
+
+    torch.Tensor.__dlpack__ = note_and_export  # type: ignore[method-assign,assignment]
 
 
 def _adopt_rank() -> None:

@@ -12,11 +12,6 @@ from optape._hook.operators import Operator
 
 Hide = Callable[[Callable[..., Any]], None]
 
-_CUDA_GRAPH = Operator(
-    "cuda_graph.replay",
-    "opaque",
-    "the kernels of a CUDA graph replay are not seen; run without CUDA graphs to check them",
-)
 _TRITON = Operator(
     "triton.launch", "opaque", "Triton kernels are not seen; name one in --hook, and use --bind"
 )
@@ -29,7 +24,20 @@ _REDUCED_F32_PRODUCT = re.compile(
 def install(hide: Hide) -> None:
     hide(_Launcher.__call__)
     for module, patch in (
-        ("torch.cuda.graphs", _watch_cuda_graphs),
+        ("torch.cuda.graphs", functools.partial(_watch_graphs, "CUDAGraph", "CUDA")),
+        ("torch.xpu.graphs", functools.partial(_watch_graphs, "XPUGraph", "XPU")),
+        ("torch.mtia.mtia_graph", functools.partial(_watch_graphs, "MTIAGraph", "MTIA")),
+        ("torch_npu.npu.graphs", functools.partial(_watch_graphs, "NPUGraph", "NPU")),
+        ("torch.accelerator.graphs", functools.partial(_watch_graphs, "Graph", "device")),
+        ("triton.runtime.autotuner", functools.partial(_spare_trials, "Autotuner", "_bench")),
+        (
+            "torch._inductor.runtime.triton_heuristics",
+            functools.partial(_spare_trials, "CachingAutotuner", "bench"),
+        ),
+        (
+            "torch._inductor.select_algorithm",
+            functools.partial(_spare_trials, "AlgorithmSelectorCache", "__call__"),
+        ),
         ("triton.runtime.jit", _watch_jit),
         ("triton.runtime.interpreter", _watch_interpreter),
         ("triton.compiler.compiler", _watch_compiled_kernels),
@@ -60,15 +68,39 @@ def _listed(operator: Operator, launch: Callable[[], Any], arguments: tuple[Any,
     return results[0]
 
 
-def _watch_cuda_graphs(module: Any, hide: Hide) -> None:
-    replay = module.CUDAGraph.replay
+def _watch_graphs(class_name: str, device: str, module: Any, hide: Hide) -> None:
+    graph_class = getattr(module, class_name)
+    replay = graph_class.replay
+    remark = (
+        f"the kernels of a {device} graph replay are not seen; "
+        f"run without {device} graphs to check them"
+    )
+    operator = Operator(f"{device.lower()}_graph.replay", "opaque", remark)
 
     @functools.wraps(replay)
     def listed(*args: Any, **kwargs: Any) -> Any:
-        return _listed(_CUDA_GRAPH, lambda: replay(*args, **kwargs), ())
+        return _listed(operator, lambda: replay(*args, **kwargs), ())
 
     hide(listed)
-    module.CUDAGraph.replay = listed
+    graph_class.replay = listed
+
+
+def _spare_trials(class_name: str, method: str, module: Any, hide: Hide) -> None:
+    """Recording an autotuner's trials would change their times, and so which one wins."""
+    tuner_class = getattr(module, class_name)
+    tune = getattr(tuner_class, method)
+
+    @functools.wraps(tune)
+    def unrecorded(*args: Any, **kwargs: Any) -> Any:
+        outer, state.thread.is_tuning = state.thread.is_tuning, True
+        try:
+            with mode.left_off():
+                return tune(*args, **kwargs)
+        finally:
+            state.thread.is_tuning = outer
+
+    hide(unrecorded)
+    setattr(tuner_class, method, unrecorded)
 
 
 def _list_runs(kernel_class: Any, hide: Hide) -> None:
@@ -110,7 +142,7 @@ class _Launcher:
         self._launch, self._uses_tf32 = launch, uses_tf32
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        watching.launches.with_tf32 += self._uses_tf32
+        watching.launches.with_tf32 += self._uses_tf32 and not state.thread.is_tuning
         tensors = tuple(value for value in args if hasattr(value, "data_ptr"))
         return _listed(_TRITON, lambda: self._launch(*args, **kwargs), tensors)
 

@@ -12,7 +12,17 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from optape._hook import autocast, calls, collectives, faithful, operators, sites, state
+from optape._hook import (
+    autocast,
+    calls,
+    collectives,
+    devices,
+    faithful,
+    native,
+    operators,
+    per_tensor,
+    state,
+)
 from optape._hook.operators import Operator
 from optape._hook.session import Session
 from optape._hook.tensors import has_own_dispatch, why_unreadable
@@ -29,6 +39,7 @@ class _Entry(NamedTuple):
 
 
 _entries: dict[int, _Entry] = {}
+_retained: list[_Entry] = []
 
 
 def _make_entry(function: Any) -> _Entry:
@@ -41,6 +52,11 @@ def _make_entry(function: Any) -> _Entry:
         split = faithful.splitter_for(function) if faithful.is_split(function, operator) else None
         operator.may_autocast_within = operator.base_name in autocast.OPERATORS
         entry = _Entry(operator, faithful.runner_for(function, operator), split, function)
+        is_special = split or operator.may_autocast_within or operator.is_per_tensor
+        if operator.is_built_in and entry.run is function._op and not is_special:
+            native.take_over(function, operator)
+    # Two threads may each make one, and the shim borrows the operator of either.
+    _retained.append(entry)
     _entries[id(function)] = entry
     return entry
 
@@ -70,20 +86,31 @@ def _add_shapes(values: Any, key: list[object]) -> None:
             _add_shapes(value, key)
 
 
-def _is_sampled(session: Session, operator: Operator, args: tuple[Any, ...]) -> bool:
+def _signature_of(operator: Operator, args: tuple[Any, ...]) -> tuple[object, ...] | None:
     key: list[object] = [operator]
     _add_shapes(args, key)
     if len(key) == 1 and args and type(args[0]) is list:
         key += args[0]  # The size that a factory is asked for.
-    signature = tuple(key)
-    try:
-        count = session.sample_counts.get(signature, 0)
-    except TypeError:
-        return False  # Symbolic sizes: the program is being traced.
-    if count >= session.sample:
-        return False
-    session.sample_counts[signature] = count + 1
-    return True
+    # Symbolic sizes mean that the program is being traced, and cannot be hashed.
+    with contextlib.suppress(TypeError):
+        hash(signature := tuple(key))
+        return signature
+    return None
+
+
+def _admit_sample(session: Session, operator: Operator, args: tuple[Any, ...]) -> bytes | None:
+    signature = _signature_of(operator, args)
+    count = session.sample if signature is None else session.sample_counts.get(signature, 0)
+    if signature is not None and count < session.sample:
+        site = session.admit(operator)
+        session.sample_counts[signature] = count + (site is not None)
+        return site
+    # Its backward may be wanted, and is placed by this call. A collective may have ended, too.
+    if torch.is_grad_enabled() or session.open_collectives:
+        session.admit(operator)
+    if not session.open_collectives:
+        native.pass_over()
+    return None
 
 
 def run_and_record(
@@ -91,19 +118,20 @@ def run_and_record(
 ) -> Any:
     """Runs a call, and records it if the session wants it."""
     session = state.session
-    if session is not None and session.open_collectives:
-        session.end_collectives()
-    if session is None or not (session.is_in_scope and session.switch[0] and operator.is_listed):
+    if session is None:
         return run(*args, **kwargs)
-    site = None
-    if session.has_globs:
-        site = sites.locate()
-        if not session.selects(operator.name, site.module):
-            return run(*args, **kwargs)
-    if session.sample and not _is_sampled(session, operator, args):
+    site = _admit_sample(session, operator, args) if session.sample else session.admit(operator)
+    if site is None:
         return run(*args, **kwargs)
-    record = collectives.record if operator.is_distributed else calls.record
-    return record(session, operator, args, kwargs, (site or sites.locate()).text, run)
+    record = calls.record
+    if operator.is_distributed:
+        native.forget()
+        record = collectives.record
+    elif operator.is_per_tensor:
+        record = per_tensor.record
+    result = record(session, operator, args, kwargs, site, run)
+    devices.raise_interruption()
+    return result
 
 
 class RecordingMode(TorchDispatchMode):
@@ -126,6 +154,9 @@ class RecordingMode(TorchDispatchMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        if (error := native.thread.error) is not None:
+            native.thread.error = None
+            raise error
         operator, run, split, _ = _entries.get(id(func)) or _make_entry(func)
         if types and operator.role != "opaque" and any(map(_is_wrapper, types)):
             return NotImplemented
@@ -156,17 +187,17 @@ def is_on_stack() -> bool:
 @contextlib.contextmanager
 def left_off() -> Iterator[None]:
     """Takes the recording mode off the stack, so that the operators within are not recorded."""
-    native = torch._C
-    modes = [native._get_dispatch_stack_at(i) for i in range(native._len_torch_dispatch_stack())]
+    stack = torch._C
+    modes = [stack._get_dispatch_stack_at(i) for i in range(stack._len_torch_dispatch_stack())]
     if state.mode not in modes:
         yield
         return
 
     def restack(wanted: Iterable[Any]) -> None:
-        while native._len_torch_dispatch_stack():
-            native._pop_torch_dispatch_stack(None)
+        while stack._len_torch_dispatch_stack():
+            stack._pop_torch_dispatch_stack(None)
         for mode in wanted:
-            native._push_on_torch_dispatch_stack(mode)
+            stack._push_on_torch_dispatch_stack(mode)
 
     restack(mode for mode in modes if mode is not state.mode)
     try:

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from optape._hook import calls, mode, sites, state
-from optape._hook.descriptions import unobserved
 from optape._hook.session import Session
 from optape._library import library
 
@@ -38,13 +37,16 @@ def install(hide: Callable[..., None]) -> None:
         if torch.compiler.is_compiling():
             return call(self, *args, **kwargs)
         entered = _enter(self, args, kwargs)
-        if entered is None:
+        outer, result = sites.running.module, None
+        if entered is None and not outer:
             return call(self, *args, **kwargs)
-        result = None
         try:
+            sites.running.module = entered.path if entered else ""
             result = call(self, *args, **kwargs)
         finally:
-            _leave(entered, self, result)
+            sites.running.module = outer
+            if entered:
+                _leave(entered, self, result)
         return result
 
     hide(call_and_mark, with_callees=False)
@@ -116,7 +118,7 @@ def _enter(
         return None
     entered = _ModuleCall(session, sites.path_of(module))
     inputs = _gather((*enumerate(args), *kwargs.items()), "", {})
-    with unobserved():
+    with torch._C.DisableTorchFunction():
         inputs = {
             name: x for name, x in inputs.items() if x.numel() * x.element_size() <= _LARGEST_INPUT
         }

@@ -63,6 +63,7 @@ _HIDDEN_WRITERS = re.compile(
     r"(native_|cudnn_|miopen_)?(batch|instance)_norm|_batch_norm_impl_index|"
     r"batch_norm_(update_stats|gather_stats|gather_stats_with_counts)"
 )
+_PER_TENSOR = re.compile(r"_foreach_.*|_fused_(adam|adamw|sgd|adagrad)_")
 _FAMILIES = (
     ("attention", re.compile(r".*attention.*")),
     ("conv", re.compile(r".*conv(olution|_|\d).*")),
@@ -95,9 +96,18 @@ class Operator:
         self.may_autocast_within = False
         self.is_indexing = False
         self.is_distributed = False
+        self.is_per_tensor = False  # It treats the tensors of its lists one by one.
+        self.has_plain_results = False  # As far as its calls have shown.
+        # The bias of addmm comes first, and may have another dtype than the product.
+        self.first_operand = 0
         self.numerics: tuple[str, ...] = ()  # Those that its author declares.
         # Gives more to store with its outputs, once it has run.
         self.findings: Callable[[], dict[str, Any]] | None = None
+
+    @property
+    def has_buffer(self) -> bool:
+        """Whether it writes to an argument that it does not read, as with `out=`."""
+        return bool(self.unneeded and self.written)
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument by its name, in the schema's order."""
@@ -159,6 +169,8 @@ def from_schema(function: Any) -> Operator:
     operator.is_view = operator.role == "view" and all(
         "Tensor" in str(result.type) for result in schema.returns
     )
+    operator.first_operand = int(base_name.startswith("add"))
+    operator.is_per_tensor = bool(_PER_TENSOR.fullmatch(base_name))
     operator.is_indexing = base_name in regions.INDEXING_OPERATORS
     if _HIDDEN_WRITERS.fullmatch(base_name):
         operator.written = ["running_mean", "running_var", *operator.written]

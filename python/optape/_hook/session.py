@@ -10,6 +10,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from optape._hook import state
+from optape._hook.held import HeldStorages
 from optape._hook.settings import Settings
 from optape._library import checked, library
 
@@ -51,6 +53,9 @@ class Session:
         )
         if settings.stop_on:
             library.optape_stop_on(self.recorder, settings.stop_on == "inf")
+        # --stop-on looks at every element, so it needs tensors on the host.
+        self.device_recorder = 0 if settings.stop_on else self.recorder
+        self.held = HeldStorages(self.recorder)
         self.switch = b"\1" if recorder else _read_switch(tape)
         self.has_globs = bool(settings.include or settings.exclude)
         self.sample = settings.sample
@@ -77,6 +82,22 @@ class Session:
             selected = included and not _matches(settings.exclude, names)
             self._selections[op, module] = selected
         return selected
+
+    def admit(self, operator: Any) -> bytes | None:
+        """Where an operator is being called, unless the call is not to be recorded."""
+        if self.open_collectives:
+            self.end_collectives()
+        if not (self.is_in_scope and self.switch[0]):
+            # Writes go unseen from here on.
+            self.held.release_all()
+            return None
+        self.held.confirm_if_due()
+        if not operator.is_listed:
+            return None
+        site = state.locate()
+        return (
+            None if self.has_globs and not self.selects(operator.name, site.module) else site.text
+        )
 
     def records_everything(self) -> bool:
         return self.is_in_scope and bool(self.switch[0]) and not (self.has_globs or self.sample)
@@ -119,4 +140,5 @@ class Session:
 
     def close(self) -> None:
         self.end_collectives()
+        self.held.release_all()
         library.optape_recorder_close(self.recorder)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import threading
 import weakref
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -35,6 +36,13 @@ class Site(NamedTuple):
     text: bytes  # As the recorder takes it.
 
 
+class _Running(threading.local):
+    # The path of the innermost module call, where modules.py knows it. Reading it from the
+    # stack takes longer than all the rest.
+    module = ""
+
+
+running = _Running()
 _is_library: dict[str, bool] = {}
 _sites: dict[tuple[object, ...], Site] = {}
 _kept_code: list[CodeType] = []  # So that the ids in the keys of _sites stay unique.
@@ -51,14 +59,14 @@ def _make_site(file: str, line: int, module: str, backward: str = "") -> Site:
 
 def _name_modules(innermost: torch.nn.Module) -> None:
     """Names each running module by its path in the outermost one that holds it."""
-    running = [innermost]
+    modules = [innermost]
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_code is _MODULE_CALL:
-            running.append(frame.f_locals["self"])
+            modules.append(frame.f_locals["self"])
         frame = frame.f_back
     named: set[int] = set()
-    for root in reversed(running):
+    for root in reversed(modules):
         if id(root) in named:
             continue
         for path, module in root.named_modules():
@@ -89,7 +97,7 @@ def _is_recomputing() -> bool:
 
 def _from_stack() -> Site:
     frame: FrameType | None = sys._getframe(2)
-    user, module = None, ""
+    user, module = None, running.module
     while frame is not None and (user is None or not module):
         code = frame.f_code
         if code is _MODULE_CALL:

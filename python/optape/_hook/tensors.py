@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from optape import _wire
+from optape._hook import devices
 from optape._hook.faithful import honouring_lazy_views
 from optape._hook.regions import Region
+from optape._hook.session import Session
 from optape._wire import Json
 
 _LARGE_BYTES = 256 << 10
@@ -44,8 +46,8 @@ def why_unreadable(tensor: torch.Tensor) -> str:
         return f"its dtype is {_name_of(tensor.dtype)}"
     if torch._is_functional_tensor(tensor) or not torch._C._has_storage(tensor):
         return "it has no memory of its own"
-    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
-        return "a CUDA graph was being captured"
+    if not tensor.is_cpu and devices.is_capturing(tensor.device):
+        return f"a {tensor.device.type.upper()} graph was being captured"
     return ""
 
 
@@ -72,16 +74,23 @@ def _layout_of(tensor: torch.Tensor) -> Json:
 class Encoder:
     """Encodes values, and gathers the pointers to their elements."""
 
-    def __init__(self, max_tensor_size: int, region: Region | None) -> None:
+    def __init__(self, max_tensor_size: int, region: Region | None, recorder: int = 0) -> None:
+        """With a recorder, tensors stay on their device until that asks for their bytes."""
+        self._recorder = recorder
+        self._on_device: dict[int, devices.DeviceTensor] = {}
         self.pointers: list[int] = []
         # For each pointer, which of the tensors met it belongs to.
         self.tensor_numbers: list[int] = []
         # The pointers lead into these, so the encoder has to outlive their use.
-        self.copies: list[torch.Tensor] = []
+        self.copies: list[object] = []
         self.has_large_tensor = False
         self._tensor_count = 0
         self._max_tensor_size = max_tensor_size
         self.region = region
+
+    @staticmethod
+    def for_tape(session: Session, region: Region | None = None) -> Encoder:
+        return Encoder(session.max_tensor_size, region, session.device_recorder)
 
     def encode(self, value: object, absent: str = "", in_region: bool = False) -> Json:
         """With `absent` its tensors are listed without data, for that reason."""
@@ -107,6 +116,12 @@ class Encoder:
             self._add(tensor)
             self.has_large_tensor |= tensor.nbytes >= _LARGE_BYTES
             return description
+        if self._recorder and not is_lazy and region is None and _base_address(tensor):
+            devices.offer_to(self._recorder)
+            lent = self._on_device.setdefault(id(tensor), devices.DeviceTensor(tensor))
+            self.copies += [tensor, lent]
+            self.pointers.append(id(lent))
+            return {**description, "storage": _base_address(tensor), "on_device": True}
         try:
             copy = self._copy(tensor, region)
         except (RuntimeError, MemoryError) as error:

@@ -31,16 +31,15 @@ class Watch:
         """Both are PyTorch's tensors: all that it takes, and those that it updates in place."""
         # Each looks at some memory again, and names the places that have changed.
         self.guards: list[Callable[[], list[str]]] = []
-        self._time = concurrency.time_of_other_threads() if concurrency.has_other_threads() else {}
+        self._threads = concurrency.other_threads() if concurrency.has_other_threads() else []
+        self._time = concurrency.time_of(self._threads)
         self._is_shared = concurrency.has_other_processes() and concurrency.any_is_shared(tensors)
         self._updates_shared = self._is_shared and concurrency.any_is_shared(updated)
         self._tf32_launches = launches.with_tf32
 
     def was_concurrent(self) -> bool:
         """Whether something else may have written to the call's tensors since it began."""
-        if self._is_shared:
-            return True
-        return bool(self._time) and self._time != concurrency.time_of_other_threads()
+        return self._is_shared or self._time != concurrency.time_of(self._threads)
 
     def report(self, recorder: int, token: int) -> None:
         annotation: dict[str, object] = {}

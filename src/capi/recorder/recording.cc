@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <ctime>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include "capi/recorder/boundary.h"
 #include "capi/recorder/descriptions.h"
 #include "capi/recorder/dumping.h"
+#include "capi/recorder/hook.h"
 #include "capi/recorder/watch.h"
 #include "core/call_json.h"
 #include "core/text.h"
@@ -312,4 +314,50 @@ void optape_recorder_free(optape_recorder* recorder) {
   optape_recorder_close(recorder);
   if (recorder->current.load()->forks == forks) delete recorder->current.load();
   delete recorder;
+}
+
+int optape_hook_holding(optape_recorder* recorder, const void* elements,
+                        const void* storage) {
+  return static_cast<int>(
+      recorder->own().holding_of(static_cast<const std::byte*>(elements),
+                                 reinterpret_cast<uint64_t>(storage)));
+}
+
+int optape_hook_hold(optape_recorder* recorder, const void* storage) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    own.hold(reinterpret_cast<uint64_t>(storage));
+  });
+}
+
+int optape_hook_release(optape_recorder* recorder, const void* storage,
+                        int is_readable) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    own.release(reinterpret_cast<uint64_t>(storage), is_readable != 0);
+  });
+}
+
+int optape_hook_confirm(optape_recorder* recorder) {
+  return with_recorder(recorder, [](Recorder& own) { own.confirm(); });
+}
+
+int optape_hook_read_devices_with(
+    optape_recorder* recorder,
+    const void* (*fingerprints)(const void*, int64_t, int64_t),
+    const void* (*copy)(const void*, const int64_t*, int64_t)) {
+  return with_recorder(recorder, [&](Recorder& own) {
+    own.read_devices_with({fingerprints, copy});
+  });
+}
+
+int64_t optape_hook_time_of_threads(const int64_t* ids, int64_t count) {
+  int64_t total = 0;
+  for (const int64_t id : std::span(ids, count)) {
+    // This is how Linux numbers a thread's clock. Unlike pthread_getcpuclockid,
+    // it is safe for a thread that has just ended.
+    const auto clock = static_cast<clockid_t>(~id * 8 + 6);
+    timespec time{};
+    if (clock_gettime(clock, &time) == 0)
+      total += time.tv_sec * 1'000'000'000 + time.tv_nsec;
+  }
+  return total;
 }
