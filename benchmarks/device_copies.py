@@ -5,6 +5,7 @@ The device is the simulated one of the tests. scripts/gpu/check.py measures time
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import optape
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "python" / "devices"))
 simulated_device = importlib.import_module("simulated_device")
+M_MMAP_THRESHOLD = -3
 
 
 def megabytes(field: str) -> float:
@@ -32,6 +34,9 @@ def peak_growth(optimizer: torch.optim.Optimizer) -> float:
 
 
 def main() -> None:
+    # A real device reuses its temporaries. This one takes them from malloc, whose heap would
+    # fragment and grow unless large blocks go straight back to the system.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20)
     with tempfile.TemporaryDirectory() as scratch:
         simulated_device.build(Path(scratch, "device.so"))
         copied = simulated_device.install(Path(scratch, "device.so"))

@@ -191,7 +191,9 @@ def record_all(workspace, calls, dtype, factor=None):
             result = op(*args, **kwargs)
         if factor is None:
             return result
-        first = spoiled(tree_leaves(result)[0], factor)
+        # A `_foreach_` operator is judged as a call for each of its tensors.
+        count = len(result) if "_foreach_" in op.name() else 1
+        first, *_ = [spoiled(leaf, factor) for leaf in tree_leaves(result)[:count]]
         return result if isinstance(result, (tuple, list)) else first
 
     def prepare(x):

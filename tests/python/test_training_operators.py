@@ -131,8 +131,11 @@ def test_fused_optimisers(workspace, name, options, dtype):
                 weight.grad = torch.randn_like(weight)
             optimizer.step()
 
-    found = judged_with_and_without(workspace, f"_fused_{name.lower()}_", train)
-    assert found == ({"pass"}, {"fail"})
+    operator = f"_fused_{name.lower()}_"
+    right, _ = judged_with_and_without(workspace, operator, train)
+    # Each weight is a call of its own, and only the first is spoiled.
+    wrong = [call["verdict"] for call in workspace.verify().calls(op=operator)]
+    assert (right, wrong) == ({"pass"}, ["fail", "pass"] * 3)
 
 
 def test_grouped_products_forward_and_backward(workspace):

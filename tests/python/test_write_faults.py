@@ -156,7 +156,10 @@ def test_a_weight_that_changes_behind_pytorchs_back(workspace):
                 weight.numpy()[77, step] += 100
             weight @ x
     """)
-    assert (run.status, len(run.calls("pass", "mv"))) == (0, 200)
+    verdicts = [call["verdict"] for call in run.calls(op="mv")]
+    # The first change costs the calls since the last confirmation. Then it is read at every use.
+    assert (run.status, set(verdicts[:70]) - {"unchecked"}) == (0, {"pass"})
+    assert verdicts[70:] == ["pass"] * 130
     assert "no recorded call wrote to it" in run.notices
 
 

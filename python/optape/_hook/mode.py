@@ -43,6 +43,7 @@ _retained: list[_Entry] = []
 
 
 def _make_entry(function: Any) -> _Entry:
+    is_ordinary = False
     if isinstance(function, torch._ops.HigherOrderOperator):
         remark = "the operators within it are not seen; to check them, call its body directly"
         operator = Operator(f"higher_order.{function.name()}", "opaque", remark)
@@ -53,17 +54,19 @@ def _make_entry(function: Any) -> _Entry:
         operator.may_autocast_within = operator.base_name in autocast.OPERATORS
         entry = _Entry(operator, faithful.runner_for(function, operator), split, function)
         is_special = split or operator.may_autocast_within or operator.is_per_tensor
-        if operator.is_built_in and entry.run is function._op and not is_special:
-            native.take_over(function, operator)
-    # Two threads may each make one, and the shim borrows the operator of either.
+        is_ordinary = operator.is_built_in and entry.run is function._op and not is_special
+    # The shim borrows the operator, which must outlive this call even if another thread makes
+    # the same entry, or a signal handler raises.
     _retained.append(entry)
+    if is_ordinary:
+        native.take_over(function, operator)
     _entries[id(function)] = entry
     return entry
 
 
 def recheck_kernels() -> None:
     """Call it when the program has registered a kernel."""
-    for operator, _, _, function in [*_entries.values()]:
+    for operator, _, _, function in [*_retained]:
         if operator.is_built_in and not operator.is_foreign:
             operator.is_foreign = operators.has_foreign_kernel(function)
 
