@@ -3,7 +3,7 @@ VENV := .venv/bin
 CXX_FILES = $(shell find src include modules shim examples tests -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cu')
 
 .PHONY: setup test lint format demo bench check-models check-operators check-budgets \
-  check-references check-kernels check-profiles check-rewrites check-grading check-install wheel bundle gpu-check sanitize fuzz clean
+  check-references check-kernels check-profiles check-rewrites check-grading check-quantised check-install wheel bundle gpu-check sanitize fuzz clean
 
 # Installs missing system packages, builds, and fills .venv.
 setup:
@@ -66,6 +66,7 @@ bench: setup
 	$(VENV)/python benchmarks/hunting_speed.py
 	$(VENV)/python benchmarks/engine_speed.py
 	$(VENV)/python benchmarks/graph_speed.py
+	$(VENV)/python benchmarks/quantised_speed.py
 
 # Trained models in f32 and bf16. Downloads about 1 GB of weights.
 check-models: setup
@@ -91,6 +92,13 @@ check-kernels: setup
 check-grading: setup
 	$(VENV)/python tests/python/grading_sweep.py
 	$(VENV)/python tests/python/solution_sweep.py
+
+# A quantised model, planted bugs, and ggml's kernels. Set GGML_LIBRARIES as examples/ggml_kernels.py says.
+check-quantised: setup
+	$(VENV)/python benchmarks/check_models.py --dtypes bfloat16 --models smollm2:int8,smollm2:int8-activations,smollm2:int4
+	$(VENV)/python benchmarks/check_models.py --dtypes float32 --models smollm2:dynamic
+	$(VENV)/python tests/python/quantised_sweep.py
+	$(VENV)/python tests/python/ggml_sweep.py
 
 # A trained model against right and wrong rewrites of it, and the time of each diff.
 check-rewrites: setup

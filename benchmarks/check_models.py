@@ -17,7 +17,14 @@ MODELS += ["compiled-train-conv", "compiled-train-smollm2"]
 
 
 def check(name: str, dtype: str, attention: str, folder: Path) -> bool:
-    program = [sys.executable, WORKLOADS, name.removeprefix("compiled-"), dtype]
+    model, _, quantiser = name.removeprefix("compiled-").partition(":")
+    program = [
+        sys.executable,
+        WORKLOADS,
+        model,
+        dtype,
+        *[f"--quantise={quantiser}"] * bool(quantiser),
+    ]
     program += ["--attention", attention, *["--compile"] * name.startswith("compiled-")]
     command = [OPTAPE, "run", "-o", str(folder), "--overwrite", "--no-report", "--json"]
     command += ["--max-size=16G", "--", *program]
@@ -25,7 +32,7 @@ def check(name: str, dtype: str, attention: str, folder: Path) -> bool:
     report = json.loads(finished.stdout)
     calls, coverage, work = report["calls"], report["coverage"], report["work_coverage"]
     alarms = [call for call in calls if call["verdict"] not in ("pass", "unchecked")]
-    print(f"{name:24}{dtype:10}{len(calls):7}{coverage:9.1%}{work:9.1%}{len(alarms):8}", flush=True)
+    print(f"{name:26}{dtype:10}{len(calls):7}{coverage:9.1%}{work:9.1%}{len(alarms):8}", flush=True)
     for call in alarms[:10]:
         print(
             f"  {call['verdict']} {call['id']} {call['op']} {call['signature']}: {call['reason']}"
@@ -52,7 +59,7 @@ def main() -> None:
     parser.add_argument("--dtypes", default="float32,bfloat16")
     parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
     arguments = parser.parse_args()
-    print(f"{'':34}{'calls':>7}{'checked':>9}{'of work':>9}{'alarms':>8}")
+    print(f"{'':36}{'calls':>7}{'checked':>9}{'of work':>9}{'alarms':>8}")
     with tempfile.TemporaryDirectory() as scratch:
         passed = [
             check(name, dtype, arguments.attention, Path(scratch, "out"))

@@ -33,7 +33,24 @@ def short_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return result
 
 
-def run_pretrained(name: str, dtype: torch.dtype, attention: str, buggy_layer: str) -> None:
+def quantise(model: nn.Module, kind: str) -> None:
+    import torchao.quantization as ao
+    from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
+
+    configurations = {
+        "int8": ao.Int8WeightOnlyConfig(),
+        "int8-activations": ao.Int8DynamicActivationInt8WeightConfig(),
+        "int4": PrototypeInt4WeightOnlyConfig(group_size=32),
+    }
+    if kind in configurations:
+        ao.quantize_(model, configurations[kind])
+    else:
+        torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)  # type: ignore[no-untyped-call]
+
+
+def run_pretrained(
+    name: str, dtype: torch.dtype, attention: str, buggy_layer: str, quantiser: str
+) -> None:
     import transformers
 
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(PRETRAINED[name])
@@ -42,6 +59,8 @@ def run_pretrained(name: str, dtype: torch.dtype, attention: str, buggy_layer: s
     model: Any = family.from_pretrained(
         PRETRAINED[name], dtype=dtype, attn_implementation=attention
     )
+    if quantiser:
+        quantise(model, quantiser)
     if buggy_layer:
         layer = model.get_submodule(buggy_layer)
         layer.forward = lambda x: short_product(x, layer.weight.T)
@@ -124,11 +143,14 @@ def main() -> None:
     parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
     parser.add_argument("--plant", default="", help="a linear layer that gets a wrong kernel")
     parser.add_argument("--compile", action="store_true", help="train under torch.compile")
+    parser.add_argument("--quantise", choices=["int8", "int8-activations", "int4", "dynamic"])
     arguments = parser.parse_args()
     torch.manual_seed(0)
     dtype = getattr(torch, arguments.dtype)
     if arguments.name in PRETRAINED:
-        run_pretrained(arguments.name, dtype, arguments.attention, arguments.plant)
+        run_pretrained(
+            arguments.name, dtype, arguments.attention, arguments.plant, arguments.quantise
+        )
     else:
         train(arguments.name, dtype, arguments.compile)
 

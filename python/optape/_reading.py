@@ -99,7 +99,10 @@ class Call:
             return TensorInfo(name, shape, tensor["absent"])
         region = {item["axis"]: item["positions"] for item in tensor.get("region", ())}
         stored = [len(region[axis]) if axis in region else n for axis, n in enumerate(shape)]
-        dtype = np.dtype(getattr(ml_dtypes, name, name))
+        if "element_bytes" in tensor:
+            dtype = np.dtype(f"V{tensor['element_bytes']}")
+        else:
+            dtype = np.dtype(getattr(ml_dtypes, name, _wire.CODE_DTYPES.get(name, name)))
         array = np.empty(len(region[-1]) if -1 in region else stored, dtype)
         checked(
             library.optape_call_read(
@@ -107,6 +110,8 @@ class Call:
             ),
             library,
         )
+        if "element_bytes" in tensor:
+            array = np.atleast_1d(array).view(np.uint8)
         return TensorInfo(name, shape, region=region, data=array) if region else array
 
 

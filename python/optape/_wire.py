@@ -21,6 +21,12 @@ DTYPES = frozenset(
         "float8_e4m3fnuz",
         "float8_e5m2fnuz",
         "float8_e8m0fnu",
+        "float6_e2m3fn",
+        "float6_e3m2fn",
+        "float4_e2m1fn",
+        "float4_e2m1fn_x2",
+        "int4",
+        "uint4",
         "int8",
         "int16",
         "int32",
@@ -35,6 +41,9 @@ DTYPES = frozenset(
         "complex128",
     ]
 )
+
+# The codes of PyTorch's quantised tensors, and the integers that they are.
+CODE_DTYPES = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
 
 # As a tensor's "absent": the call does not read its elements.
 UNNEEDED = "not needed"

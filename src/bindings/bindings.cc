@@ -5,6 +5,7 @@
 #include "bindings/attributes.h"
 #include "bindings/core_calls.h"
 #include "bindings/functions.h"
+#include "bindings/quantised/quantised.h"
 #include "core/error.h"
 #include "core/text.h"
 
@@ -17,6 +18,8 @@ struct Vocabulary {
   bool (*has)(const Call&);
   Estimates (*lower)(const Call&, const Evaluator&, const Arguments& judged);
 };
+
+using Vocabularies = std::span<const Vocabulary>;
 
 const FunctionTable& library_functions() {
   static const FunctionTable table = [] {
@@ -40,8 +43,8 @@ bool is_library_function(const Call& call) {
 // The first that has a call lowers it.
 constexpr auto kFunctionVocabularies = std::to_array<Vocabulary>({
     {[](const Call& call) { return call.like.has_value(); },
-     [](const Call& call, const Evaluator& evaluator, const Arguments&) {
-       return lower_like(call, *call.like, evaluator);
+     [](const Call& call, const Evaluator& evaluator, const Arguments& judged) {
+       return lower_like(call, *call.like, evaluator, judged);
      }},
     {is_library_function,
      [](const Call& call, const Evaluator& evaluator, const Arguments& judged) {
@@ -53,11 +56,10 @@ constexpr auto kFunctionVocabularies = std::to_array<Vocabulary>({
 constexpr auto kOperatorVocabularies = std::to_array<Vocabulary>({
     {[](const Call& call) { return is_aten(call.op); }, lower_aten},
     {[](const Call& call) { return is_ascend(call.op); }, lower_ascend},
+    {is_quantised_library_operator, lower_quantised_library_operator},
     // Any other operator has a namespace.
     {[](const Call& call) { return call.op.find('.') == std::string::npos; },
-     [](const Call& call, const Evaluator& evaluator, const Arguments&) {
-       return lower_core_op(call, evaluator);
-     }},
+     lower_core_op},
 });
 
 // It takes the place of any binding.
@@ -67,8 +69,9 @@ bool has_own_reference(const Call& call) {
 
 const Vocabulary* find_vocabulary(const Call& call) {
   if (has_own_reference(call)) return nullptr;
-  for (const Vocabulary& one :
-       call.invocation ? kFunctionVocabularies : kOperatorVocabularies) {
+  for (const Vocabulary& one : call.invocation
+                                   ? Vocabularies(kFunctionVocabularies)
+                                   : kOperatorVocabularies) {
     if (one.has(call)) return &one;
   }
   return nullptr;
@@ -132,9 +135,9 @@ Estimates Bindings::lower(const Call& call, const Evaluator& evaluator,
       throw Unsupported("an operator that is bound to {}", binding->target);
     return call.invocation
                ? lower_like(call, {binding->target, binding->attributes, {}},
-                            evaluator)
+                            evaluator, judged)
                : lower_as_core_op(call, binding->target, binding->attributes,
-                                  evaluator);
+                                  evaluator, judged);
   }
   if (const Vocabulary* vocabulary = find_vocabulary(call))
     return vocabulary->lower(call, evaluator, judged);

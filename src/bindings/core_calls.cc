@@ -18,7 +18,7 @@ Lowering view_of(const Call& call) {
 // with the call's outputs.
 Estimates evaluate_op(const Call& original, const OpSchema& op,
                       const List& inputs, const Arguments& named,
-                      const Evaluator& evaluator) {
+                      const Evaluator& evaluator, const Arguments& judged) {
   Call call;
   call.op = op.name;
   call.outcome = original.outcome;
@@ -28,7 +28,7 @@ Estimates evaluate_op(const Call& original, const OpSchema& op,
   for (const Argument& argument : named) {
     call.arguments.push_back({canonical_name(argument.name), argument.value});
   }
-  const Lowering lowering(call, evaluator, kNoOutputs);
+  const Lowering lowering(call, evaluator, judged);
   if (inputs.size() > op.inputs.size() ||
       !std::all_of(op.inputs.begin(),
                    op.inputs.begin() + static_cast<int64_t>(op.required_inputs),
@@ -41,7 +41,8 @@ Estimates evaluate_op(const Call& original, const OpSchema& op,
   Estimates estimates = op.evaluate(lowering);
   const Arguments outputs = original.outcome.outputs();
   // Later outputs, such as attention's log-sum-exp, are optional.
-  estimates.resize(std::clamp<size_t>(outputs.size(), 1, estimates.size()));
+  estimates.resize(std::clamp<size_t>(std::max(outputs.size(), judged.size()),
+                                      1, estimates.size()));
   for (size_t i = 0; i < std::min(outputs.size(), estimates.size()); ++i) {
     const auto* output = outputs[i].value.get_if<TensorValue>();
     if (output != nullptr && is_float(output->dtype) &&
@@ -68,6 +69,9 @@ std::string canonical_name(const std::string& name) {
       {"cu_seqlens_k", "key_starts"},
       {"block_table", "page_table"},
       {"use_fast_accum", "fast_accum"},
+      {"q_descale", "q_scale"},
+      {"k_descale", "k_scale"},
+      {"v_descale", "v_scale"},
       {"scale_a", "a_scale"},
       {"scale_b", "b_scale"}};
   const auto found = aliases.find(name);
@@ -132,7 +136,8 @@ Call make_core_call(const std::string& name, const List& unnamed,
   return call;
 }
 
-Estimates lower_core_op(const Call& call, const Evaluator& evaluator) {
+Estimates lower_core_op(const Call& call, const Evaluator& evaluator,
+                        const Arguments& judged) {
   List inputs;
   Arguments named;
   for (const Argument& argument : call.arguments) {
@@ -143,12 +148,13 @@ Estimates lower_core_op(const Call& call, const Evaluator& evaluator) {
     }
   }
   require_core_op(call.op, named);
-  return evaluate_op(call, op_named(call.op), inputs, named, evaluator);
+  return evaluate_op(call, op_named(call.op), inputs, named, evaluator, judged);
 }
 
 Estimates lower_as_core_op(const Call& call, std::string_view name,
                            const Arguments& attributes,
-                           const Evaluator& evaluator) {
+                           const Evaluator& evaluator,
+                           const Arguments& judged) {
   const OpSchema& op = op_named(name);
   List inputs;
   List unwritten_inputs;
@@ -172,7 +178,7 @@ Estimates lower_as_core_op(const Call& call, std::string_view name,
         return written == "x" || written == "input" || written == "self";
       });
   return evaluate_op(call, op, in_place ? inputs : unwritten_inputs, named,
-                     evaluator);
+                     evaluator, judged);
 }
 
 Value default_argument(const Call& call, const std::string& name) {

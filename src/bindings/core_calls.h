@@ -27,13 +27,14 @@ Words positional_attributes(std::string_view name, bool are_real);
 Call make_core_call(const std::string& name, const List& unnamed,
                     const Arguments& named);
 
-Estimates lower_core_op(const Call& call, const Evaluator& evaluator);
+Estimates lower_core_op(const Call& call, const Evaluator& evaluator,
+                        const Arguments& judged = {});
 
 // Reads a foreign call as a core op. Its arguments that are named as attributes
 // are those, unless `attributes` overrides them.
 Estimates lower_as_core_op(const Call& call, std::string_view name,
                            const Arguments& attributes,
-                           const Evaluator& evaluator);
+                           const Evaluator& evaluator, const Arguments& judged);
 
 // These three apply an op's schema to a call whose arguments have their names.
 

@@ -42,7 +42,7 @@ Estimates lower_torch_function(const Call& call, const Evaluator& evaluator,
 
 // A function that its author says is like a core op.
 Estimates lower_like(const Call& call, const Likeness& like,
-                     const Evaluator& evaluator);
+                     const Evaluator& evaluator, const Arguments& judged);
 
 // What bindings share.
 

@@ -123,7 +123,7 @@ class Reading {
 }  // namespace
 
 Estimates lower_like(const Call& call, const Likeness& like,
-                     const Evaluator& evaluator) {
+                     const Evaluator& evaluator, const Arguments& judged) {
   Call whole = call;
   for (const Argument& preset : unused_defaults(call))
     whole.arguments.push_back(preset);
@@ -135,7 +135,16 @@ Estimates lower_like(const Call& call, const Likeness& like,
   for (size_t i = 0; !returns && i < reading.outputs().size(); ++i)
     core.outcome.results.push_back(
         *find_argument(call.arguments, reading.outputs()[i]));
-  const Estimates results = lower_core_op(core, evaluator);
+  Arguments outputs;
+  for (const Argument& output : judged) {
+    if (returns && !output.value.is_none() && output.name.starts_with("result"))
+      outputs.push_back(output);
+  }
+  for (const std::string& name : returns ? Words() : reading.outputs()) {
+    if (const Value* written = find_argument(judged, name))
+      outputs.push_back({name, *written});
+  }
+  const Estimates results = lower_core_op(core, evaluator, outputs);
   Estimates estimates = returns ? results : Estimates();
   for (size_t i = 0; i < reading.outputs().size(); ++i) {
     if (i >= results.size())

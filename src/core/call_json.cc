@@ -43,6 +43,7 @@ struct Encoder {
                                 {"indexed_by", selection.indexed_by},
                                 {"item", selection.item}});
     }
+    if (is_packed(tensor.dtype)) json["element_bytes"] = size_of(tensor.dtype);
     if (tensor.data.defined()) json["data_strides"] = tensor.data.strides();
     return {{"tensor", std::move(json)}};
   }

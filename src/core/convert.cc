@@ -52,13 +52,19 @@ void copy(int64_t size, const Run& run) {
     case 8:
       return cast<uint64_t, uint64_t>(run);
     default:
-      return cast<std::array<uint64_t, 2>, std::array<uint64_t, 2>>(run);
+      for (int64_t i = 0; i < run.count; ++i) {
+        std::memcpy(
+            static_cast<std::byte*>(run.target) + i * run.target_stride * size,
+            static_cast<const std::byte*>(run.source) +
+                i * run.source_stride * size,
+            size);
+      }
   }
 }
 
 // Every value of a narrow float, by bit pattern.
 const float* decoded_values(DType dtype) {
-  constexpr size_t kSlots = static_cast<size_t>(DType::kF8E8M0FNU) + 1;
+  constexpr size_t kSlots = static_cast<size_t>(DType::kF6E3M2FN) + 1;
   static std::array<std::vector<float>, kSlots> tables;
   static std::array<std::once_flag, kSlots> built;
   const auto slot = static_cast<size_t>(dtype);
@@ -81,14 +87,23 @@ void widen(DType from, const Run& run) {
       return transform<uint16_t, To>(run, [](uint32_t bits) {
         return static_cast<To>(std::bit_cast<float>(bits << 16));
       });
+    case DType::kI4:
+      return transform<uint8_t, To>(
+          run, [](int bits) { return static_cast<To>(((bits & 15) ^ 8) - 8); });
+    case DType::kU4:
+      return transform<uint8_t, To>(
+          run, [](int bits) { return static_cast<To>(bits & 15); });
+    case DType::kQI8:
     case DType::kI8:
       return cast<int8_t, To>(run);
     case DType::kI16:
       return cast<int16_t, To>(run);
+    case DType::kQI32:
     case DType::kI32:
       return cast<int32_t, To>(run);
     case DType::kI64:
       return cast<int64_t, To>(run);
+    case DType::kQU8:
     case DType::kU8:
       return cast<uint8_t, To>(run);
     case DType::kU16:
@@ -125,7 +140,10 @@ void store_integral(DType to, const Run& run) {
   const auto bits = [](From value) { return integer_bits(value); };
   switch (size_of(to)) {
     case 1:
-      return transform<From, uint8_t>(run, bits);
+      return transform<From, uint8_t>(
+          run, [mask = (1U << info(to).bits) - 1](From value) {
+            return integer_bits(value) & mask;
+          });
     case 2:
       return transform<From, uint16_t>(run, bits);
     case 4:

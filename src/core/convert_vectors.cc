@@ -91,7 +91,7 @@ int64_t narrow_all(const From* source, DType to, void* target, int64_t count) {
 int64_t convert_on_target(DType from, const void* source, DType to,
                           void* target, int64_t count) {
   const auto* bytes = static_cast<const std::byte*>(source);
-  if (!is_float(to) || to == DType::kF8E8M0FNU) return 0;
+  if (!is_float(to) || to == DType::kF8E8M0FNU || info(to).bits < 8) return 0;
   if (to == DType::kF64)
     return widen(from, bytes, static_cast<double*>(target), count);
   if (from == DType::kF64)

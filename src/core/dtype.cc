@@ -16,6 +16,16 @@ using enum Signs;
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+constexpr DTypeInfo packed(DType dtype, std::string_view name, int bytes,
+                           Packing packing, std::string_view long_name = {}) {
+  return {.dtype = dtype,
+          .name = name,
+          .long_name = long_name.empty() ? name : long_name,
+          .kind = kPacked,
+          .bits = 8 * bytes,
+          .packing = packing};
+}
+
 constexpr auto kTypes = std::to_array<DTypeInfo>({
     {DType::kF64, "f64", "float64", kFloat, 64, kBoth, 52, -1022, DBL_MAX,
      Overflow::kInfinity},
@@ -48,14 +58,40 @@ constexpr auto kTypes = std::to_array<DTypeInfo>({
     {DType::kC64, "c64", "complex64", kComplex, 64},
     {DType::kC128, "c128", "complex128", kComplex, 128},
     {DType::kOpaque, "opaque", "opaque", kOpaque, 8},
+    {DType::kI4, "i4", "int4", kInteger, 4},
+    {DType::kU4, "u4", "uint4", kInteger, 4, kUnsigned},
+    {DType::kF4E2M1FN, "f4e2m1fn", "float4_e2m1fn", kFloat, 4, kBoth, 1, 0, 6,
+     Overflow::kSaturation},
+    {DType::kF6E2M3FN, "f6e2m3fn", "float6_e2m3fn", kFloat, 6, kBoth, 3, 0, 7.5,
+     Overflow::kSaturation},
+    {DType::kF6E3M2FN, "f6e3m2fn", "float6_e3m2fn", kFloat, 6, kBoth, 2, -2, 28,
+     Overflow::kSaturation},
+    {DType::kQI8, "qint8", "qint8", kInteger, 8},
+    {DType::kQU8, "quint8", "quint8", kInteger, 8, kUnsigned},
+    {DType::kQI32, "qint32", "qint32", kInteger, 32},
+    packed(DType::kI4x2, "i4x2", 1, {2, DType::kI4, 2}, "int4_x2"),
+    packed(DType::kU4x2, "u4x2", 1, {2, DType::kU4, 2}, "uint4_x2"),
+    packed(DType::kF4x2, "f4x2", 1, {2, DType::kF4E2M1FN, 2},
+           "float4_e2m1fn_x2"),
+    packed(DType::kMXFP8, "mxfp8", 33,
+           {32, DType::kF8E4M3FN, 32, 1, 1, DType::kF8E8M0FNU}),
+    packed(DType::kMXFP4, "mxfp4", 17,
+           {32, DType::kF4E2M1FN, 32, 1, 1, DType::kF8E8M0FNU}),
+    packed(DType::kNVFP4, "nvfp4", 36,
+           {64, DType::kF4E2M1FN, 16, 4, 4, DType::kF8E4M3FN}),
+    packed(DType::kGgmlQ8, "q8_0", 34, {32, DType::kI8, 32, 2, 1, DType::kF16}),
+    packed(DType::kGgmlQ4, "q4_0", 18, {32, DType::kI4, 32, 2, 1, DType::kF16}),
+    packed(DType::kGgmlQ4K, "q4_k", 144,
+           {256, DType::kU4, 32, 16, 2, DType::kF16}),
+    packed(DType::kGgmlQ6K, "q6_k", 210,
+           {256, DType::kI8, 16, 0, 1, DType::kF16, 208}),
 });
 static_assert(std::ranges::all_of(
                   kTypes,
                   [](const DTypeInfo& type) {
-                    return &type == &kTypes[static_cast<size_t>(type.dtype)] &&
-                           type.bits * type.block_size % 8 == 0;
+                    return &type == &kTypes[static_cast<size_t>(type.dtype)];
                   }),
-              "each row lies at its code, and each block fills whole bytes");
+              "each row lies at its code");
 
 bool has_unsigned_zero(DType dtype) {
   return info(dtype).signs == kNoNegativeZero;
@@ -132,7 +168,11 @@ double round_to(DType dtype, double value) {
     const double shift = spacing(dtype, magnitude) * 0x1p52;
     magnitude = (magnitude + shift) - shift;
   }
-  if (magnitude > type.max) magnitude = type.has_infinity ? kInfinity : kNan;
+  if (magnitude > type.max) {
+    magnitude = type.overflow == Overflow::kSaturation ? type.max
+                : type.has_infinity                    ? kInfinity
+                                                       : kNan;
+  }
   if (dtype == DType::kF8E8M0FNU) return std::max(magnitude, 0x1p-127);
   return std::copysign(magnitude, value);
 }
@@ -142,7 +182,7 @@ double decode_narrow(DType dtype, uint16_t bits) {
     return bits == 0xFF ? kNan : power_of_two(bits - 127);
   }
   const DTypeInfo& type = info(dtype);
-  const unsigned sign = 1U << (8 * type.size - 1);
+  const unsigned sign = 1U << (type.bits - 1);
   if (bits == sign && has_unsigned_zero(dtype)) return kNan;
   const unsigned rest = bits & (sign - 1);
   const unsigned one = 1U << type.fraction_bits;
@@ -163,7 +203,7 @@ uint16_t encode_narrow(DType dtype, double value) {
   if (dtype == DType::kF8E8M0FNU) {
     return std::isnan(rounded) ? 0xFF : exponent_of(rounded) + 127;
   }
-  const unsigned sign = 1U << (8 * type.size - 1);
+  const unsigned sign = 1U << (type.bits - 1);
   if (std::isnan(rounded)) return has_unsigned_zero(dtype) ? sign : sign - 1;
   if (rounded == 0 && has_unsigned_zero(dtype)) return 0;
   const unsigned rest = std::isinf(rounded)

@@ -30,20 +30,59 @@ enum class DType : uint8_t {
   kC32 = 18,
   kC64 = 19,
   kC128 = 20,
-  kOpaque = 21,  // Quantised and packed types: listed, never read.
+  kOpaque = 21,  // Any other type: listed, never read.
+  // These take a whole byte each, and use its lowest bits.
+  kI4 = 22,
+  kU4 = 23,
+  kF4E2M1FN = 24,
+  kF6E2M3FN = 25,
+  kF6E3M2FN = 26,
+  // The codes of PyTorch's quantised tensors.
+  kQI8 = 27,
+  kQU8 = 28,
+  kQI32 = 29,
+  // One element of these is a block of several values.
+  kI4x2 = 30,
+  kU4x2 = 31,
+  kF4x2 = 32,
+  kMXFP8 = 33,
+  kMXFP4 = 34,
+  kNVFP4 = 35,
+  kGgmlQ8 = 36,
+  kGgmlQ4 = 37,
+  kGgmlQ4K = 38,
+  kGgmlQ6K = 39,
 };
 
 // Ordered as type promotion ranks them.
-enum class DTypeKind : uint8_t { kBool, kInteger, kFloat, kComplex, kOpaque };
+enum class DTypeKind : uint8_t {
+  kBool,
+  kInteger,
+  kFloat,
+  kComplex,
+  kPacked,
+  kOpaque
+};
 
 // What a value beyond a floating-point type's range is rounded to.
-enum class Overflow : uint8_t { kInfinity, kNan };
+enum class Overflow : uint8_t { kInfinity, kNan, kSaturation };
 
 // Which signs a type has.
 enum class Signs : uint8_t {
   kBoth,
   kNoNegativeZero,  // The pattern of -0 is the type's only NaN.
   kUnsigned,
+};
+
+// How one element of a packed type holds its values.
+struct Packing {
+  int values = 1;
+  DType code = DType::kOpaque;
+  int group = 1;     // So many values share a scale, or else a byte.
+  int codes_at = 0;  // Places are in bytes.
+  int scale_count = 0;
+  DType scale = DType::kOpaque;
+  int scales_at = 0;
 };
 
 struct DTypeInfo {
@@ -58,9 +97,8 @@ struct DTypeInfo {
   int min_exponent = 0;  // Of the smallest normal number.
   double max = 0;
   Overflow overflow = Overflow::kNan;
-  // So many elements are packed together, and fill whole bytes.
-  int block_size = 1;
-  int size = bits * block_size / 8;  // Of one block, in bytes.
+  Packing packing = {};
+  int size = (bits + 7) / 8;  // Of one element, in bytes.
   bool has_infinity = overflow == Overflow::kInfinity;
 };
 
@@ -84,6 +122,14 @@ inline bool is_integral(DType dtype) {
 inline bool is_unsigned(DType dtype) {
   return is_integral(dtype) && info(dtype).signs == Signs::kUnsigned;
 }
+inline bool is_packed(DType dtype) {
+  return info(dtype).kind == DTypeKind::kPacked;
+}
+// Types of at most 8 bits to a value, in which quantised tensors are kept.
+inline bool holds_codes(DType dtype) {
+  return is_packed(dtype) || (size_of(dtype) == 1 && dtype != DType::kBool &&
+                              dtype != DType::kOpaque);
+}
 // Floats narrower than f32.
 inline bool is_narrow_float(DType dtype) {
   return is_float(dtype) && size_of(dtype) < 4;
@@ -100,10 +146,10 @@ double unit_roundoff(DType dtype);
 double spacing(DType dtype, double value);
 
 // The nearest value of a floating-point type, ties to even. Overflow gives
-// infinity, or NaN in the types that have none.
+// infinity, or NaN in the types that have none, or else the largest value.
 double round_to(DType dtype, double value);
 
-// The bit patterns of the 8-bit and 16-bit floats.
+// The bit patterns of the floats of up to 16 bits.
 double decode_narrow(DType dtype, uint16_t bits);
 uint16_t encode_narrow(DType dtype, double value);
 

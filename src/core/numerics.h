@@ -18,6 +18,8 @@ enum class Setting : uint32_t {
   kScores16 = 1 << 4,
   kFlushSubnormals = 1 << 5,
   kAccumulate16 = 1 << 6,
+  kActivationsInt8 = 1 << 7,
+  kActivationsFp8 = 1 << 8,
 };
 
 struct NamedSetting {
@@ -25,7 +27,7 @@ struct NamedSetting {
   std::string_view name;
 };
 
-inline constexpr std::array<NamedSetting, 7> kSettings = {{
+inline constexpr std::array<NamedSetting, 9> kSettings = {{
     {Setting::kTf32, "tf32"},
     {Setting::kBf16Products, "bf16-products"},
     {Setting::kFp8Accumulator, "fp8-accumulator"},
@@ -33,6 +35,8 @@ inline constexpr std::array<NamedSetting, 7> kSettings = {{
     {Setting::kScores16, "scores-16"},
     {Setting::kFlushSubnormals, "flush-subnormals"},
     {Setting::kAccumulate16, "accumulate-16"},
+    {Setting::kActivationsInt8, "activations-int8"},
+    {Setting::kActivationsFp8, "activations-fp8"},
 }};
 
 // A set of settings.

@@ -7,6 +7,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/memory.h"
+#include "core/packed.h"
 
 namespace optape {
 namespace {
@@ -178,6 +179,7 @@ Tensor Tensor::block(int64_t position, int64_t block_rank) const {
 }
 
 Tensor Tensor::as_real() const {
+  if (is_packed(dtype_)) return unpacked(*this);
   if (!is_complex(dtype_)) return *this;
   Tensor result = *this;
   result.dtype_ = real_part(dtype_);

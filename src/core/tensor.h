@@ -55,7 +55,8 @@ class Tensor {
   Tensor expand(const Shape& shape) const;
   // The block of the last `block_rank` axes at `position` among the others.
   Tensor block(int64_t position, int64_t block_rank) const;
-  // Complex elements as a last axis of two reals; other tensors unchanged.
+  // Complex elements as a last axis of two reals, and packed ones as a copy of
+  // their values along the last axis. Other tensors are unchanged.
   Tensor as_real() const;
   // The bytes of a contiguous tensor, read as other elements.
   Tensor reinterpret(DType dtype, Shape shape) const;

@@ -101,6 +101,15 @@ void TensorValue::validate() const {
   }
 }
 
+std::string_view container_of(const Value& value) {
+  const List* list = value.get_if<List>();
+  const Symbol* last = list != nullptr && !list->empty()
+                           ? list->back().get_if<Symbol>()
+                           : nullptr;
+  return last != nullptr && last->kind == "container" ? last->name
+                                                      : std::string_view();
+}
+
 Tensor elements_of(const Value& value) {
   if (const auto* tensor = value.get_if<TensorValue>()) return tensor->data;
   if (const auto* real = value.get_if<double>()) return Tensor::scalar(*real);

@@ -94,6 +94,15 @@ struct Value {
 // A dict is a list of [key, value] pairs that ends in this.
 inline Value dict_mark() { return {Symbol{"container", "dict"}}; }
 
+// PyTorch's quantised tensor is a list of its codes, scales and zero points,
+// and its packed linear layer one of a weight and a bias. Each ends in a symbol
+// of the same kind, with one of these names.
+inline constexpr std::string_view kQuantisedTensor = "quantized";
+inline constexpr std::string_view kPackedLinear = "packed_linear";
+
+// The name of the symbol that ends such a list, and else empty.
+std::string_view container_of(const Value& value);
+
 // The elements of a tensor, or a number as a tensor of rank 0. Undefined for
 // anything else.
 Tensor elements_of(const Value& value);

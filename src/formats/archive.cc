@@ -68,6 +68,7 @@ Array Archive::read(const ArchiveEntry& entry,
       entry.pattern.copy(array.bytes.data<char>() + at, size - at);
     }
   }
+  array.blocks = entry.blocks;
   if (!given) return array;
   if (!entry.is_typed) array.type.element = ElementType::opaque(8);
   return array.retyped(*given);

@@ -22,6 +22,7 @@ struct ArchiveEntry {
   int64_t offset = 0;
   std::string pattern = {};  // Not empty: repeated, in place of stored bytes.
   bool iree_can_read = true;
+  std::optional<DType> blocks = std::nullopt;  // As in Array.
   std::function<Tensor()> fetch = nullptr;  // Set where `offset` cannot tell.
 };
 using ArchiveIndex = std::vector<ArchiveEntry>;

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/limits.h"
+#include "core/packed.h"
 #include "core/text.h"
 
 namespace optape {
@@ -48,12 +49,13 @@ std::optional<int64_t> parse_size(std::string_view text) {
 }  // namespace
 
 ElementType ElementType::of(DType dtype) {
-  const Kind kind = dtype == DType::kBool ? Kind::kBool
-                    : is_float(dtype)     ? Kind::kFloat
-                    : is_complex(dtype)   ? Kind::kComplex
-                    : is_unsigned(dtype)  ? Kind::kUnsigned
-                    : is_integral(dtype)  ? Kind::kSignless
-                                          : Kind::kOpaque;
+  const Kind kind = dtype == DType::kBool                        ? Kind::kBool
+                    : is_integral(dtype) && info(dtype).bits < 8 ? Kind::kOpaque
+                    : is_float(dtype)                            ? Kind::kFloat
+                    : is_complex(dtype)  ? Kind::kComplex
+                    : is_unsigned(dtype) ? Kind::kUnsigned
+                    : is_integral(dtype) ? Kind::kSignless
+                                         : Kind::kOpaque;
   return {kind, 8 * size_of(dtype), dtype};
 }
 
@@ -61,6 +63,10 @@ std::optional<ElementType> ElementType::find(std::string_view name) {
   for (const auto& [known, dtype] : kNamedTypes) {
     if (name == known) return of(dtype);
   }
+  // IREE has no names for the quantised types, and its i4 is packed.
+  if (const std::optional<DType> own = find_dtype(name);
+      own > DType::kOpaque && name == info(*own).long_name)
+    return of(*own);
   for (const auto& [prefix, kind] : kPrefixes) {
     if (!name.starts_with(prefix)) continue;
     const int64_t bits = parse_size(name.substr(prefix.size())).value_or(0);
@@ -69,12 +75,14 @@ std::optional<ElementType> ElementType::find(std::string_view name) {
     const std::optional<DType> dtype = find_dtype(
         (kind == Kind::kUnsigned ? "u" : "i") + std::to_string(bits));
     return ElementType{
-        kind, bits, dtype && kind != Kind::kOpaque ? *dtype : DType::kOpaque};
+        kind, bits,
+        dtype && kind != Kind::kOpaque && !packs ? *dtype : DType::kOpaque};
   }
   return std::nullopt;
 }
 
 std::string ElementType::name() const {
+  if (dtype > DType::kOpaque) return std::string(info(dtype).long_name);
   for (const auto& [known, known_dtype] : kNamedTypes) {
     if (dtype == known_dtype) return std::string(known);
   }
@@ -91,6 +99,13 @@ bool ElementType::matches(const ElementType& other) const {
 
 ArrayType ArrayType::parse(std::string_view text) {
   Words parts = split(text, 'x');
+  // Some names have an x of their own.
+  if (const size_t count = parts.size();
+      count > 1 &&
+      ElementType::find(trim(parts[count - 2] + "x" + parts.back()))) {
+    parts[count - 2] += "x" + parts.back();
+    parts.pop_back();
+  }
   const std::optional<ElementType> element =
       ElementType::find(trim(parts.back()));
   if (!element) {
@@ -139,6 +154,14 @@ Array Array::of(const Tensor& tensor) {
 }
 
 Tensor Array::tensor() const {
+  if (type.element.is_integer() && type.element.bits == 4) {
+    const bool has_sign = type.element.kind != Kind::kUnsigned;
+    return as_format(bytes, has_sign ? DType::kI4x2 : DType::kU4x2)
+        .as_real()
+        .narrow(0, 0, element_count(type.shape))
+        .to(has_sign ? DType::kI4 : DType::kU4)
+        .reshape(type.shape);
+  }
   if (type.element.dtype == DType::kOpaque) {
     throw InvalidCall(
         "elements of type {} can be copied, but not computed with",

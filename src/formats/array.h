@@ -10,7 +10,7 @@
 namespace optape {
 
 // An element type as IREE spells it. Unlike a DType it tells i32 from si32, and
-// covers types that nothing here computes with, such as i4 and *24.
+// covers types that nothing here computes with, such as i2 and *24.
 struct ElementType {
   enum class Kind : uint8_t {
     kSignless,
@@ -55,6 +55,9 @@ struct ArrayType {
 struct Array {
   ArrayType type;
   Tensor bytes;  // u8, of rank 1.
+  // What its file says that the bytes along its last axis are. A compiled
+  // function takes them as bytes, and a core op as these blocks.
+  std::optional<DType> blocks = std::nullopt;
 
   static Array empty(const ArrayType& type);
   static Array zeros(const ArrayType& type);

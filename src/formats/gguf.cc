@@ -20,20 +20,43 @@ struct TensorType {
   std::string_view name;  // Empty for a quantised type, stored in blocks.
   int64_t block_elements = 0;
   int64_t block_bytes = 0;
+  std::optional<DType> blocks = std::nullopt;  // Where optape can decode them.
 };
 
 constexpr std::array<TensorType, 34> kTensorTypes = {{
-    {0, "f32"},         {1, "f16"},         {24, "si8"},
-    {25, "si16"},       {26, "si32"},       {27, "si64"},
-    {28, "f64"},        {30, "bf16"},       {2, "", 32, 18},
-    {3, "", 32, 20},    {6, "", 32, 22},    {7, "", 32, 24},
-    {8, "", 32, 34},    {9, "", 32, 40},    {10, "", 256, 84},
-    {11, "", 256, 110}, {12, "", 256, 144}, {13, "", 256, 176},
-    {14, "", 256, 210}, {15, "", 256, 292}, {16, "", 256, 66},
-    {17, "", 256, 74},  {18, "", 256, 98},  {19, "", 256, 50},
-    {20, "", 32, 18},   {21, "", 256, 110}, {22, "", 256, 82},
-    {23, "", 256, 136}, {29, "", 256, 56},  {34, "", 256, 54},
-    {35, "", 256, 66},  {39, "", 32, 17},   {40, "", 64, 36},
+    {0, "f32"},
+    {1, "f16"},
+    {24, "si8"},
+    {25, "si16"},
+    {26, "si32"},
+    {27, "si64"},
+    {28, "f64"},
+    {30, "bf16"},
+    {2, "", 32, 18, DType::kGgmlQ4},
+    {3, "", 32, 20},
+    {6, "", 32, 22},
+    {7, "", 32, 24},
+    {8, "", 32, 34, DType::kGgmlQ8},
+    {9, "", 32, 40},
+    {10, "", 256, 84},
+    {11, "", 256, 110},
+    {12, "", 256, 144, DType::kGgmlQ4K},
+    {13, "", 256, 176},
+    {14, "", 256, 210, DType::kGgmlQ6K},
+    {15, "", 256, 292},
+    {16, "", 256, 66},
+    {17, "", 256, 74},
+    {18, "", 256, 98},
+    {19, "", 256, 50},
+    {20, "", 32, 18},
+    {21, "", 256, 110},
+    {22, "", 256, 82},
+    {23, "", 256, 136},
+    {29, "", 256, 56},
+    {34, "", 256, 54},
+    {35, "", 256, 66},
+    {39, "", 32, 17, DType::kMXFP4},
+    {40, "", 64, 36, DType::kNVFP4},
     {41, "", 128, 18},
 }};
 // IREE misreads or refuses the types after this one.
@@ -83,6 +106,7 @@ ArchiveEntry read_entry(Cursor& cursor) {
     shape.back() = shape.back() / type->block_elements * type->block_bytes;
   }
   entry.type = {shape, *ElementType::find(entry.is_typed ? type->name : "ui8")};
+  entry.blocks = type->blocks;
   entry.iree_can_read = number <= kLastTypeOfIree;
   entry.offset = cursor.extent();
   return entry;

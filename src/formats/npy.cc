@@ -84,7 +84,8 @@ std::string descr_of(const ElementType& type) {
   if (is_narrow_float(type.dtype) && type.dtype != DType::kF16) {
     return fmt::format("<V{}", size);
   }
-  if (type.dtype == DType::kOpaque || type.dtype == DType::kC32) {
+  if (type.kind == ElementType::Kind::kOpaque || type.dtype == DType::kOpaque ||
+      type.dtype == DType::kC32) {
     return fmt::format("|V{}", size);
   }
   return fmt::format("{}{}{}", size == 1 ? '|' : '<',

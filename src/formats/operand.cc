@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/packed.h"
 #include "core/text.h"
 #include "formats/npy.h"
 #include "formats/value_text.h"
@@ -21,7 +22,8 @@ Operand Operand::of(const Value& value) {
 Value Operand::to_value() const {
   if (form == Form::kNull) return {};
   if (form == Form::kOther) return {Symbol{"object", kind()}};
-  const Tensor tensor = array.tensor();
+  const Tensor tensor =
+      array.blocks ? as_format(array.tensor(), *array.blocks) : array.tensor();
   if (form != Form::kScalar) return {TensorValue::of(tensor)};
   if (is_float(tensor.dtype())) return {tensor.at(0)};
   if (tensor.dtype() == DType::kBool) return {tensor.at(0) != 0};

@@ -8,6 +8,7 @@
 
 #include "core/call_json.h"
 #include "core/limits.h"
+#include "core/packed.h"
 #include "formats/archive.h"
 
 namespace optape {
@@ -15,6 +16,8 @@ namespace {
 
 // In the metadata, before a tensor's name.
 const std::string kChecksumKey = "crc32:";
+// The same for the true type of a tensor that is stored as plain integers.
+const std::string kTypeKey = "type:";
 
 const std::map<std::string, std::string_view>& type_names() {
   static const std::map<std::string, std::string_view> types = {
@@ -65,6 +68,17 @@ ArchiveEntry entry_of(const Cursor& cursor, const std::string& name,
   if (begin < 0 || end < begin || end >> 60 != 0) {
     cursor.fail("'{}' has the offsets {} and {}", name, begin, end);
   }
+  // The shape of an F4 tensor counts its values.
+  if (Shape shape = json.value("shape", Shape());
+      json.at("dtype") == "F4" && !shape.empty() && shape.back() % 2 == 0 &&
+      element_count(shape) == 2 * (end - begin)) {
+    shape.back() /= 2;
+    return {.name = name,
+            .type = ArrayType::of(DType::kU8, shape),
+            .is_typed = false,
+            .offset = cursor.position() + begin,
+            .blocks = DType::kF4x2};
+  }
   const auto element = type_of(json.at("dtype").get<std::string>());
   const ArrayType type =
       element ? ArrayType{json.at("shape").get<Shape>(), *element}
@@ -93,6 +107,12 @@ ArchiveIndex read_header(Cursor& cursor,
         if (note.value().is_string()) metadata[note.key()] = note.value();
       }
     }
+    for (ArchiveEntry& entry : index) {
+      const std::optional<DType> own =
+          find_dtype(metadata[kTypeKey + entry.name]);
+      if (own > DType::kOpaque && plain_type(*own) == entry.type.element.dtype)
+        entry.blocks = own;
+    }
   } catch (const nlohmann::json::exception& error) {
     cursor.fail("the header is malformed: {}", error.what());
   } catch (const InvalidCall& error) {
@@ -112,13 +132,15 @@ Arguments read_safetensors(Cursor& cursor) {
   std::map<std::string, std::string> metadata;
   Arguments tensors;
   for (const ArchiveEntry& entry : read_header(cursor, metadata)) {
-    TensorValue tensor = TensorValue::without_elements(
-        entry.is_typed ? entry.type.element.dtype : DType::kOpaque,
-        entry.type.shape);
-    tensor.absent = entry.is_typed ? "" : "its type is packed or unknown";
+    const DType dtype = entry.blocks.value_or(
+        entry.is_typed ? entry.type.element.dtype : DType::kOpaque);
+    Shape shape = entry.type.shape;
+    if (is_packed(dtype) && !shape.empty()) shape.back() /= size_of(dtype);
+    TensorValue tensor = TensorValue::without_elements(dtype, shape);
+    tensor.absent = dtype != DType::kOpaque ? "" : "its type is unknown";
     if (entry.offset + entry.type.byte_count() > cursor.size())
       cursor.fail("the file is cut short within '{}'", entry.name);
-    const auto fetch = [path = cursor.path(), entry,
+    const auto fetch = [path = cursor.path(), entry, dtype,
                         checksum = metadata[kChecksumKey + entry.name]] {
       Cursor file(path);
       file.seek(entry.offset);
@@ -126,9 +148,9 @@ Arguments read_safetensors(Cursor& cursor) {
       if (!checksum.empty() && checksum != checksum_of(array))
         throw DamagedData("{}: '{}' fails its checksum", path.string(),
                           entry.name);
-      return array.tensor();
+      return as_format(array.tensor(), dtype);
     };
-    if (entry.is_typed) tensor.fetch = fetch;
+    if (dtype != DType::kOpaque) tensor.fetch = fetch;
     tensors.push_back({entry.name, {std::move(tensor)}});
   }
   return tensors;
@@ -140,9 +162,15 @@ void write_safetensors(const Arguments& tensors, const Path& path) {
   std::vector<Bytes> pieces(1);
   int64_t end = 0;
   for (const auto& [name, value] : tensors) {
-    const Tensor tensor = elements_of(value);
-    json[name] = {{"dtype", stored_name(tensor.dtype())},
-                  {"shape", tensor.shape()},
+    const DType dtype = elements_of(value).dtype();
+    const Tensor tensor = as_plain(elements_of(value));
+    const bool is_f4 = dtype == DType::kF4x2 && tensor.rank() > 0;
+    Shape shape = tensor.shape();
+    if (is_f4) shape.back() *= 2;
+    if (!is_f4 && dtype != tensor.dtype())
+      json["__metadata__"][kTypeKey + name] = info(dtype).long_name;
+    json[name] = {{"dtype", is_f4 ? "F4" : stored_name(tensor.dtype())},
+                  {"shape", shape},
                   {"data_offsets", Shape{end, end + tensor.byte_count()}}};
     end += tensor.byte_count();
     pieces.push_back(arrays.emplace_back(Array::of(tensor)).content());

@@ -26,8 +26,7 @@ std::optional<DType> dtype_named(const std::string& global) {
       {"Bool", "bool"},     {"ComplexFloat", "c64"}, {"ComplexDouble", "c128"}};
   if (!global.starts_with("torch.")) return std::nullopt;
   const std::string name = global.substr(6);
-  if (name.starts_with("bits") || name.starts_with("float4_"))
-    return DType::kOpaque;
+  if (name.starts_with("bits")) return DType::kOpaque;
   const auto found = storages.find(replace_all(name, "Storage", ""));
   return find_dtype(found != storages.end() ? found->second : name);
 }

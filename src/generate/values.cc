@@ -3,10 +3,12 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <span>
 #include <unordered_map>
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/packed.h"
 #include "kernels/parallel.h"
 
 namespace optape {
@@ -47,6 +49,7 @@ double Distribution::element(uint64_t seed, int64_t index) const {
 
 Tensor random_tensor(DType dtype, const Shape& shape,
                      const Distribution& distribution, uint64_t seed) {
+  if (is_packed(dtype)) return random_blocks(dtype, shape, seed);
   constexpr int64_t kBlock = 512;
   Tensor tensor = Tensor::empty(dtype, shape);
   const Tensor reals = tensor.as_real();
@@ -62,6 +65,23 @@ Tensor random_tensor(DType dtype, const Shape& shape,
     }
   });
   return tensor;
+}
+
+Tensor random_blocks(DType dtype, const Shape& shape, uint64_t seed) {
+  const Tensor bytes =
+      random_tensor(DType::kU8, {element_count(shape) * size_of(dtype)},
+                    Distribution::usual_for(DType::kU8), seed);
+  const Packing& packing = info(dtype).packing;
+  for (uint8_t& byte : std::span(bytes.data<uint8_t>(), bytes.numel())) {
+    if (packing.code == DType::kF8E4M3FN && (byte & 0x7F) == 0x7F)
+      --byte;  // It would be NaN.
+  }
+  Tensor blocks = bytes.reinterpret(dtype, shape);
+  if (packing.scale_count == 0) return blocks;
+  const Tensor scales = scale_fields(blocks);
+  scales.copy_from(random_tensor(DType::kF64, scales.shape(),
+                                 Distribution::uniform(0x1p-6, 0x1p-3), ~seed));
+  return blocks;
 }
 
 Shape random_indices(Generator& random, int64_t count, int64_t end) {

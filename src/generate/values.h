@@ -32,6 +32,9 @@ struct Distribution {
 Tensor random_tensor(DType dtype, const Shape& shape,
                      const Distribution& distribution, uint64_t seed);
 
+// Any codes, with scales of a usual size.
+Tensor random_blocks(DType dtype, const Shape& shape, uint64_t seed);
+
 // `count` numbers below `end`, in random order. None is repeated until all
 // have appeared.
 Shape random_indices(Generator& random, int64_t count, int64_t end);

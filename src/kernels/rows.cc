@@ -173,6 +173,21 @@ void activate_on_target(Activation activation, std::span<const double> row,
   }
 }
 
+void scale_groups_on_target(std::span<double> row, size_t group,
+                            const double* zeros, const double* scales,
+                            const double* offsets) {
+  for (size_t i = 0; i < row.size(); ++zeros, ++scales, ++offsets) {
+    const size_t end = std::min(row.size(), i + group);
+    const V zero = splat(*zeros);
+    const V scale = splat(*scales);
+    const V offset = splat(*offsets);
+    for (; i + kWidth <= end; i += kWidth)
+      store<double>(hn::MulAdd(hn::Sub(load(&row[i]), zero), scale, offset),
+                    &row[i]);
+    for (; i < end; ++i) row[i] = (row[i] - *zeros) * *scales + *offsets;
+  }
+}
+
 }  // namespace optape::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -185,6 +200,7 @@ HWY_EXPORT(largest_on_target);
 HWY_EXPORT(normalize_on_target);
 HWY_EXPORT(exponentiate_on_target);
 HWY_EXPORT(activate_on_target);
+HWY_EXPORT(scale_groups_on_target);
 
 double sum_of_row(std::span<const double> row) {
   return HWY_DYNAMIC_DISPATCH(sum_on_target)(row);
@@ -207,6 +223,12 @@ void normalize_row(std::span<const double> row, double center, double scale,
                    double* result) {
   HWY_DYNAMIC_DISPATCH(normalize_on_target)
   (row, center, scale, weights, biases, result);
+}
+
+void scale_groups(std::span<double> row, size_t group, const double* zeros,
+                  const double* scales, const double* offsets) {
+  HWY_DYNAMIC_DISPATCH(scale_groups_on_target)
+  (row, group, zeros, scales, offsets);
 }
 
 double exponentiate(std::span<double> values, double shift) {

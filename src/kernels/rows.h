@@ -22,6 +22,11 @@ void normalize_row(std::span<const double> row, double center, double scale,
 // Replaces each x by exp(x - shift), and returns their sum.
 double exponentiate(std::span<double> values, double shift);
 
+// Each run of `group` numbers becomes (x - zero) * scale + offset, with the
+// next of each of those. The last run may be shorter.
+void scale_groups(std::span<double> row, size_t group, const double* zeros,
+                  const double* scales, const double* offsets);
+
 enum class Activation : uint8_t {
   kExp,
   kTanh,

@@ -158,10 +158,11 @@ OpSizes sizes_of(const AttentionProblem& problem, const Tensor& q,
 
 Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
                    const Tensor& v, const AttentionOptions& options) {
-  const DType dtype = q.dtype();
-  if (!is_float(dtype) || size_of(dtype) == 1) {
-    throw Unsupported("attention in {}", name_of(dtype));
-  }
+  const DType data = q.dtype();
+  if (!is_float(data)) throw Unsupported("attention in {}", name_of(data));
+  // Kernels for fp8 queries round their probabilities to fp8, but not the
+  // result.
+  const DType dtype = size_of(data) == 1 ? DType::kBF16 : data;
   const auto problem = std::make_shared<AttentionProblem>(q, k, v, options);
   const Shape rows =
       concatenate(problem->head_shape(), {problem->query_count()});
@@ -178,7 +179,8 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
   }
   if (evaluator.on_sizes) evaluator.on_sizes(sizes_of(*problem, q, k));
   evaluator.count(operations_of(*problem, q.dim(-1)));
-  if (evaluator.offload != nullptr && !options.rotation) {
+  if (evaluator.offload != nullptr && !options.rotation && dtype == data &&
+      std::ranges::none_of(options.descales, &Tensor::defined)) {
     const Tensor result =
         evaluator.offload->run("attention", problem->arguments(), dtype);
     const Tensor sums = evaluator.offload->log_sum_exp();
@@ -189,8 +191,8 @@ Attended attention(const Evaluator& evaluator, const Tensor& q, const Tensor& k,
   }
   const Buffers buffers = attend(evaluator, *problem);
   const int64_t keys = problem->key_count();
-  const Precision precision(evaluator, dtype);
-  const Accumulation matrix(evaluator, dtype, {.uses_matrix_unit = true});
+  const Precision precision(evaluator, data);
+  const Accumulation matrix(evaluator, data, {.uses_matrix_unit = true});
   // The part of each probability's relative error that needs no scores.
   const double of_probability =
       16 * precision.unit + precision.storage_unit + matrix.factor_unit();

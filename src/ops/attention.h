@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "ops/estimate.h"
@@ -24,6 +25,9 @@ struct AttentionOptions {
   // [H], or undefined. The score of key j for query i gains slope * (j - i).
   Tensor alibi_slopes = {};
   std::optional<Rotation> rotation = std::nullopt;
+  // What q, k and v are multiplied by, where they are stored in 8 bits. Each is
+  // undefined, or broadcasts to [..., Hk].
+  std::array<Tensor, 3> descales = {};
 };
 
 struct Attended {

@@ -67,6 +67,11 @@ std::vector<double> AttentionRowBudget::score(const Evaluator& evaluator,
                   {q.data<double>(), key.size()},
                   query + problem.key_count() - problem.query_count(), key, j);
     }
+    if (problem.rounds_keys()) {
+      const SumSize size = products.measure(sum);
+      errors_[j] += precision_.storage_unit *
+                    std::min(size.absolute, 3 * std::sqrt(size.squares));
+    }
     if (stores_scores) {
       const SumSize size = products.measure(sum);
       errors_[j] += precision_.storage_unit *
@@ -93,7 +98,9 @@ AttentionRowBudget::AttentionRowBudget(const Evaluator& evaluator,
   for (const double s : scores) sum += std::exp(s - max);
   log_sum_exp_ = max + std::log(sum);
   // A probability may be stored in the data's type, narrowed, or flushed.
-  const double rounded = precision_.storage_unit + accumulation_.factor_unit();
+  const double rounded =
+      precision_.storage_unit * (problem.rounds_values() ? 2 : 1) +
+      accumulation_.factor_unit();
   const double lost = std::max(precision_.storage_tiny, precision_.min_normal);
   for (size_t j = 0; j < scores.size(); ++j) {
     if (scores[j] == kHidden) {

@@ -31,6 +31,27 @@ Tensor alibi_bias(const AttentionOptions& options, int64_t queries,
   return bias;
 }
 
+// Consecutive heads of `x` share a factor if there are fewer of those.
+Tensor descaled(const Tensor& x, const Tensor& factors) {
+  if (!factors.defined() || x.numel() == 0) return x;
+  const int64_t heads = x.dim(-3);
+  const int64_t count = factors.dim(-1);
+  if (count == 0 || heads % count != 0)
+    throw InvalidCall("attention: scales {} do not fit {} heads",
+                      to_string(factors.shape()), heads);
+  const Tensor all =
+      factors.expand(concatenate(slice(x.shape(), 0, -3), {count}));
+  Tensor result = Tensor::empty(DType::kF64, x.shape());
+  result.copy_from(x);
+  const int64_t size = result.numel() / all.numel();
+  for (int64_t i = 0; i < all.numel(); ++i) {
+    const double factor = all.at(i);
+    for (double& value : std::span(result.data<double>() + i * size, size))
+      value *= factor;
+  }
+  return result;
+}
+
 }  // namespace
 
 AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
@@ -58,11 +79,13 @@ AttentionProblem::AttentionProblem(const Tensor& q, const Tensor& k,
     batch = broadcast_shapes(batch, slice(operand->shape(), 0, -3));
     if (heads == 1) heads = operand->dim(-3);
   }
+  const Tensor* factors = options.descales.data();
   for (Tensor* operand : {&q_, &k_, &v_}) {
     const int64_t own = operand == &q_ ? heads : operand->dim(-3);
     if (own != heads && (own == 0 || heads % own != 0)) throw mismatch();
-    *operand = operand->expand(
-        concatenate(batch, {own, operand->dim(-2), operand->dim(-1)}));
+    *operand = descaled(operand->expand(concatenate(
+                            batch, {own, operand->dim(-2), operand->dim(-1)})),
+                        *factors++);
   }
   if (has_heads) head_shape_ = concatenate(batch, {heads});
   mask_ = options.alibi_slopes.defined()

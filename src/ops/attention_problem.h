@@ -34,6 +34,13 @@ class AttentionProblem {
   }
   const KeyBand& band() const { return band_; }
   const std::optional<Rotation>& rotation() const { return options_.rotation; }
+  // Whether a kernel may round the descaled keys, or values, to 16 bits.
+  bool rounds_keys() const {
+    return size_of(dtype_) == 2 && options_.descales[1].defined();
+  }
+  bool rounds_values() const {
+    return size_of(dtype_) == 2 && options_.descales[2].defined();
+  }
   double soft_cap() const { return options_.soft_cap; }
 
   // What is added to each scaled score of a query: -inf where a key is hidden.

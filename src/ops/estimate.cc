@@ -35,6 +35,52 @@ void compute_mapped(const Budget& budget, const Tensor& map,
 
 }  // namespace
 
+bool OpSizes::has_blocks_of(const OpSizes& original) const {
+  return std::ranges::equal(
+      blocks, original.blocks, [](BlockSize now, BlockSize before) {
+        // An axis with a single block does not show how long that may be.
+        return now.size == before.size ||
+               (now.size == 0 && now.axis == before.size) ||
+               (before.size == 0 && now.size >= now.axis);
+      });
+}
+
+Estimate end_to_end(const std::vector<Estimate>& parts, const Shape& shape,
+                    DType dtype) {
+  const Tensor values = Tensor::full(DType::kF64, {element_count(shape)}, 0);
+  const Tensor floors = values.clone();
+  Shape starts = {0};
+  double relative_floor = parts.empty() ? 0 : Budget::kInFull;
+  for (const Estimate& part : parts) {
+    const int64_t count = part.value.numel();
+    values.narrow(0, starts.back(), count)
+        .copy_from(part.value.reshape({count}));
+    if (part.budget.floor.defined())
+      floors.narrow(0, starts.back(), count)
+          .copy_from(part.budget.floor.reshape({count}));
+    relative_floor = std::min(relative_floor, part.budget.relative_floor);
+    starts.push_back(starts.back() + count);
+  }
+  const auto part_at = [starts](int64_t position) {
+    return std::ranges::upper_bound(starts, position) - starts.begin() - 1;
+  };
+  Budget budget =
+      Budget::by_element(relative_floor, [=](int64_t position, double enough) {
+        const int64_t i = part_at(position);
+        return i == std::ssize(parts)
+                   ? Budget::kUnspecified
+                   : parts[i].budget.at(position - starts[i], enough);
+      });
+  budget.floor = floors.reshape(shape);
+  budget.alternatives = [=](int64_t position) {
+    const int64_t i = part_at(position);
+    return i == std::ssize(parts)
+               ? Alternatives()
+               : parts[i].budget.alternatives_at(position - starts[i]);
+  };
+  return {values.reshape(shape), dtype, budget};
+}
+
 Tensor position_map(const Shape& shape) {
   return Tensor::borrow(DType::kU8, shape, row_major_strides(shape), nullptr);
 }

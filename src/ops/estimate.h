@@ -14,11 +14,21 @@ namespace optape {
 
 class Offload;
 
+// The stretch of an operand's axis that shares one scale or zero point.
+struct BlockSize {
+  int64_t size = 0;  // 0 for all of the axis, however long.
+  int64_t axis = 0;  // The length of that.
+};
+
 // The sizes are in the order of the op's dimensions, and then its minor ones.
 struct OpSizes {
   std::string_view op;
   Shape sizes;
   bool has_addend = false;
+  std::vector<BlockSize> blocks = {};
+
+  // A kernel is built for its blocks, so a variant of a call has to keep them.
+  bool has_blocks_of(const OpSizes& original) const;
 };
 
 // How core ops are evaluated.
@@ -160,6 +170,8 @@ struct Estimate {
   std::function<std::string(const Tensor& actual)> shared_error = nullptr;
   // Where back ends pad this output: cuts one down to the shape of `value`.
   std::function<Tensor(const Tensor&)> defined_part = nullptr;
+  // Where this output is bytes that hold codes: the type to read them as.
+  std::optional<DType> format = std::nullopt;
 
   // Of a function: the argument that it is written to, unless it is returned.
   std::string written = {};
@@ -176,6 +188,10 @@ struct Estimate {
   // nothing if they are not known.
   Alternatives results_at(int64_t position) const;
 };
+
+// The elements of these, one after another. Any that remain are unspecified.
+Estimate end_to_end(const std::vector<Estimate>& parts, const Shape& shape,
+                    DType dtype);
 
 // A view whose offsets are the row-major positions of a tensor of this shape.
 Tensor position_map(const Shape& shape);

@@ -9,6 +9,7 @@
 #include "kernels/parallel.h"
 #include "kernels/rows.h"
 #include "ops/offload.h"
+#include "ops/quantised_matmul.h"
 #include "ops/rounding.h"
 
 namespace optape {
@@ -62,65 +63,26 @@ struct Operands {
   }
 };
 
-Scales scales_of(const std::string& name, const Tensor& given,
-                 const Tensor& operand, int64_t group_size) {
-  if (!given.defined()) return {};
-  const Tensor values = given.numel() == 1 ? given.reshape({1, 1})
-                        : given.rank() == 1
-                            ? given.unsqueeze(name == "a" ? 1 : 0)
-                            : given;
-  const auto block = [&](int64_t axis) {
-    const int64_t size = operand.dim(axis);
-    const int64_t count = values.rank() == 2 ? values.dim(axis) : 0;
-    if (count == 1 || (count == size && size > 0))
-      return count == 1 ? std::max<int64_t>(size, 1) : 1;
-    if (group_size > 0 && count == (size + group_size - 1) / group_size)
-      return group_size;
-    if (count > 0 && size >= count && size % count == 0) return size / count;
-    throw InvalidCall(
-        "matmul: {}_scale {} is no grid of equal blocks over {}; give "
-        "group_size if the last is shorter",
-        name, to_string(given.shape()),
-        to_string(slice(operand.shape(), -2, operand.rank())));
-  };
-  return {values, block(-2), block(-1)};
+// The cpu engine scales sums where it can, as kernels do. The oracle scales the
+// operands, and so shares nothing with it. Returns whether it can.
+bool scale_sums(const Operands& operands, const MatmulOptions& options,
+                GemmOptions& kernel, std::vector<BlockSize>& sizes) {
+  const Quantisation of_b = options.of_b.transposed();
+  BlockGrid a("matmul: a_scale", options.of_a.scale, operands.m(), operands.k(),
+              options.of_a.group_size);
+  const BlockGrid b("matmul: b_scale", of_b.scale, operands.n(), operands.k(),
+                    of_b.group_size);
+  if (a.defined()) kernel.a_scales = {a.values, a.block_rows, a.block_columns};
+  if (b.defined())
+    kernel.b_scales = {b.values.move_axis(0, 1), b.block_columns, b.block_rows};
+  sizes = std::move(a.sizes);
+  std::ranges::copy(b.sizes, std::back_inserter(sizes));
+  return !a.defined() || !b.defined() || a.block_columns == b.block_columns ||
+         std::max(a.block_columns, b.block_columns) >= operands.k();
 }
 
-Tensor dequantized(const Tensor& operand, const Scales& scales) {
-  if (!scales.values.defined()) return operand;
-  Tensor result = Tensor::empty(DType::kF64, operand.shape());
-  result.copy_from(operand);
-  const Tensor factors = scales.values.to(DType::kF64);
-  const int64_t width = operand.dim(-1);
-  for (int64_t row = 0; row * width < result.numel(); ++row) {
-    const double* blocks = factors.data<double>() + row % operand.dim(-2) /
-                                                        scales.block_rows *
-                                                        factors.dim(1);
-    for (int64_t j = 0; j < width; ++j)
-      result.data<double>()[row * width + j] *=
-          blocks[j / scales.block_columns];
-  }
-  return result;
-}
-
-// The oracle scales the operands, and so shares nothing with a kernel that
-// scales sums. So does the cpu engine where the two have different groups.
-void apply_scales(const Evaluator& evaluator, const MatmulOptions& options,
-                  Operands& operands, GemmOptions& kernel) {
-  const Scales a =
-      scales_of("a", options.a_scale, operands.a, options.group_size);
-  const Scales b =
-      scales_of("b", options.b_scale, operands.b, options.group_size);
-  const bool differ = a.values.defined() && b.values.defined() &&
-                      a.block_columns != b.block_rows &&
-                      std::max(a.block_columns, b.block_rows) < operands.k();
-  if (evaluator.mode == Evaluator::Mode::kFast && !differ) {
-    kernel.a_scales = a;
-    kernel.b_scales = b;
-  } else {
-    operands.a = dequantized(operands.a, a);
-    operands.b = dequantized(operands.b, b);
-  }
+bool has_only_scales(Quantisation how, DType dtype) {
+  return std::exchange(how.scale, {}).rank() <= 2 && !how.changes(dtype);
 }
 
 Tensor multiply(const Operands& operands, DType sum_type,
@@ -167,7 +129,7 @@ Tensor scale_and_add(const Tensor& product, const MatmulOptions& options) {
 // A scale for a whole operand is part of alpha. Nothing for any other.
 std::optional<MatmulOptions> without_scales(MatmulOptions options,
                                             DType dtype) {
-  for (Tensor* scale : {&options.a_scale, &options.b_scale}) {
+  for (Tensor* scale : {&options.of_a.scale, &options.of_b.scale}) {
     if (!scale->defined()) continue;
     if (scale->numel() != 1 || !is_float(dtype)) return std::nullopt;
     options.alpha *= std::exchange(*scale, {}).at(0);
@@ -244,7 +206,6 @@ Summation::Order order_of(const Evaluator& evaluator, const Operands& operands,
 struct ProductBudget {
   Accumulation accumulation;
   Operands operands;
-  Operands unscaled;
   MatmulOptions options;
   Tensor value;
   DType dtype;
@@ -254,11 +215,6 @@ struct ProductBudget {
     sum.scale = options.alpha;
     if (options.addend.defined())
       sum.addend = options.beta * options.addend.at(position);
-    if (options.a_scale.defined() || options.b_scale.defined()) {
-      const Sum stored = unscaled.sum_at(position);
-      sum.stored_a = stored.a;
-      sum.stored_b = stored.b;
-    }
     return sum;
   }
 
@@ -301,8 +257,24 @@ double stored_product_error(DType dtype, double product) {
 
 Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
                 DType dtype, const MatmulOptions& given) {
-  const bool is_scaled = given.a_scale.defined() || given.b_scale.defined();
-  Operands operands(a, b, !given.a_scale.defined());
+  const bool is_scaled =
+      given.of_a.changes(a.dtype()) || given.of_b.changes(b.dtype());
+  const bool may_quantise_a =
+      !given.activation_rules.empty() ||
+      (holds_codes(b.dtype()) && is_float(dtype) && is_float(a.dtype()) &&
+       !declared_activation_rules(evaluator.numerics, a.dtype(), b.dtype())
+            .empty());
+  const bool is_for_engine = evaluator.mode == Evaluator::Mode::kFast &&
+                             has_only_scales(given.of_a, a.dtype()) &&
+                             has_only_scales(given.of_b, b.dtype());
+  if (may_quantise_a || (is_scaled && !is_for_engine))
+    return quantised_matmul(evaluator, a, b, dtype, given);
+  const Operands operands(a, b, !given.of_a.scale.defined());
+  GemmOptions kernel{.schedule = evaluator.schedule};
+  std::vector<BlockSize> blocks;
+  if (is_scaled &&
+      (is_integral(dtype) || !scale_sums(operands, given, kernel, blocks)))
+    return quantised_matmul(evaluator, a, b, dtype, given);
   evaluator.count(2.0 *
                   static_cast<double>(element_count(operands.result_shape)) *
                   static_cast<double>(operands.k()));
@@ -318,7 +290,8 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
     evaluator.on_sizes({"matmul",
                         {operands.m(), operands.k(), operands.n(),
                          element_count(operands.batch)},
-                        options.addend.defined()});
+                        options.addend.defined(),
+                        blocks});
   if (const std::optional<MatmulOptions> plain =
           evaluator.offload != nullptr ? without_scales(options, dtype)
                                        : std::nullopt) {
@@ -335,16 +308,11 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
       (is_float(b.dtype()) && size_of(b.dtype()) > size_of(a.dtype()));
   DType data = b_decides ? b.dtype() : a.dtype();
   if (is_scaled && is_integral(data)) data = DType::kF32;
-  if (is_scaled && is_integral(dtype))
-    throw Unsupported("a scaled product that is stored as {}", name_of(dtype));
   const bool fits_i32 = !is_scaled && options.alpha == 1 &&
                         !options.addend.defined() &&
                         sums_in_i32(a.dtype(), b.dtype(), operands.k());
   if (is_integral(data) && !fits_i32) require_exact_in_f64(operands, options);
 
-  GemmOptions kernel{.schedule = evaluator.schedule};
-  const Operands unscaled = operands;
-  if (is_scaled) apply_scales(evaluator, options, operands, kernel);
   const Tensor value =
       multiply(operands, fits_i32 ? DType::kI32 : evaluator.sum_type(data),
                options, kernel);
@@ -355,11 +323,9 @@ Estimate matmul(const Evaluator& evaluator, const Tensor& a, const Tensor& b,
   const Accumulation accumulation(
       evaluator, data,
       {.uses_matrix_unit = true,
-       .is_scaled = is_scaled,
        .accumulates_fast = options.accumulates_fast,
        .order = order_of(evaluator, operands, options)});
-  const ProductBudget of{accumulation, operands, unscaled,
-                         options,      value,    dtype};
+  const ProductBudget of{accumulation, operands, options, value, dtype};
   Budget budget =
       Budget::by_element(accumulation.relative_floor(operands.k()), of);
   budget.alternatives = of;

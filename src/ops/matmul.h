@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/estimate.h"
+#include "ops/activation_codes.h"
 
 namespace optape {
 
@@ -12,12 +12,17 @@ struct MatmulOptions {
   bool stores_product = false;
   // alpha, beta and what they scale may each be rounded to the result's type.
   bool stores_scalings = false;
-  // What each block of an operand is multiplied by: one number, a vector with
-  // one for each row of `a` or column of `b`, or a matrix of blocks.
-  Tensor a_scale = {};
-  Tensor b_scale = {};
-  int64_t group_size = 0;         // Of blocks that do not divide their axis.
+  // Codes are packed along the sum. A vector of scales has one for each row of
+  // `a` or column of `b`.
+  Quantisation of_a = {};
+  Quantisation of_b = {};
   bool accumulates_fast = false;  // An fp8 accumulator never moves to f32.
+  // Beside 16-bit data, a kernel may dequantise to that type.
+  bool may_round_weights = true;
+  // Set if the kernel always quantises `a`, whatever the numerics settings say.
+  ActivationRules activation_rules = {};
+  Tensor judged =
+      {};  // The kernel's result, which tells which rule it followed.
 };
 
 // alpha * (a @ b) + beta * addend, with NumPy's rules for vectors and batches.

@@ -130,10 +130,8 @@ Accumulation::Accumulation(const Evaluator& evaluator, DType data,
              numerics.has(Setting::kFp8Accumulator)) {
     hardware_ = Hardware::kFp8Accumulator;
   }
-  // A kernel may apply each scale to its operand, and store that.
-  if (how.is_scaled)
-    per_absolute_ +=
-        2 * precision_.unit + (is_16_bit ? 2 * precision_.storage_unit : 0);
+  // A kernel may apply each scale to its operand, and round that.
+  if (how.is_scaled) per_absolute_ += 2 * precision_.unit;
   if (is_float(data) && numerics.has(Setting::kFlushSubnormals)) {
     flushed_below_ = std::ldexp(1.0, info(data).min_exponent);
   }

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "ops/lowering.h"
+#include "ops/quantised.h"
 
 namespace optape {
 
@@ -65,6 +66,13 @@ std::vector<const OpSchema*> all_ops();
 Shape shape_of_x(const Lowering& call);
 // A core op has no rules of type promotion: it stores what the kernel stored.
 DType stored_type(const Lowering& call, std::string_view input);
+// Reads the attributes `format`, `scale`, `zero_point`, `offset` and
+// `global_scale`, each after the prefix, for codes that are packed along their
+// last axis. With `are_transposed` the grids are given the other way round.
+Quantisation quantisation_of(const Lowering& call, const std::string& prefix,
+                             const Tensor& codes, bool are_transposed = false);
+// Whether `scale_layout` says so.
+bool has_swizzled_scales(const Lowering& call);
 // The arithmetic follows the input, even where the result is stored as f64.
 DType arithmetic_type(const Lowering& call, std::string_view input);
 

@@ -198,6 +198,11 @@ Attended attention_of_sequences(const Evaluator& evaluator, const Tensor& q,
                      .reshape(shape);
       masked += element_count(shape);
     }
+    for (size_t j = 0; j < own.descales.size(); ++j) {
+      const Tensor& factors = options.descales.at(j);
+      if (factors.rank() == 2)
+        own.descales.at(j) = factors.select(0, factors.dim(0) > 1 ? i : 0);
+    }
     const Attended part =
         attention(evaluator, queries, keys, splitter.keys(v, i), own);
     outputs.push_back(part.output);

@@ -498,7 +498,25 @@ Real Arithmetic::sum(const Real& x, const Shape& axes,
 
 Real Arithmetic::matmul(const Real& a, const Real& b,
                         int64_t stored_additions) {
-  return bilinear(a, b, {a.value.dim(-1), stored_additions}, exact_product);
+  return bilinear(as_activations(a), b, {a.value.dim(-1), stored_additions},
+                  exact_product);
+}
+
+// With a scale for each row. Groups within a row lose less.
+Real Arithmetic::as_activations(const Real& x) {
+  const Conditions& conditions = run_.conditions;
+  if (!conditions.has_codes || x.value.numel() == 0) return x;
+  run_.relevant = run_.relevant.with(Setting::kActivationsInt8)
+                      .with(Setting::kActivationsFp8);
+  const bool is_fp8 = conditions.numerics.has(Setting::kActivationsFp8);
+  if (!run_.noise ||
+      !(is_fp8 || conditions.numerics.has(Setting::kActivationsInt8)))
+    return x;
+  const Real own = of(x.value);
+  const Real largest =
+      own.map("abs").largest({x.value.rank() - 1}).map("maximum", 0x1p-126);
+  // On these grids, numbers up to 1 have the steps of int8 and of fp8.
+  return rounded(own / largest, is_fp8 ? Grid{3, -15} : Grid{7, 0}) * largest;
 }
 
 }  // namespace optape

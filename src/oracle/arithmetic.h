@@ -114,6 +114,7 @@ class Arithmetic {
   double growth(Terms terms) const;
   double growth_on_matrix_unit(Terms terms);
   Real as_factor(const Real& x);
+  Real as_activations(const Real& x);
   Tensor jittered(const Tensor& x, double size, double drift);
   Tensor jittered_terms(const Tensor& x, double size);
 

@@ -34,6 +34,9 @@ struct Conditions {
   bool narrows_intermediates = false;
   // It was written by hand, and may use formulas that cancel near zero.
   bool allows_rewrites = false;
+  // Some input holds codes, so the kernel may be one that quantises
+  // activations.
+  bool has_codes = false;
   // How many of Inductor's random numbers come from one Philox counter.
   int64_t random_lanes = 1;
   OperatorLibrary* library = nullptr;

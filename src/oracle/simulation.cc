@@ -21,6 +21,9 @@ class Simulation {
       request_.conditions.has_f64_output |=
           output.value && real_part(output.dtype) == DType::kF64;
     }
+    for_each_tensor(request_.arguments, [&](const TensorValue& tensor) {
+      request_.conditions.has_codes |= holds_codes(tensor.dtype);
+    });
     double& coarsest = request_.resolution.coarsest_unit;
     const auto include = [&](std::optional<DType> dtype) {
       if (dtype && is_float(*dtype) && size_of(*dtype) == 2)

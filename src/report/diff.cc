@@ -9,6 +9,7 @@
 #include "report/assets.h"
 #include "report/drift.h"
 #include "report/json.h"
+#include "report/losses.h"
 #include "report/module_views.h"
 #include "report/template.h"
 #include "report/text.h"
@@ -94,6 +95,10 @@ std::string headline_of(const Diff& diff) {
       std::min(diff.compared_share(0), diff.compared_share(1)) < 0.99
           ? " in what was compared, which is " + shares_of(diff)
           : "";
+  if (!diff.losses.empty())
+    return fmt::format(
+        "The runs differ by the quantising of {}, and have no culprit{}",
+        counted(std::ssize(diff.losses), "module"), scope);
   if (diff.rounded + diff.suspect == 0 && diff.drifts.empty())
     return "The runs are identical" +
            (scope.empty() ? " in every value that was compared" : scope);
@@ -180,7 +185,7 @@ std::string diff_as_text(const Diff& diff) {
                 most.module.empty() ? "" : ", in " + most.module)) +
             "\n";
   }
-  text += notices_as_text(diff.notices);
+  text += losses_as_text(diff) + notices_as_text(diff.notices);
   std::map<Kind, int64_t> counts;
   for (const Difference& difference : diff.differences) {
     if (++counts[difference.kind] > most_shown(difference.kind)) continue;
@@ -235,6 +240,11 @@ std::string diff_as_json(const Diff& diff) {
     json["drift"].push_back({{"module", module.module},
                              {"calls", module.calls},
                              {"largest", module.largest}});
+  for (const QuantisationLoss& loss : diff.losses)
+    json["quantisation_loss"].push_back(
+        {{"module", loss.module},
+         {"own", loss.own ? Json(*loss.own) : Json()},
+         {"total", loss.total}});
   for (const Difference& difference : diff.differences) {
     json["calls"].push_back(difference_json(difference));
     if (difference.kind == Kind::kWrongKernel)
@@ -247,11 +257,11 @@ std::string diff_as_html(const Diff& diff) {
   constexpr size_t kOpenCards = 2;
   constexpr size_t kMostCards = 200;
   Json page = {
-      {"style", assets::report_css},  {"a", diff.sources[0]},
-      {"b", diff.sources[1]},         {"headline", headline_of(diff)},
-      {"counts", counts_of(diff)},    {"notices", notices_json(diff.notices)},
-      {"plot", drift_svg(diff)},      {"tree", module_tree(diff)},
-      {"tokens", token_map_svg(diff)}};
+      {"style", assets::report_css},   {"a", diff.sources[0]},
+      {"b", diff.sources[1]},          {"headline", headline_of(diff)},
+      {"counts", counts_of(diff)},     {"notices", notices_json(diff.notices)},
+      {"plot", drift_svg(diff)},       {"tree", module_tree(diff)},
+      {"tokens", token_map_svg(diff)}, {"losses", loss_svg(diff)}};
   for (size_t i = 0; i < std::min(diff.differences.size(), kMostCards); ++i) {
     const Difference& difference = diff.differences[i];
     const CallResult& call = difference.call();

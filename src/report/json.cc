@@ -31,10 +31,10 @@ Json judgement_json(const Judgement& judgement) {
       {"undecided", judgement.undecided}};
   if (!judgement.faults.empty()) json["faults"] = judgement.faults;
   if (judgement.mismatch) json["mismatch"] = mismatch_json(*judgement.mismatch);
-  if (judgement.exceeds_hard_bound) {
+  if (judgement.exceeds_hard_bound)
     json["exceeds_hard_bound"] = *judgement.exceeds_hard_bound;
+  if (judgement.exceeds_hard_bound || !judgement.explained_by.empty())
     json["explained_by"] = judgement.explained_by;
-  }
   return json;
 }
 

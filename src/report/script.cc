@@ -7,8 +7,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "bindings/quantised/quantised.h"
 #include "core/call_json.h"
 #include "core/error.h"
+#include "core/packed.h"
 #include "engines/jit/build.h"
 #include "engines/jit/compilers.h"
 #include "jobs/export/files.h"
@@ -119,11 +121,15 @@ class Speller {
   };
 
   std::string spell_list(const std::string& name, const List& list) {
-    const auto* last = list.empty() ? nullptr : list.back().get_if<Symbol>();
-    const bool is_dict = last != nullptr && last->kind == "container";
+    const std::string container(container_of({list}));
+    const bool is_dict = container == "dict";
     Words items;
-    for (size_t i = 0; i + (is_dict ? 1 : 0) < list.size(); ++i)
+    for (size_t i = 0; i + (container.empty() ? 0 : 1) < list.size(); ++i)
       items.push_back(spell(fmt::format("{}[{}]", name, i), list[i]));
+    if (container == kQuantisedTensor)
+      return "quantized(" + join(items, ", ") + ")";
+    if (container == kPackedLinear)
+      return "packed_linear(" + join(items, ", ") + ")";
     const std::string text = "[" + join(items, ", ") + "]";
     return is_dict                       ? "dict(" + text + ")"
            : contains(how_.tuples, name) ? "tuple(" + text + ")"
@@ -140,11 +146,16 @@ class Speller {
       buffer.variable = "memory_" + key;
       lines.push_back(fmt::format(
           "{} = fenced.allocate({}, torch.{}, {})", buffer.variable,
-          buffer.end - buffer.start, info(tensor.dtype).long_name,
+          buffer.end - buffer.start,
+          info(is_integral(tensor.dtype) && info(tensor.dtype).bits >= 8
+                   ? plain_type(tensor.dtype)
+                   : tensor.dtype)
+              .long_name,
           has_device_tensor_ && tensor.device == "cpu" ? "\"cpu\"" : "DEVICE"));
     }
     if (tensor.data.defined())
-      tensors.push_back({key, {TensorValue::of(tensor.data.as_real())}});
+      tensors.push_back(
+          {key, {TensorValue::of(as_plain(tensor.data).as_real())}});
     lines.push_back(fmt::format(
         "{} = view({}, {}, {}, {}{})", variable, buffer.variable,
         to_string(tensor.shape), to_string(tensor.strides),
@@ -334,6 +345,9 @@ Script script_of(const Reproducer& test, const std::string& data_file,
   if (test.launch) page["module"] = build_of(*test.launch);
   page["has_imports"] = !imports.empty();
   page["is_probe"] = is_probe;
+  page["is_quantised"] = has_quantised_tensor(call);
+  page["has_packed_layer"] =
+      function.find("packed_linear(") != std::string::npos;
   for (const std::string& name : imports) {
     const bool is_file = name.ends_with(".py");
     if (is_file)

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/packed.h"
 #include "core/text.h"
 #include "verify/heuristics.h"
 
@@ -52,6 +53,10 @@ struct Tally {
     }
     if (wrong_form.empty()) wrong_form = form_error(name, expected, actual);
     if (!wrong_form.empty()) return;
+    if (expected.format) {
+      actual = as_format(actual, *expected.format);
+      expected.value = as_format(expected.value, *expected.format);
+    }
     actual = actual.as_real();
     expected.value = expected.value.as_real();
     expected.dtype = actual.dtype();

@@ -1,6 +1,7 @@
 #include "verify/providers.h"
 
 #include "bindings/aten/aten.h"
+#include "bindings/quantised/quantised.h"
 #include "core/error.h"
 #include "oracle/rules.h"
 #include "verify/graph_references.h"
@@ -85,6 +86,11 @@ Answer by_operator(const ReferenceRequest& request) {
   const Call& call = request.call;
   if (call.invocation || call.traced || binding_of(request) != nullptr)
     return {};
+  if (has_quantised_tensor(call))
+    return request.bindings.claims(call) && !is_aten(call.op)
+               ? Answer()
+               : Answer::declined(
+                     "the oracle does not model it on quantised tensors");
   if (is_aten(call.op) || find_rule(call.op) != nullptr)
     return attempt_graph([&] { return operator_reference(request); });
   if (request.bindings.claims(call)) return {};

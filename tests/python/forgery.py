@@ -38,7 +38,9 @@ def _describe(build, device):
         if not isinstance(value, np.ndarray):
             return value
         pointers.append(value.ctypes.data)
-        return {"tensor": {"dtype": value.dtype.name, "shape": value.shape, "device": device}}
+        # A record of one field stands for the type that the field is named after.
+        (dtype,) = value.dtype.names or [value.dtype.name]
+        return {"tensor": {"dtype": dtype, "shape": value.shape, "device": device}}
 
     text = _wire.dump(build(lambda value: _wire.encode(value, encode_other)))
     return text, _wire.pack_pointers(pointers)

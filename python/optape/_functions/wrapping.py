@@ -45,10 +45,11 @@ def _is_compiling() -> bool:
 def _described(module: str, name: str, target: Any, declaration: Declaration) -> Function:
     function = Function(module, name, target, declaration)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in function.parameters.values())
-    for role, parameter in declaration.arguments.items():
-        is_known = parameter in function.parameters if role != "ignore" else True
-        if not is_known and function.parameters and not takes_any:
-            raise OptapeError(f"{function.op} has no parameter '{parameter}' to be its {role}")
+    for role, names in declaration.arguments.items():
+        for name in names if isinstance(names, (list, tuple)) else [names]:
+            is_known = role == "ignore" or name in function.parameters
+            if not is_known and function.parameters and not takes_any:
+                raise OptapeError(f"{function.op} has no parameter '{name}' to be its {role}")
     return function
 
 

@@ -96,7 +96,7 @@ def of_call(
         "role": role,
         "remark": operator.remark,
         "numerics": numerics,
-        "arguments": encoded,
+        "arguments": encoded | operator.context,
         "written": [name for name in operator.written if arguments[name] is not None],
     }
     return Description(json, encoder, absent)

@@ -53,7 +53,9 @@ def _make_entry(function: Any) -> _Entry:
         split = faithful.splitter_for(function) if faithful.is_split(function, operator) else None
         operator.may_autocast_within = operator.base_name in autocast.OPERATORS
         entry = _Entry(operator, faithful.runner_for(function, operator), split, function)
-        is_special = split or operator.may_autocast_within or operator.is_per_tensor
+        is_special = (
+            split or operator.may_autocast_within or operator.is_per_tensor or operator.context
+        )
         is_ordinary = operator.is_built_in and entry.run is function._op and not is_special
     # The shim borrows the operator, which must outlive this call even if another thread makes
     # the same entry, or a signal handler raises.

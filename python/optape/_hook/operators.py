@@ -68,7 +68,7 @@ _FAMILIES = (
     ("attention", re.compile(r".*attention.*")),
     ("conv", re.compile(r".*conv(olution|_|\d).*")),
     ("rnn", re.compile(r".*(rnn|lstm|gru).*")),
-    ("matmul", re.compile(r".*(mm|matmul|linear|mv|dot|_activation|_layer_fwd)(_|_backward)?")),
+    ("matmul", re.compile(r".*(mm|matmul|linear|mv|dot|_activation|_layer_fwd)(_|_backward|_v2)?")),
 )
 
 
@@ -100,6 +100,8 @@ class Operator:
         self.has_plain_results = False  # As far as its calls have shown.
         # The bias of addmm comes first, and may have another dtype than the product.
         self.first_operand = 0
+        # What its kernel depends on beside its arguments. The names have a dot.
+        self.context: dict[str, Any] = {}
         self.numerics: tuple[str, ...] = ()  # Those that its author declares.
         # Gives more to store with its outputs, once it has run.
         self.findings: Callable[[], dict[str, Any]] | None = None
@@ -139,6 +141,15 @@ def has_foreign_kernel(function: Any) -> bool:
     )
 
 
+def _context_of(name: str) -> dict[str, Any]:
+    """The layout of packed weights and of block scales depends on the hardware."""
+    if name.endswith("_for_cpu") and "int4pack" in name:
+        return {"cpu.capability": torch.backends.cpu.get_cpu_capability()}
+    if torch.version.hip and re.search("int4pack|_scaled_(grouped_)?mm", name):
+        return {"cuda.hip": torch.version.hip}
+    return {}
+
+
 def from_schema(function: Any) -> Operator:
     schema = function._schema
     namespace, base_name = schema.name.split("::")
@@ -166,6 +177,7 @@ def from_schema(function: Any) -> Operator:
         operator.family = "custom"
         return operator
     operator.family = family_of(base_name)
+    operator.context = _context_of(base_name)
     operator.is_view = operator.role == "view" and all(
         "Tensor" in str(result.type) for result in schema.returns
     )

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from optape import _wire
+from optape import _quantised, _wire
 from optape._hook import devices
 from optape._hook.faithful import honouring_lazy_views
 from optape._hook.regions import Region
 from optape._hook.session import Session
+from optape._hook.unobserved import unobserved
 from optape._wire import Json
 
 _LARGE_BYTES = 256 << 10
@@ -95,7 +96,14 @@ class Encoder:
     def encode(self, value: object, absent: str = "", in_region: bool = False) -> Json:
         """With `absent` its tensors are listed without data, for that reason."""
 
+        def encode_part(part: object) -> Json:
+            self.copies.append(part)
+            return self.encode(part)
+
         def encode_other(other: Any) -> Json:
+            if not absent and _quantised.has_parts(other):
+                with unobserved():
+                    return _quantised.encode(other, encode_part)
             if isinstance(other, torch.Tensor):
                 self._tensor_count += 1
                 return {"tensor": self._describe(other, absent, in_region)}

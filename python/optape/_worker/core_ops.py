@@ -16,7 +16,20 @@ _NOT_IN_PYTORCH = frozenset(
     [
         "a_scale",
         "b_scale",
+        "a_format",
+        "b_format",
+        "a_zero_point",
+        "b_zero_point",
+        "a_offset",
+        "b_offset",
+        "a_global_scale",
+        "b_global_scale",
+        "scale_format",
+        "scale_layout",
         "group_size",
+        "q_scale",
+        "k_scale",
+        "v_scale",
         "window_left",
         "window_right",
         "soft_cap",
@@ -114,7 +127,7 @@ def bind_core_op(name: str, arguments: dict[str, Any], dtype: torch.dtype) -> Ca
         run = functools.partial(matmul, dtype=dtype, **given)
     elif name in _OPS:
         run = functools.partial(_OPS[name], **given)
-    elif hasattr(torch.ops.aten, name):
+    elif hasattr(torch.ops.aten, name) and name != "dequantize":
         run = functools.partial(getattr(torch.ops.aten, name), *map(given.get, sorted(given)))
     else:
         raise NotImplementedError(f"PyTorch has no {name}")

@@ -28,7 +28,7 @@ from optape._worker.renewal import RenewedInput
 from optape._worker.timing import time_repeats
 from optape._worker.torch_values import Exporter, Rebuilder, torch_symbol
 
-_BUILT_IN_NAMESPACES = ("aten", "prims")
+_BUILT_IN_NAMESPACES = ("aten", "prims", "quantized")
 # Registered with the dispatcher, but they reach files, the terminal or raw memory.
 _FORBIDDEN = frozenset(
     [
@@ -221,7 +221,12 @@ def _bind_operator(
     operator: Any, arguments: dict[str, Any], device: torch.device
 ) -> Callable[[], Any]:
     """Arguments that are named by numbers are positional."""
-    named = {name: value for name, value in arguments.items() if not name.isdigit()}
+    named = {name: value for name, value in arguments.items() if name.isidentifier()}
+    if (unit := arguments.get("cpu.capability")) not in (
+        None,
+        torch.backends.cpu.get_cpu_capability(),
+    ):
+        raise Refusal("unsupported", f"its weights are packed for {unit}, unlike this processor's")
     if "device" in named:
         named["device"] = device
     if "pin_memory" in named:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from optape import _wire
+from optape import _quantised, _wire
 from optape._functions.values import Describer, is_array
 from optape._wire import Json
 from optape._worker.functions import enum_member
@@ -15,6 +15,7 @@ from optape._worker.refusal import Refusal
 from optape._worker.renewal import RenewedInput
 
 _SYMBOL_TYPES = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": torch.memory_format}
+_FOUR_BITS = ("int4", "uint4", "float4_e2m1fn_x2")
 # Kernels choose their path by the alignment of an address, up to this many elements.
 _ALIGNMENT = 256
 # A thin view of a larger buffer should not cost the memory of all of it.
@@ -50,7 +51,10 @@ class Rebuilder:
 
     def rebuild(self, values: dict[str, Json]) -> dict[str, Any]:
         _wire.decode(list(values.values()), self._measure)
-        return {name: _wire.decode(value, self.build) for name, value in values.items()}
+        return {
+            name: _quantised.restored(_wire.decode(value, self.build))
+            for name, value in values.items()
+        }
 
     def allocate(self, count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
         return torch.empty(count, dtype=dtype, device=device)
@@ -74,13 +78,14 @@ class Rebuilder:
         if kind == "device":
             return self._device
         if kind == "container":
-            return dict
+            return dict if content == "dict" else _quantised.Mark(content)
         if kind == "enum":
             return enum_member(content)
         return torch_symbol(kind, content)
 
     def _build_tensor(self, tensor: Json) -> torch.Tensor:
-        dtype, shape = self.build("dtype", tensor["dtype"]), tensor["shape"]
+        dtype = self.build("dtype", _wire.CODE_DTYPES.get(tensor["dtype"], tensor["dtype"]))
+        shape = tensor["shape"]
         # Device kernels take scalars and lengths on the host.
         stays_on_host = self._has_device_tensor and tensor["device"] == "cpu"
         device = torch.device("cpu") if stays_on_host else self._device
@@ -98,7 +103,9 @@ class Rebuilder:
                 storage.view(torch.uint8).fill_(1 if dtype == torch.bool else 255)
         result = self._storages[key].as_strided(shape, tensor["strides"], tensor["offset"] - first)
         distinct = [n if stride else 1 for n, stride in zip(shape, tensor["strides"])]
-        target = result.as_strided(distinct, tensor["strides"])
+        # PyTorch can neither copy nor fill its 4-bit types.
+        dtype = torch.uint8 if tensor["dtype"] in _FOUR_BITS else dtype
+        target = result.view(dtype).as_strided(distinct, tensor["strides"])
         if buffer is not None:
 
             def view(data: bytearray) -> torch.Tensor:
@@ -123,6 +130,7 @@ class Exporter:
     def __init__(self, keeps_layouts: bool = False) -> None:
         self.buffers: list[bytearray] = []
         self._keeps_layouts = keeps_layouts
+        self._parts: list[object] = []
 
     def export(self, value: object) -> Json:
         return _wire.encode(value, self._export_other)
@@ -131,13 +139,21 @@ class Exporter:
         """Whatever a function may return, as the decorator describes it."""
         return _Returned(self).encode(value)
 
+    def _export_part(self, part: object) -> Json:
+        # A tensor is known by its id, which another could get once it is freed.
+        self._parts.append(part)
+        return self.export(part)
+
     def _export_other(self, value: object) -> Json:
+        if _quantised.has_parts(value):
+            return _quantised.encode(value, self._export_part)
         if not isinstance(value, torch.Tensor):
             raise Refusal("unsupported", f"it returns a {type(value).__name__}")
         dtype = str(value.dtype).removeprefix("torch.")
         if value.layout != torch.strided or value.is_nested or dtype not in _wire.DTYPES:
-            raise Refusal("unsupported", "it returns a sparse, nested or quantised tensor")
-        host = value.resolve_conj().resolve_neg().cpu().contiguous()
+            raise Refusal("unsupported", "it returns a tensor that optape cannot read")
+        plain = value.view(torch.uint8) if dtype in _FOUR_BITS else value
+        host = plain.resolve_conj().resolve_neg().cpu().contiguous()
         if host._is_zerotensor():
             host = torch.zeros(host.shape, dtype=host.dtype)
         memory = bytearray(host.nbytes)

@@ -1,5 +1,6 @@
 #include "bindings/aten/aten.h"
 
+#include "bindings/quantised/quantised.h"
 #include "core/error.h"
 #include "ops/elementwise.h"
 
@@ -17,6 +18,9 @@ const BindingTable& table() {
     add_aten_movement(bindings);
     add_aten_norms(bindings);
     add_aten_reductions(bindings);
+    add_int4_products(bindings);
+    add_quantised_tensors(bindings);
+    add_scaled_products(bindings);
     return bindings;
   }();
   return all;

@@ -50,8 +50,12 @@ Binding attend(const Variant& variant) {
     };
     const Attended result = attention(
         call.evaluator(), operand("query"), operand("key"), operand("value"),
-        {call.optional_real("scale"), causal_of(call, variant),
-         call.optional_tensor(variant.mask)});
+        {.scale = call.optional_real("scale"),
+         .causal = causal_of(call, variant),
+         .mask = call.optional_tensor(variant.mask),
+         .descales = {call.optional_tensor("q_descale"),
+                      call.optional_tensor("k_descale"),
+                      call.optional_tensor("v_descale")}});
     Estimates estimates(variant.outputs);
     estimates[0] =
         variant.heads_inner ? result.output.move_axis(1, 2) : result.output;

@@ -90,36 +90,6 @@ Estimates lower_int8_weights(const Lowering& call) {
                       self.dtype())};
 }
 
-// (a @ b) * scale_a * scale_b + bias, with one scale for each tensor, or for
-// each row of `a` and column of `b`.
-Estimates lower_scaled_mm(const Lowering& call) {
-  const Tensor a = call.tensor("self");
-  const Tensor b = call.tensor("mat2");
-  const DType dtype = call.dtype("out_dtype").value_or(a.dtype());
-  const Evaluator& evaluator = call.evaluator();
-  Estimate result = matmul(evaluator, a, b, DType::kF32,
-                           {.accumulates_fast = call.flag("use_fast_accum")});
-  const auto apply = [&](std::string_view function, const Tensor& operand) {
-    result = elementwise(evaluator, function,
-                         {result, Estimate::exact(operand)}, DType::kF32);
-  };
-  const auto scale = [&](std::string_view name, const Shape& by_line) {
-    const Tensor factor = call.tensor(name);
-    if (factor.dtype() != DType::kF32 ||
-        (factor.numel() != 1 && factor.shape() != by_line)) {
-      throw Unsupported("scales by block");
-    }
-    apply("mul", factor.numel() == 1 ? factor.reshape({}) : factor);
-  };
-  scale("scale_a", {a.dim(0), 1});
-  scale("scale_b", {1, b.dim(1)});
-  if (call.has("bias")) apply("add", call.tensor("bias"));
-  // Back ends disagree on whether it multiplies, divides or is ignored.
-  if (call.real("scale_result", 1) != 1) throw Unsupported("scale_result");
-  result.dtype = dtype;
-  return {result};
-}
-
 Estimates lower_convolution(const Lowering& call) {
   call.ignore({"benchmark", "deterministic", "cudnn_enabled", "allow_tf32"});
   return {convolution(
@@ -146,7 +116,6 @@ void add_aten_matmul(BindingTable& table) {
   table["linear"] = lower_linear;
   table["_int_mm"] = lower_int_mm;
   table["_weight_int8pack_mm"] = lower_int8_weights;
-  table["_scaled_mm"] = lower_scaled_mm;
   table["convolution"] = table["_convolution"] = lower_convolution;
 }
 

@@ -60,6 +60,8 @@ Estimates lower_single(const Lowering& call) {
 
 AttentionOptions options_of(const Lowering& call, const std::string& where,
                             const Tensor& q) {
+  if (size_of(q.dtype()) == 1)
+    throw Unsupported("queries in {}", name_of(q.dtype()));
   const double usual = 1 / std::sqrt(static_cast<double>(q.dim(-1)));
   AttentionOptions options = {
       call.real(where + "sm_scale", usual) * call.real("q_scale", 1) *

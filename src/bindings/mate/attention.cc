@@ -19,12 +19,14 @@ AttentionOptions options_of(const Lowering& call) {
   const Shape window = call.integers("window_size", {-1, -1});
   if (window.size() != 2)
     throw Unsupported("window_size={}", to_string(window));
-  return {call.optional_real("softmax_scale"),
-          call.flag("causal") ? Causal::kBottomRight : Causal::kNone,
-          {},
-          window[0],
-          window[1],
-          std::max(0.0, call.real("softcap", 0))};
+  return {.scale = call.optional_real("softmax_scale"),
+          .causal = call.flag("causal") ? Causal::kBottomRight : Causal::kNone,
+          .window_left = window[0],
+          .window_right = window[1],
+          .soft_cap = std::max(0.0, call.real("softcap", 0)),
+          .descales = {call.optional_tensor("q_descale"),
+                       call.optional_tensor("k_descale"),
+                       call.optional_tensor("v_descale")}};
 }
 
 Estimates attend(const Lowering& call, const Tensor& k, const Tensor& v,

@@ -50,10 +50,12 @@ Estimates lower_groupwise_gemm(const Lowering& call, const std::string& major) {
   Estimates estimates = {matmul(
       evaluator, a, b.move_axis(0, 1),
       call.has("out") ? call.layout("out").dtype : asked,
-      {.a_scale = scales_by_row(call, "a", major, block[0], group),
-       .b_scale =
-           scales_by_row(call, "b", major, block[1], group).move_axis(0, 1),
-       .group_size = group})};
+      {.of_a = {.scale = scales_by_row(call, "a", major, block[0], group),
+                .group_size = group},
+       .of_b = {
+           .scale =
+               scales_by_row(call, "b", major, block[1], group).move_axis(0, 1),
+           .group_size = group}})};
   also_into(call, "out", estimates[0], estimates);
   return estimates;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include "core/packed.h"
 
 namespace optape {
 namespace {
@@ -10,9 +11,9 @@ namespace {
 // The values of DLPack's DLDataTypeCode.
 uint8_t dlpack_code(DType dtype) {
   static const std::map<DType, uint8_t> special = {
-      {DType::kBF16, 4},        {DType::kBool, 6},    {DType::kF8E4M3FN, 10},
-      {DType::kF8E4M3FNUZ, 11}, {DType::kF8E5M2, 12}, {DType::kF8E5M2FNUZ, 13},
-      {DType::kF8E8M0FNU, 14}};
+      {DType::kBF16, 4},        {DType::kBool, 6},     {DType::kF8E4M3FN, 10},
+      {DType::kF8E4M3FNUZ, 11}, {DType::kF8E5M2, 12},  {DType::kF8E5M2FNUZ, 13},
+      {DType::kF8E8M0FNU, 14},  {DType::kF4E2M1FN, 17}};
   if (special.contains(dtype)) return special.at(dtype);
   if (is_integral(dtype)) return is_unsigned(dtype) ? 1 : 0;
   return is_complex(dtype) ? 5 : 2;
@@ -112,13 +113,23 @@ void FfiRuntime::set_allocator(abi::Allocator allocator) const {
 abi::DataType to_dlpack(DType dtype) {
   if (dtype == DType::kOpaque)
     throw Unsupported("a kernel cannot be given an opaque type");
+  // Pairs are two lanes of 4 bits. DLPack has no other of the quantised types.
+  if (is_packed(dtype) && size_of(dtype) == 1)
+    return {dlpack_code(info(dtype).packing.code), 4, 2};
+  if (is_packed(dtype))
+    throw Unsupported("a kernel takes {} blocks as bytes, with a format",
+                      name_of(dtype));
+  dtype = plain_type(dtype);
   return {dlpack_code(dtype), static_cast<uint8_t>(info(dtype).bits), 1};
 }
 
 DType from_dlpack(abi::DataType type) {
   for (int64_t code = 0; const auto dtype = dtype_with_code(code); ++code) {
-    if (*dtype != DType::kOpaque && dlpack_code(*dtype) == type.code &&
-        info(*dtype).bits == type.bits && type.lanes == 1)
+    if (*dtype == DType::kOpaque || (is_packed(*dtype) && size_of(*dtype) > 1))
+      continue;
+    const abi::DataType own = to_dlpack(*dtype);
+    if (own.code == type.code && own.bits == type.bits &&
+        own.lanes == type.lanes)
       return *dtype;
   }
   throw Unsupported(

@@ -44,7 +44,7 @@ bool must_keep_values(const Argument& argument, DType dtype) {
     });
   };
   return is_context(argument) || dtype == DType::kBool ||
-         dtype == DType::kF8E8M0FNU || dtype == DType::kOpaque ||
+         dtype == DType::kF8E8M0FNU || dtype >= DType::kOpaque ||
          is_named({"mask", "attn_bias"}) ||
          (is_integral(dtype) &&
           is_named({"ind", "idx", "offset", "len", "pos", "table", "slot",

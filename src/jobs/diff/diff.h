@@ -54,6 +54,14 @@ struct LayerDrift {
   std::vector<double> tokens;
 };
 
+// What quantising a module lost, over the norm of its output. Each is the
+// largest of its calls.
+struct QuantisationLoss {
+  std::string module;
+  std::optional<double> own;  // On the same inputs.
+  double total = 0;           // With what earlier modules lost.
+};
+
 struct Diff {
   std::array<std::string, 2> sources;
   bool is_exact = false;
@@ -75,6 +83,7 @@ struct Diff {
   std::map<std::string, double>
       ratios;  // By module: its error over its budget.
   std::vector<LayerDrift> layers;
+  std::vector<QuantisationLoss> losses;
   std::vector<Notice> notices;
 
   // The first call whose inputs agree and whose outputs do not, or null.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "jobs/diff/quantisation.h"
 #include "jobs/diff/slice.h"
 #include "tape/layout.h"
 #include "verify/torch_library.h"
@@ -104,7 +105,14 @@ class Meeter {
         meeting_.unit = std::max(meeting_.unit, unit_roundoff(value.dtype()));
     }
     if (junction_.is_layer) measure_rows();
-    if (!junction_.is_settled && meeting_.distance.differing > 0) decide();
+    if (junction_.is_settled || meeting_.distance.differing == 0)
+      return meeting_;
+    if (const std::optional<size_t> quantised =
+            quantised_side(plan_, junction_)) {
+      measure_loss(*quantised == side(0) ? 1 : 0);
+    } else {
+      decide();
+    }
     return meeting_;
   }
 
@@ -346,6 +354,31 @@ class Meeter {
       blame_weights(*crossed, 0);
     else if (reverse)
       blame_weights(*reverse, 1);
+  }
+
+  // `role` is that of the run that is not quantised.
+  void measure_loss(size_t role) {
+    meeting_.finding = Finding::kQuantised;
+    std::optional<Way> way =
+        role == 1 && plan_.pairs_rows ? std::nullopt : way_of(role, true);
+    if (!way) return;
+    try {
+      for_each_tensor(way->slice.inputs, loaded);
+      const Tensor exact = verifier_
+                               .simulate({way->slice.graph,
+                                          way->slice.inputs,
+                                          {{way->value}},
+                                          {},
+                                          Effort::kValuesOnly},
+                                         device_, {})
+                               .outputs.at(0)
+                               .value;
+      const Tensor& quantised = values_.at(1 - role);
+      if (exact.defined() && exact.shape() == quantised.shape())
+        meeting_.loss = distance_between(exact, quantised).relative;
+    } catch (const Unsupported&) {
+      // Then only the distance between the runs is known.
+    }
   }
 
   static bool is_recorded_value(const Way& way) {

@@ -11,6 +11,7 @@ struct Meeting {
   enum class Finding : uint8_t {
     kAgrees,
     kDisagrees,
+    kQuantised,    // Only one run is, so they are not meant to agree.
     kOtherData,    // It would agree, but for a weight or other data.
     kUndecided,    // Rounding could explain too much.
     kNoReference,  // Neither run's calls have a formula.
@@ -24,6 +25,9 @@ struct Meeting {
   std::optional<double> ratio =
       std::nullopt;  // The worst error over its budget.
   std::optional<TokenPair> token = std::nullopt;  // The first that is outside.
+  // How far the quantised run's value lies from what the other's calls give on
+  // the same inputs, over its norm.
+  std::optional<double> loss = std::nullopt;
   // For the map of tokens: how far each row lies apart, over its norm.
   std::vector<double> row_distances = {};
 };

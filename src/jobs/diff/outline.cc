@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "jobs/diff/flow.h"
+#include "jobs/diff/quantisation.h"
 #include "jobs/selection.h"
 #include "kernels/parallel.h"
 #include "tape/hash.h"
@@ -97,6 +98,11 @@ Entry entry_of(const Call& call) {
   kind.add(plain_module(call.origin.site.module));
   entry.kind = kind.value;
   entry.is_copy = is_copy(call, inputs.empty() ? nullptr : inputs[0], output);
+  entry.reads_codes =
+      is_named_as_quantised(call.op) ||
+      std::ranges::any_of(inputs, [](const TensorValue* input) {
+        return holds_codes(input->dtype) && input->shape.size() > 1;
+      });
   entry.is_elementwise =
       output != nullptr &&
       std::ranges::any_of(inputs, [&](const TensorValue* input) {

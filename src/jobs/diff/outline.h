@@ -28,6 +28,8 @@ struct Entry {
   bool is_copy = false;  // It changes at most a type, a layout or a device.
   bool is_elementwise = false;
   bool is_product = false;
+  bool reads_codes =
+      false;  // It has a matrix of a type that quantised data has.
   bool is_backward = false;
   bool is_in_background = false;  // Another thread than the main one made it.
   // An autograd.Function's backward, whose own calls are listed after it.

@@ -4,6 +4,7 @@
 
 #include "jobs/diff/invariance.h"
 #include "jobs/diff/lineage.h"
+#include "jobs/diff/quantisation.h"
 
 namespace optape {
 namespace {
@@ -16,7 +17,10 @@ void set_token(Difference& found, const TokenPair& token) {
 }  // namespace
 
 RewriteFindings::RewriteFindings(const Plan& plan, Diff& diff)
-    : plan_(plan), diff_(diff) {
+    : plan_(plan),
+      diff_(diff),
+      first_codes_{first_use_of_codes(*plan.outlines[0]),
+                   first_use_of_codes(*plan.outlines[1])} {
   for (size_t i = 0; i < diff.modules.size(); ++i)
     modules_[diff.modules[i]] = i;
 }
@@ -57,8 +61,10 @@ bool RewriteFindings::add_gap(int64_t number, const std::string& consequence,
                 counted(gap.counts[0], "call"), gap.counts[1],
                 found.calls[1]->op);
   found.reason += consequence;
-  diff_.differences.push_back(std::move(found));
-  return true;
+  const bool may_prepare = gap.counts.at(1 - side) == 0 &&
+                           gap.firsts.at(side) < first_codes_.at(side);
+  (may_prepare ? preparations_ : diff_.differences).push_back(std::move(found));
+  return !may_prepare;
 }
 
 Difference RewriteFindings::difference_at(const Junction& junction,
@@ -145,6 +151,16 @@ void RewriteFindings::add_variance(const Junction& junction,
   diff_.differences.push_back(std::move(found));
 }
 
+void RewriteFindings::add_loss(const std::string& module,
+                               const Meeting& meeting) {
+  auto loss =
+      std::ranges::find(diff_.losses, module, &QuantisationLoss::module);
+  if (loss == diff_.losses.end())
+    loss = diff_.losses.insert(loss, {module, std::nullopt});
+  loss->own = std::max(loss->own, meeting.loss);
+  loss->total = std::max(loss->total, meeting.distance.relative);
+}
+
 void RewriteFindings::add_layer(const Junction& junction,
                                 const Meeting& meeting) {
   constexpr size_t kMostTokens = 512;
@@ -172,6 +188,10 @@ bool RewriteFindings::add_meeting(const Junction& junction,
   const double allowance = rounding_allowance(
       diff_.rank_count > 0 ? 0 : 8 * largest_drift_, meeting.unit);
   add_drift(module, meeting.distance.relative, moment);
+  if (meeting.finding == Meeting::Finding::kQuantised) {
+    add_loss(module, meeting);
+    if (!diff_.is_exact) return false;
+  }
   if (meeting.ratio)
     diff_.ratios[module] = std::max(diff_.ratios[module], *meeting.ratio);
   if (meeting.finding == Meeting::Finding::kDisagrees)
@@ -193,7 +213,8 @@ bool RewriteFindings::add_meeting(const Junction& junction,
     add_variance(junction, meeting, std::move(found));
     return true;
   } else {
-    if (meeting.finding != Meeting::Finding::kAgrees && undecided_++ == 0)
+    if (meeting.finding != Meeting::Finding::kAgrees && !meeting.loss &&
+        undecided_++ == 0)
       first_undecided_ =
           fmt::format("{}{}: {}", junction.name,
                       module.empty() ? "" : ", in " + module, meeting.reason);
@@ -204,6 +225,8 @@ bool RewriteFindings::add_meeting(const Junction& junction,
 }
 
 void RewriteFindings::finish() {
+  if (diff_.losses.empty())
+    std::ranges::move(preparations_, std::back_inserter(diff_.differences));
   if (plan_.pairs_rows)
     diff_.notices.push_back(
         {false, fmt::format("the shapes differ, so rows were paired: the runs "

@@ -27,6 +27,7 @@ class RewriteFindings {
                         Difference found);
   void add_variance(const Junction& junction, const Meeting& meeting,
                     Difference found);
+  void add_loss(const std::string& module, const Meeting& meeting);
   void add_layer(const Junction& junction, const Meeting& meeting);
 
   const Plan& plan_;
@@ -35,6 +36,11 @@ class RewriteFindings {
   std::array<std::map<int64_t, int64_t>, 2> wrong_calls_;  // Their moments.
   std::set<int64_t> reported_gaps_;
   std::set<std::pair<std::string, bool>> reported_modules_;  // And if backward.
+  std::array<int64_t, 2>
+      first_codes_;  // The entries at which modules read some.
+  // Calls before those that only that run makes. They are findings unless it
+  // turns out to be quantised, in which case they quantised it.
+  std::vector<Difference> preparations_;
   double largest_drift_ = 0;
   int64_t undecided_ = 0;
   std::string first_undecided_;

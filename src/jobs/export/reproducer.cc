@@ -4,6 +4,7 @@
 
 #include "bindings/functions.h"
 #include "core/error.h"
+#include "core/packed.h"
 #include "jobs/export/bounds.h"
 #include "jobs/trial.h"
 #include "verify/heuristics.h"
@@ -58,7 +59,7 @@ std::string device_for(const Call& call, const std::string& engine) {
 
 void add_checks(const Reference& reference, Reproducer& test) {
   size_t position = 0;
-  for (const Estimate& expected : reference.outputs) {
+  for (Estimate expected : reference.outputs) {
     const size_t own = expected.written.empty() ? position++ : 0;
     // Padding and workspaces may hold anything.
     if (!expected.value.defined() || expected.defined_part) continue;
@@ -69,6 +70,11 @@ void add_checks(const Reference& reference, Reproducer& test) {
     const std::string name = fmt::format("output_{}", test.checks.size());
     test.checks.push_back({name, expected.written, own, expected.dtype});
     if (expected.is_statistic) test.checks.back().dtype.reset();
+    // The test compares codes by their bytes.
+    if (expected.dtype > DType::kOpaque) {
+      if (!is_packed(expected.dtype)) test.checks.back().dtype.reset();
+      expected = Estimate::exact(as_plain(expected.value.to(expected.dtype)));
+    }
     const Bounds bounds = bounds_of(expected);
     for (const auto& [suffix, tensor] :
          {std::pair(".expected", expected.value.as_real()),

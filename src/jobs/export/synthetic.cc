@@ -15,8 +15,7 @@ constexpr double kMasked = -65504;
 
 bool is_private(const TensorValue& tensor) {
   return tensor.data.defined() &&
-         (!is_integral(tensor.dtype) || tensor.dtype == DType::kI8 ||
-          tensor.dtype == DType::kU8);
+         (!is_integral(tensor.dtype) || holds_codes(tensor.dtype));
 }
 
 // Masks, NaN and infinities stay where they are.
@@ -62,6 +61,9 @@ Call randomised(Call call, uint64_t seed) {
       if (tensor == nullptr || !is_private(*tensor)) return;
       const uint64_t storage =
           tensor->storage != 0 ? tensor->storage : ++unknown;
+      if (is_packed(tensor->dtype))
+        return set_elements(*tensor, random_blocks(tensor->dtype, tensor->shape,
+                                                   storage + (seed << 56)));
       if (!statistics.contains(storage))
         statistics[storage] = statistics_without_mask(tensor->data);
       randomise(*tensor, statistics[storage], storage + (seed << 56));

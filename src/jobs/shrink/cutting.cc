@@ -66,7 +66,7 @@ int64_t size_at(Call& call, const SizeSlots& slots) {
   for_each_passed(call, [&](const std::string& name, const Value& leaf) {
     const auto* tensor = leaf.get_if<TensorValue>();
     for (const SizeSlot& slot : slots) {
-      if (slot.leaf != name) continue;
+      if (slot.leaf != name || slot.factor != slot.divisor) continue;
       if (tensor != nullptr) sizes.insert(tensor->shape.at(slot.axis));
       if (const auto* number = leaf.get_if<int64_t>()) sizes.insert(*number);
     }
@@ -83,18 +83,20 @@ Call cut(Call call, const SizeSlots& slots, int64_t start, int64_t length,
     for (const SizeSlot& slot : slots) {
       if (slot.leaf != name || leaf.is_none()) continue;
       if (tensor == nullptr) {
-        leaf = {length};
+        leaf = {slot.size_for(length)};
         continue;
       }
       Shape shape = tensor->shape;
-      shape[slot.axis] = length;
+      const int64_t first = start * slot.factor / slot.divisor;
+      shape[slot.axis] = slot.size_for(length);
       if (keeps_strides)
-        tensor->offset += start * tensor->strides[slot.axis];
+        tensor->offset += first * tensor->strides[slot.axis];
       else
         tensor->strides = strides_for(*tensor, shape, INT64_MAX);
       tensor->shape = shape;
       if (tensor->data.defined())
-        set_elements(*tensor, tensor->data.narrow(slot.axis, start, length));
+        set_elements(*tensor,
+                     tensor->data.narrow(slot.axis, first, shape[slot.axis]));
     }
     if (tensor != nullptr && wraps_indices) wrap_indices(*tensor, length);
   });

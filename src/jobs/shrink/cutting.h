@@ -14,7 +14,13 @@ struct SizeSlot {
 
   std::string leaf;  // As leaves_of names it.
   int64_t axis = kInteger;
+  // Its size is this share of a size that it is tied to, rounded up.
+  int64_t factor = 1;
+  int64_t divisor = 1;
 
+  int64_t size_for(int64_t size) const {
+    return (size * factor + divisor - 1) / divisor;
+  }
   bool operator==(const SizeSlot&) const = default;
 };
 using SizeSlots = std::vector<SizeSlot>;
@@ -23,7 +29,7 @@ using SizeSlots = std::vector<SizeSlot>;
 void for_each_passed(
     Call& call, const std::function<void(const std::string&, Value&)>& visit);
 
-// The size that all of them have, or 0.
+// The size that all of them have or are tied to, or 0.
 int64_t size_at(Call& call, const SizeSlots& slots);
 
 // Keeps `length` elements from `start` on. With `wraps_indices`, integers that

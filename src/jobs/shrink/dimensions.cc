@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "jobs/shrink/ties.h"
 #include "ops/schema.h"
 
 namespace optape {
@@ -28,6 +29,7 @@ std::map<int64_t, SizeSlots, std::greater<>> slots_by_size(Call& call) {
   for_each_passed(call, [&](const std::string& name, const Value& leaf) {
     const auto* number = leaf.get_if<int64_t>();
     if (number != nullptr && slots.contains(*number) &&
+        !names_group_size(name) &&
         (*number >= kLeastSizeAsInteger || name.ends_with(']')))
       slots[*number].push_back({name});
   });
@@ -113,6 +115,7 @@ Validity::Validity(Verifier& verifier, const Call& original)
     : verifier_(verifier) {
   const std::optional<std::vector<Shape>> shapes = output_shapes(original);
   has_reference_ = shapes.has_value();
+  original_sizes_ = sizes_;
   for (const std::string& name : original.written) {
     const Value* value = find_argument(original.arguments, name);
     const auto* tensor =
@@ -145,7 +148,8 @@ std::optional<std::vector<Shape>> Validity::output_shapes(const Call& call) {
 bool Validity::accepts(const Call& call) {
   if (!has_reference_) return true;
   const std::optional<std::vector<Shape>> shapes = output_shapes(call);
-  return shapes && std::ranges::all_of(buffers_, [&](const auto& buffer) {
+  return shapes && sizes_.has_blocks_of(original_sizes_) &&
+         std::ranges::all_of(buffers_, [&](const auto& buffer) {
            const Value* value = find_argument(call.arguments, buffer.first);
            const auto* tensor =
                value != nullptr ? value->get_if<TensorValue>() : nullptr;
@@ -156,6 +160,10 @@ bool Validity::accepts(const Call& call) {
 
 std::optional<Call> Validity::cut(const Call& call, const SizeSlots& slots,
                                   int64_t start, int64_t length) {
+  if (std::ranges::any_of(slots, [&](const SizeSlot& slot) {
+        return start * slot.factor % slot.divisor != 0;
+      }))
+    return std::nullopt;
   bool has_indices = false;
   for_each_tensor(call.arguments, [&](const TensorValue& tensor) {
     has_indices |= tensor.dtype == DType::kI64 || tensor.dtype == DType::kI32;
@@ -168,12 +176,20 @@ std::optional<Call> Validity::cut(const Call& call, const SizeSlots& slots,
   return std::nullopt;
 }
 
+bool Validity::can_shorten(Call& call, const SizeSlots& slots) {
+  const int64_t size = size_at(call, slots);
+  // Packed sizes have to remain whole blocks.
+  return std::ranges::any_of(
+      Shape{(size + 1) / 2, 256, 128, 32}, [&](int64_t length) {
+        return length < size && cut(call, slots, 0, length).has_value();
+      });
+}
+
 std::string Validity::name_of(Call& call, const SizeSlots& slots) {
   std::string name;
   if (has_reference_ && accepts(call)) {
     const OpSizes before = sizes_;
-    if (cut(call, slots, 0, (size_at(call, slots) + 1) / 2))
-      name = changed_dimensions(before, sizes_);
+    if (can_shorten(call, slots)) name = changed_dimensions(before, sizes_);
   }
   return name.empty()
              ? fmt::format("{}.shape[{}]", slots[0].leaf, slots[0].axis)
@@ -183,6 +199,8 @@ std::string Validity::name_of(Call& call, const SizeSlots& slots) {
 std::vector<Dimension> Validity::dimensions_of(
     Call call, const std::function<bool()>& is_over) {
   std::vector<Dimension> dimensions;
+  const bool may_be_tied = has_reference_ && looks_quantised(call.arguments);
+  SizeSlots loose;
   for (const auto& [size, slots] : slots_by_size(call)) {
     // A size of 1 would be broadcast.
     const auto is_valid =
@@ -192,8 +210,15 @@ std::vector<Dimension> Validity::dimensions_of(
     std::vector<SizeSlots> sets = has_reference_
                                       ? independent_sets(slots, is_valid)
                                       : std::vector<SizeSlots>();
+    std::ranges::copy_if(
+        slots, std::back_inserter(loose), [&](const SizeSlot& slot) {
+          return may_be_tied &&
+                 std::ranges::none_of(sets, [&](const SizeSlots& set) {
+                   return std::ranges::count(set, slot) > 0;
+                 });
+        });
     if (sets.empty()) {
-      sets = {slots};
+      if (!may_be_tied || is_valid(slots)) sets = {slots};
     } else {
       for (const SizeSlots& joint : aligned_sets(call, slots)) {
         if (std::ranges::count(sets, joint) == 0 && is_valid(joint))
@@ -203,6 +228,12 @@ std::vector<Dimension> Validity::dimensions_of(
     for (const SizeSlots& set : sets)
       dimensions.push_back({name_of(call, set), set});
   }
+  for (const SizeSlots& set :
+       take_tied_sets(call, loose, group_size_in(call.arguments),
+                      [&](const SizeSlots&some, int64_t /*size*/) {
+                        return !is_over() && can_shorten(call, some);
+                      }))
+    dimensions.push_back({name_of(call, set), set});
   return dimensions;
 }
 

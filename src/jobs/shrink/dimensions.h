@@ -27,12 +27,14 @@ class Validity {
 
  private:
   std::optional<std::vector<Shape>> output_shapes(const Call& call);
+  bool can_shorten(Call& call, const SizeSlots& slots);
   std::string name_of(Call& call, const SizeSlots& slots);
 
   Verifier& verifier_;
   bool has_reference_ = false;
   // The arguments that receive an output, and its number.
   std::vector<std::pair<std::string, size_t>> buffers_;
+  OpSizes original_sizes_;
   OpSizes sizes_;  // Of the last call that was evaluated.
 };
 

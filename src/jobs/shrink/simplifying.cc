@@ -38,7 +38,7 @@ bool is_row_major(const TensorValue& tensor) {
 
 // Simplest first: functions of an element and its position.
 std::vector<double (*)(double, int64_t)> simpler_values(DType dtype) {
-  if (is_complex(dtype)) return {};
+  if (is_complex(dtype) || is_packed(dtype)) return {};
   if (dtype == DType::kBool) return {[](double, int64_t) { return 1.0; }};
   if (dtype == DType::kI64 || dtype == DType::kI32)
     return {[](double, int64_t) { return 0.0; }};

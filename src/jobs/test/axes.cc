@@ -4,11 +4,13 @@
 #include <bit>
 #include <numeric>
 
+#include "jobs/shrink/ties.h"
+
 namespace optape {
 namespace {
 
-bool is_number(const Axis::Member& member) {
-  return member.slot.axis == SizeSlot::kInteger;
+bool is_number(const SizeSlot& member) {
+  return member.axis == SizeSlot::kInteger;
 }
 
 class AxisFinder {
@@ -26,7 +28,11 @@ class AxisFinder {
       std::ranges::copy(parts, std::back_inserter(found));
       if (parts.empty()) stuck.push_back(group);
     }
-    join_multiples(stuck, found);
+    if (looks_quantised(subject_.example.arguments)) {
+      join_tied(found);
+    } else {
+      join_multiples(stuck, found);
+    }
     for (Axis& axis : found) axis.step = step_of(axis);
     for (Axis& axis : found) axis.base = axis.example;
     add_batch_of_one(found);
@@ -40,12 +46,13 @@ class AxisFinder {
   void group_by_size() {
     std::map<int64_t, Axis, std::greater<>> groups;
     std::multimap<int64_t, std::string> numbers;
-    for_each_passed(
-        subject_.example, [&](const std::string& name, const Value& leaf) {
-          const auto* number = leaf.get_if<int64_t>();
-          if (number != nullptr && (*number >= 5 || name.ends_with(']')))
-            numbers.emplace(*number, name);
-        });
+    for_each_passed(subject_.example,
+                    [&](const std::string& name, const Value& leaf) {
+                      const auto* number = leaf.get_if<int64_t>();
+                      if (number != nullptr && !names_group_size(name) &&
+                          (*number >= 5 || name.ends_with(']')))
+                        numbers.emplace(*number, name);
+                    });
     for (const Input& input : maker_.inputs()) {
       const Shape& shape = input.example.shape;
       const auto is_told = [&](int64_t count) {
@@ -55,12 +62,12 @@ class AxisFinder {
       for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
         if (shape[axis] > 1 && !input.facts.fixed_axes.contains(axis) &&
             !is_pinned({input.name, axis}))
-          groups[shape[axis]].members.push_back({{input.name, axis}});
+          groups[shape[axis]].members.push_back({input.name, axis});
       }
     }
     for (auto& [size, group] : groups) {
       for (auto [one, end] = numbers.equal_range(size); one != end; ++one)
-        group.members.push_back({{one->second}});
+        group.members.push_back({one->second});
       group.example = group.base = size;
       axes_.push_back(group);
     }
@@ -120,11 +127,11 @@ class AxisFinder {
     };
     // The reference would take any size for what it does not read.
     const bool has_bystander =
-        std::ranges::any_of(group.members, [&](const Axis::Member& member) {
+        std::ranges::any_of(group.members, [&](const SizeSlot& member) {
           return is_number(member) ||
                  (maker_.facts().is_known &&
-                  !maker_.facts().of(member.slot.leaf).is_read &&
-                  !maker_.find(member.slot.leaf)->segmented);
+                  !maker_.facts().of(member.leaf).is_read &&
+                  !maker_.find(member.leaf)->segmented);
         });
     const bool is_whole_free = can_change(group);
     if (has_bystander || count > kMostMembers)
@@ -144,8 +151,7 @@ class AxisFinder {
     // A table that is longer than needed is free, and its user only with it.
     if (is_whole_free && taken != all) parts.push_back(part(all & ~taken));
     std::ranges::sort(parts, {}, [&](const Axis& axis) {
-      return std::pair(maker_.find(axis.members[0].slot.leaf),
-                       axis.members[0].slot.axis);
+      return std::pair(maker_.find(axis.members[0].leaf), axis.members[0].axis);
     });
     return parts;
   }
@@ -201,8 +207,8 @@ class AxisFinder {
         const int64_t factor = stuck[large].example / stuck[small].example;
         if (stuck[large].example % stuck[small].example != 0) continue;
         Axis joint = stuck[small];
-        for (const Axis::Member& member : stuck[large].members)
-          joint.members.push_back({member.slot, factor});
+        for (const SizeSlot& member : stuck[large].members)
+          joint.members.push_back({member.leaf, member.axis, factor});
         if (!accepts_size(
                 joint, joint.base % 4 == 0 ? joint.base / 2 : 2 * joint.base))
           continue;
@@ -213,18 +219,49 @@ class AxisFinder {
     }
   }
 
+  void join_tied(Axes& found) {
+    SizeSlots loose;
+    for (const Axis& group : axes_) {
+      std::ranges::copy_if(
+          group.members, std::back_inserter(loose), [&](const SizeSlot& slot) {
+            return std::ranges::none_of(found, [&](const Axis& axis) {
+              return std::ranges::count(axis.members, slot) > 0;
+            });
+          });
+    }
+    const int64_t group_size =
+        std::max(group_size_in(subject_.example.arguments),
+                 group_size_in(subject_.attributes));
+    Call example = subject_.example;
+    for (const SizeSlots& set :
+         take_tied_sets(example, loose, group_size,
+                        [&](const SizeSlots&some, int64_t size) {
+                          return accepts_size({some, size, size}, 2 * size);
+                        })) {
+      const int64_t size = size_at(example, set);
+      found.push_back({set, size, size});
+    }
+  }
+
+  // A reference that derives its groups from the shapes takes some sizes only
+  // because they happen to divide.
+  bool accepts_step(const Axis& axis, int64_t step) {
+    const bool has_groups = largest_divisor(axis) > 1;
+    return accepts_size(axis, axis.base + step) &&
+           (!has_groups || (accepts_size(axis, axis.base + 3 * step) &&
+                            accepts_size(axis, axis.base + 5 * step)));
+  }
+
   int64_t step_of(const Axis& axis) {
     int64_t least = 1;
-    for (const auto& [slot, factor] : axis.members)
+    for (const SizeSlot& slot : axis.members)
       least =
           std::lcm(least, maker_.pins().multiple_of(
                               slot.leaf, fmt::format("shape[{}]", slot.axis)));
     for (int64_t step = least; step < axis.base; step += least) {
-      if (axis.base % step == 0 && accepts_size(axis, axis.base + step))
-        return step;
+      if (axis.base % step == 0 && accepts_step(axis, step)) return step;
     }
-    return accepts_size(axis, axis.base + least) ? least
-                                                 : std::lcm(axis.base, least);
+    return accepts_step(axis, least) ? least : std::lcm(axis.base, least);
   }
 
   // Broadcasting makes any size valid for an axis of size 1, though the kernel
@@ -237,10 +274,10 @@ class AxisFinder {
       if (input.is_weight || shape.size() < 2 || shape[0] != 1) continue;
       if (std::ranges::count(shape, 1) > 1 || is_pinned({input.name, 0}))
         return;
-      batch.members.push_back({{input.name, 0}});
+      batch.members.push_back({input.name, 0});
     }
     if (!batch.members.empty() &&
-        batch.members[0].slot.leaf == maker_.inputs()[0].name &&
+        batch.members[0].leaf == maker_.inputs()[0].name &&
         accepts_size(batch, 2))
       found.push_back(batch);
   }
@@ -252,6 +289,10 @@ class AxisFinder {
 
 }  // namespace
 
+int64_t largest_divisor(const Axis& axis) {
+  return std::ranges::max(axis.members, {}, &SizeSlot::divisor).divisor;
+}
+
 Axes reduced(Axes axes, const InputMaker& maker, int64_t most_elements,
              const std::set<size_t>& kept) {
   while (true) {
@@ -260,12 +301,12 @@ Axes reduced(Axes axes, const InputMaker& maker, int64_t most_elements,
     for (size_t i = 0; i < axes.size(); ++i) {
       Axis& axis = axes[i];
       const bool is_in_large =
-          std::ranges::any_of(axis.members, [&](const Axis::Member& member) {
+          std::ranges::any_of(axis.members, [&](const SizeSlot& member) {
             return !is_number(member) &&
-                   element_count(shapes.at(member.slot.leaf)) > most_elements;
+                   element_count(shapes.at(member.leaf)) > most_elements;
           });
       if (is_in_large && !kept.contains(i) &&
-          axis.base >= std::max<int64_t>(4, 2 * axis.step) &&
+          axis.base >= std::max(4 * largest_divisor(axis), 2 * axis.step) &&
           (chosen == nullptr || axis.base > chosen->base))
         chosen = &axis;
     }

@@ -15,7 +15,7 @@ void trim_base(Prober& prober, const Subject& subject) {
   const bool has_failed = prober.run({}).has_failed();
   for (size_t i = 0; i < prober.axes.size() && prober.is_interpreted(); ++i) {
     Axis& axis = prober.axes[i];
-    while (cost > kCheapEnough && axis.base >= 4 &&
+    while (cost > kCheapEnough && axis.base >= 4 * largest_divisor(axis) &&
            axis.base % (2 * axis.step) == 0) {
       const Probe half = Probe().with(axis.key(), axis.base / 2);
       const double own = run_both(prober, subject, half).value_or(cost);

@@ -20,7 +20,8 @@ std::string families_of(const std::string& recipe) {
       {"positive", "p"},     {"zeros", "tze"},  {"ties", "e"},
       {"thresholds", "lez"}, {"masked", "m"},   {"repeated", "r"},
       {"ends", "r"},         {"ignored", "i"},  {"uneven", "u"},
-      {"similar", "u"}};
+      {"similar", "u"},      {"codes", "uc"},   {"extremes", "c"},
+      {"varied", "u"},       {"tiny", "t"},     {"huge", "l"}};
   return families.contains(kind) ? families.at(kind) : "";
 }
 

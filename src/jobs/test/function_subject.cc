@@ -48,7 +48,8 @@ void name_as_core_op(Call& call, const Likeness& like, Words& differentiable) {
   for (Argument& argument : call.arguments) {
     std::string name = canonical_name(argument.name);
     if (argument.value.get_if<TensorValue>() != nullptr) {
-      if (tensors < inputs.size() && !contains(output_arguments(call), name))
+      if (tensors < inputs.size() && !contains(output_arguments(call), name) &&
+          !contains(op_named(like.op).attributes, name))
         name = inputs[tensors++];
     } else if (argument.value.get_if<double>() != nullptr &&
                !contains(attributes, name) && reals < attributes.size()) {
@@ -124,9 +125,16 @@ class FunctionSubject : public Subject {
     if (!like_ || find_argument(call.arguments, kUpstreams) != nullptr)
       return traced(std::move(call));
     call.like = like_;
-    const Answer answer = verifier_.reference_for(
-        call, {Evaluator::Mode::kFast, {}}, Effort::kValuesOnly);
+    Evaluator evaluator{Evaluator::Mode::kFast, {}};
+    OpSizes sizes;
+    evaluator.on_sizes = [&](const OpSizes& own) { sizes = own; };
+    const Answer answer =
+        verifier_.reference_for(call, evaluator, Effort::kValuesOnly);
     if (!answer.reference) throw InvalidCall("{}", answer.reason);
+    // The example comes first.
+    if (!example_sizes_) example_sizes_ = sizes;
+    if (!sizes.has_blocks_of(*example_sizes_))
+      throw InvalidCall("its scales are for other blocks than the example's");
     return call;
   }
 
@@ -202,6 +210,7 @@ class FunctionSubject : public Subject {
       }
       require_core_op(op, like.attributes);
       name_as_core_op(example, like, differentiable);
+      attributes = like.attributes;
     }
     choose_device();
     if (options_.kernel_start) load_kernel(json.at("brief"));
@@ -244,6 +253,7 @@ class FunctionSubject : public Subject {
   TorchWorkerOptions kernel_options_;
   std::optional<TorchWorker> kernel_;
   std::optional<Likeness> like_;
+  std::optional<OpSizes> example_sizes_;
   std::string device_ = "cpu";
   bool has_kernel_ = false;
 };

@@ -19,8 +19,9 @@ std::vector<Input> inputs_of(const Subject& subject,
     for (const auto& [name, value] : leaves_of(argument)) {
       const auto* tensor = value.get_if<TensorValue>();
       if (tensor == nullptr) continue;
-      const bool has_values =
-          tensor->data.defined() && !is_complex(tensor->dtype);
+      const bool has_values = tensor->data.defined() &&
+                              !is_complex(tensor->dtype) &&
+                              !is_packed(tensor->dtype);
       inputs.push_back(
           {.name = name,
            .example = *tensor,
@@ -56,8 +57,7 @@ void set_leaf(Arguments& arguments, const std::string& name,
 }  // namespace
 
 std::string Axis::key() const {
-  return fmt::format("{}.shape[{}]", members[0].slot.leaf,
-                     members[0].slot.axis);
+  return fmt::format("{}.shape[{}]", members[0].leaf, members[0].axis);
 }
 
 int64_t Axis::size_in(const Probe& probe) const {
@@ -91,7 +91,15 @@ void InputMaker::classify(Input& input) const {
     std::tie(profile.least_allowed, profile.most_allowed) = std::pair(0, 1);
   if (const auto range = pins_.range_of(input.name))
     std::tie(profile.least_allowed, profile.most_allowed) = *range;
-  if (!holds_counts(dtype)) return;
+  Arguments known = subject_.attributes;
+  std::ranges::copy(subject_.example.arguments, std::back_inserter(known));
+  if (!input.facts.index && !pins_.range_of(input.name))
+    input.quantised = QuantisedInput::of(input.name, input.example, known);
+  // Only fp8 data has the recipes of other floats as well.
+  if (input.quantised && !contains(input.quantised->recipes(), "extremes"))
+    input.kind = Input::Kind::kOther;
+  if (input.quantised && size_of(dtype) > 1) input.kind = Input::Kind::kOther;
+  if (!holds_counts(dtype) || input.quantised) return;
   const bool may_be_offsets =
       input.example.shape.size() == 1 && profile.is_sorted();
   for (const Input& other : inputs_) {
@@ -133,9 +141,9 @@ std::map<std::string, Shape> InputMaker::shapes_for(const Axes& axes,
   Shapes shapes;
   for (const Input& input : inputs_) shapes[input.name] = input.example.shape;
   for (const Axis& axis : axes) {
-    for (const auto& [slot, factor] : axis.members) {
+    for (const SizeSlot& slot : axis.members) {
       if (slot.axis != SizeSlot::kInteger)
-        shapes[slot.leaf][slot.axis] = factor * axis.size_in(probe);
+        shapes[slot.leaf][slot.axis] = slot.size_for(axis.size_in(probe));
     }
   }
   return shapes;
@@ -169,14 +177,16 @@ TensorValue InputMaker::make(const Input& input, const Shapes& shapes,
   const uint64_t seed = seed_for(input.name, probe);
   const auto [kind, amount] = split_once(values, ':');
   const std::set<double>& points = input.facts.thresholds;
-  Tensor data;
-  if (is_kept) {
-    data = example.data;
+  Tensor data = is_kept           ? example.data
+                : input.quantised ? input.quantised->draw(shape, kind, seed)
+                                  : Tensor();
+  if (data.defined()) {
+    data = data.to(dtype);
   } else if (input.kind == Input::Kind::kIndices) {
     data = draw_indices(input, shapes, kind, seed);
   } else if (input.segmented) {
     data = draw_offsets(input, shape[0], bound_of(input, shapes), seed);
-  } else if (holds_counts(dtype)) {
+  } else if (holds_counts(dtype) && !input.quantised) {
     data = draw_counts(input, shapes, kind, seed);
   } else if (is_complex(dtype)) {
     data = random_tensor(dtype, shape, Distribution::normal(), seed);
@@ -204,9 +214,10 @@ Call InputMaker::forward_call(const Axes& axes, const Probe& probe) const {
     }
   }
   for (const Axis& axis : axes) {
-    for (const auto& [slot, factor] : axis.members) {
+    for (const SizeSlot& slot : axis.members) {
       if (slot.axis == SizeSlot::kInteger)
-        set_leaf(call.arguments, slot.leaf, {factor * axis.size_in(probe)});
+        set_leaf(call.arguments, slot.leaf,
+                 {slot.size_for(axis.size_in(probe))});
     }
   }
   const std::string chosen = probe.at("gradients");

@@ -4,6 +4,7 @@
 #include "generate/profile.h"
 #include "jobs/test/graph_facts.h"
 #include "jobs/test/probe.h"
+#include "jobs/test/quantised_input.h"
 #include "jobs/test/subject.h"
 
 // Makes the call that a probe stands for.
@@ -12,12 +13,7 @@ namespace optape {
 
 // Sizes that change together, such as the K of both operands of a product.
 struct Axis {
-  struct Member {
-    SizeSlot slot;
-    int64_t factor = 1;  // It is so many times the axis's size.
-  };
-
-  std::vector<Member> members;
+  SizeSlots members;
   int64_t example = 0;  // Its size there.
   int64_t base = 0;     // Its size in a probe that does not say.
   int64_t step = 1;     // The reference takes only multiples of this.
@@ -45,6 +41,7 @@ struct Input {
       std::nullopt;  // The axis that offsets cut.
   bool is_weight = false;
   bool is_written = false;
+  std::optional<QuantisedInput> quantised = std::nullopt;
 };
 
 // Narrower integers are data, such as quantised weights.

@@ -87,7 +87,7 @@ bool InputMaker::fits(const Input& input, const Shapes& shapes) const {
   if (input.kind == Input::Kind::kIndices ||
       input.kind == Input::Kind::kOffsets)
     return bound_of(input, shapes) == bound_of(input, shapes_for({}, {}));
-  return !holds_counts(input.example.dtype) ||
+  return !holds_counts(input.example.dtype) || input.quantised ||
          share_of_counts(input, shapes) == 1;
 }
 
@@ -96,7 +96,8 @@ bool InputMaker::is_forced(const Input& input, const Axes& axes,
   const Shapes shapes = shapes_for(axes, probe);
   if (input.kind == Input::Kind::kIndices)
     return element_count(shapes.at(input.name)) > bound_of(input, shapes);
-  return holds_counts(input.example.dtype) && !fits(input, shapes);
+  return holds_counts(input.example.dtype) && !input.quantised &&
+         !fits(input, shapes);
 }
 
 Tensor InputMaker::draw_counts(const Input& input, const Shapes& shapes,

@@ -29,12 +29,6 @@ Tensor first_row_like(const Tensor& whole, const Tensor& alone) {
   return fits ? whole.narrow(0, 0, 1) : Tensor();
 }
 
-SizeSlots slots_of(const Axis& axis) {
-  SizeSlots slots;
-  for (const Axis::Member& member : axis.members) slots.push_back(member.slot);
-  return slots;
-}
-
 // The results of a backward call are gradients, in the order of their inputs.
 void name_gradients(const Call& call, Judgement& judgement) {
   const Value* wanted = find_argument(call.arguments, kRequiresGrad);
@@ -92,8 +86,7 @@ void Prober::tile(Call& call) {
     throw InvalidCall("the reference treats no first axis as a batch");
   Words tiled;
   int64_t largest = 1;
-  for (const Axis::Member& member : axis->members)
-    tiled.push_back(member.slot.leaf);
+  for (const SizeSlot& member : axis->members) tiled.push_back(member.leaf);
   for_each_passed(call, [&](const std::string& name, const Value& leaf) {
     if (contains(tiled, name))
       largest =
@@ -252,15 +245,15 @@ const Axis* Prober::batch_axis() {
   batch_axis_ = nullptr;
   const auto axis = std::ranges::find_if(axes, [](const Axis& one) {
     return one.base > 1 && one.step == 1 &&
-           std::ranges::all_of(one.members, [](const Axis::Member& member) {
-             return member.slot.axis == 0 && member.factor == 1;
+           std::ranges::all_of(one.members, [](const SizeSlot& member) {
+             return member.axis == 0 && member.factor == member.divisor;
            });
   });
   if (axis == axes.end() || !run({}).has_passed()) return nullptr;
   try {
     const auto [whole, trial] = try_again({});
     const Call alone = subject_.with_reference(
-        cut(maker_.forward_call(axes, {}), slots_of(*axis), 0, 1, false));
+        cut(maker_.forward_call(axes, {}), axis->members, 0, 1, false));
     const bool is_by_row = std::ranges::equal(
         exact_outputs(whole, trial), exact_outputs(alone, trial),
         [](const Tensor& all, const Tensor& one) {
@@ -291,7 +284,7 @@ Words Prober::variations() {
   if (axis == nullptr || !run(Probe().with(axis->key(), 1)).has_passed())
     return notes;
   const Trial alone = subject_.run_kernel(subject_.with_reference(
-      cut(maker_.forward_call(axes, {}), slots_of(*axis), 0, 1, false)));
+      cut(maker_.forward_call(axes, {}), axis->members, 0, 1, false)));
   if (!std::ranges::equal(outputs_in(try_again({}).second), outputs_in(alone),
                           [](const Tensor& all, const Tensor& one) {
                             return !first_row_like(all, one).defined() ||

@@ -264,6 +264,9 @@ class Search {
         if (!input.facts.index->must_be_distinct) add("repeated");
         if (!input.facts.ignored.empty()) add("ignored");
       }
+      for (const std::string& recipe :
+           input.quantised ? input.quantised->recipes() : Words())
+        add(recipe);
       if (input.kind == Input::Kind::kOffsets) add("uneven");
       if (input.kind == Input::Kind::kOther) add("similar");
       if (input.kind == Input::Kind::kOther &&

@@ -56,6 +56,7 @@ class Subject {
   virtual TorchWorker* kernel_worker() { return nullptr; }
 
   Call example;
+  Arguments attributes;  // Of a core op, beside those among the arguments.
   Words pins;
   Words differentiable;  // The inputs that require a gradient.
   Words may_write;

@@ -54,6 +54,11 @@ std::string recipe_words(const std::string& recipe, const Input& input) {
       {"repeated", "repeated indices"},
       {"uneven", "segments of other lengths"},
       {"similar", "other values"},
+      {"codes", "every code"},
+      {"extremes", "only its lowest and highest codes"},
+      {"varied", "scales of other sizes"},
+      {"tiny", "tiny scales"},
+      {"huge", "large scales"},
       {"ignored", "ignored indices"},
       {"ends", "the first or the last index"}};
   return words.contains(kind) ? words.at(kind) : kind;

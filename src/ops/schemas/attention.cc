@@ -20,10 +20,13 @@ Causal causal_of(const Lowering& call) {
 }
 
 Estimates evaluate_attention(const Lowering& call) {
-  const AttentionOptions options{
+  AttentionOptions options{
       call.optional_real("scale"),      causal_of(call),
       call.optional_tensor("mask"),     call.integer("window_left", -1),
       call.integer("window_right", -1), call.real("soft_cap", 0)};
+  options.descales = {call.optional_tensor("q_scale"),
+                      call.optional_tensor("k_scale"),
+                      call.optional_tensor("v_scale")};
   const auto integers = [&](std::string_view name) {
     return call.value(name).get_if<List>() != nullptr
                ? Tensor::from_integers(call.integers(name))
@@ -70,7 +73,7 @@ const bool kHasAttention = add_op({
     .required_inputs = 3,
     .attributes = {"causal", "scale", "window_left", "window_right", "soft_cap",
                    "query_starts", "key_starts", "key_lengths", "page_table",
-                   "layout"},
+                   "layout", "q_scale", "k_scale", "v_scale"},
     .defaults = {{"mask", {}},
                  {"causal", {false}},
                  {"window_left", {int64_t{-1}}},

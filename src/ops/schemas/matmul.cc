@@ -5,6 +5,19 @@
 namespace optape {
 namespace {
 
+// Whether an operand's shape counts bytes or blocks, and not values.
+bool has_packed_operand(const Lowering& call) {
+  return call.has("a_format") || call.has("b_format") ||
+         is_packed(call.layout("a").dtype) || is_packed(call.layout("b").dtype);
+}
+
+bool is_quantised(const Lowering& call) {
+  return has_packed_operand(call) ||
+         std::ranges::any_of(
+             Words{"a_scale", "b_scale", "a_zero_point", "b_zero_point"},
+             [&](const std::string& name) { return call.has(name); });
+}
+
 Estimates evaluate_matmul(const Lowering& call) {
   Evaluator evaluator = call.evaluator();
   const Tensor a = call.tensor("a");
@@ -21,21 +34,26 @@ Estimates evaluate_matmul(const Lowering& call) {
     const Tensor tensor = call.tensor(name);
     return call.flag("transpose_" + name) ? tensor.move_axis(-2, -1) : tensor;
   };
-  const auto scale = [&](const std::string& name) {
-    const Tensor tensor = call.optional_tensor(name + "_scale");
-    return tensor.defined() && tensor.rank() == 2 &&
-                   call.flag("transpose_" + name)
-               ? tensor.move_axis(0, 1)
-               : tensor;
-  };
-  return {matmul(evaluator, operand("a"), operand("b"), stored_type(call, "a"),
+  const Tensor left = operand("a");
+  const Tensor right = operand("b");
+  const Quantisation of_a =
+      quantisation_of(call, "a_", left, call.flag("transpose_a"));
+  const Quantisation of_b =
+      quantisation_of(call, "b_",
+                      right.rank() > 1 ? right.move_axis(-1, -2) : right,
+                      !call.flag("transpose_b"))
+          .transposed();
+  DType dtype = stored_type(call, "a");
+  if (!is_float(dtype) && !call.recorded_dtype() && is_quantised(call))
+    dtype = DType::kF32;
+  return {matmul(evaluator, left, right, dtype,
                  {.alpha = call.real("alpha", 1),
                   .addend = call.optional_tensor("addend"),
                   .beta = call.real("beta", 1),
-                  .a_scale = scale("a"),
-                  .b_scale = scale("b"),
-                  .group_size = call.integer("group_size", 0),
-                  .accumulates_fast = call.flag("fast_accum")})};
+                  .of_a = of_a,
+                  .of_b = of_b,
+                  .accumulates_fast = call.flag("fast_accum"),
+                  .judged = call.judged(0)})};
 }
 
 Shape matmul_shape(const Lowering& call) {
@@ -48,7 +66,8 @@ Shape matmul_shape(const Lowering& call) {
   const Shape a = operand("a");
   const Shape b = operand("b");
   if (a.empty() || b.empty() ||
-      a.back() != b[b.size() == 1 ? 0 : b.size() - 2]) {
+      (a.back() != b[b.size() == 1 ? 0 : b.size() - 2] &&
+       !has_packed_operand(call))) {
     throw InvalidCall("matmul: shapes {} and {} cannot be multiplied",
                       to_string(a), to_string(b));
   }
@@ -61,11 +80,10 @@ Shape matmul_shape(const Lowering& call) {
   return shape;
 }
 
-// Scaled 8-bit operands give f32, and other narrow integers give i32.
+// Scaled codes give f32, and other narrow integers give i32.
 DType matmul_type(const Lowering& call) {
   const DType dtype = call.layout("a").dtype;
-  if (size_of(dtype) == 1 && (call.has("a_scale") || call.has("b_scale")))
-    return DType::kF32;
+  if (holds_codes(dtype) && is_quantised(call)) return DType::kF32;
   return is_integral(dtype) && size_of(dtype) < 4 ? DType::kI32 : dtype;
 }
 
@@ -83,7 +101,10 @@ const bool kHasMatmul = add_op({
     .inputs = {"a", "b", "addend"},
     .required_inputs = 2,
     .attributes = {"alpha", "beta", "transpose_a", "transpose_b", "accumulator",
-                   "a_scale", "b_scale", "group_size", "fast_accum"},
+                   "a_scale", "b_scale", "a_format", "b_format", "a_zero_point",
+                   "b_zero_point", "a_offset", "b_offset", "a_global_scale",
+                   "b_global_scale", "scale_format", "scale_layout",
+                   "group_size", "fast_accum"},
     .defaults = {{"alpha", {1.0}},
                  {"beta", {1.0}},
                  {"transpose_a", {false}},

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "bindings/quantised/quantised.h"
 #include "core/error.h"
 #include "ops/convolution.h"
 #include "oracle/rules.h"
@@ -43,17 +44,38 @@ Rule product_with_addend(std::string_view left, std::string_view right) {
   }};
 }
 
-Reals scaled_product(const NodeCall& call) {
-  call.ignore({"use_fast_accum"});
-  Real result = multiply(call, "self", "mat2");
-  for (const char* name : {"scale_a", "scale_b"}) {
-    const Real scale = call.input(name);
-    if (scale.value.numel() != 1 &&
-        (scale.value.rank() != 2 || std::ranges::min(scale.shape()) != 1))
-      throw Unsupported("scales by block");
-    result = result * (scale.value.numel() == 1 ? scale.reshape({}) : scale);
-  }
-  return {call.has("bias") ? result + call.input("bias") : result};
+// Codes whose scales hold along the whole sum go to the matrix unit as they
+// are. Any others are dequantised, and may be stored so.
+Rule quantised_product(QuantisedCall (*read)(const Lowering&)) {
+  return {[read](const NodeCall& call) -> Reals {
+    const QuantisedCall product = read(call);
+    const MatmulOptions& options = product.options;
+    const Quantisation of_b = options.of_b.transposed();
+    const QuantisedMatrix a(product.a, options.of_a);
+    const QuantisedMatrix b(product.b.move_axis(0, 1), of_b);
+    const Real bias = call.math.of(options.addend);
+    Real result;
+    if (!a.is_plain() && !is_packed(product.b.dtype()) &&
+        std::min(a.group(), b.group()) >= a.columns()) {
+      const auto by_row = [&](const Quantisation& how) {
+        return call.math.of(how.scale.reshape({how.scale.numel(), 1})) *
+               how.global_scale;
+      };
+      result = call.math.matmul(product.a, product.b) * by_row(options.of_a) *
+               by_row(of_b).transposed();
+    } else {
+      const Real weights = call.math.of(b.values().move_axis(0, 1));
+      // An fp8 accumulator errs about as much as rounding a factor to 9 bits.
+      const bool is_coarse = !a.is_plain() && call.conditions().numerics.has(
+                                                  Setting::kFp8Accumulator);
+      result = call.math.matmul(a.values(),
+                                is_coarse ? call.math.rounded(weights, {9})
+                                : a.is_plain() && options.may_round_weights
+                                    ? weights.stored()
+                                    : weights);
+    }
+    return {bias.defined() ? result + bias : result};
+  }};
 }
 
 // `offs` holds where each group ends along the one axis that is jagged. The
@@ -257,7 +279,10 @@ void add_product_rules(RuleTable& table) {
   table["addmm"] = product_with_addend("mat1", "mat2");
   table["addmv"] = product_with_addend("mat", "vec");
   table["baddbmm"] = product_with_addend("batch1", "batch2");
-  table["_scaled_mm"] = {scaled_product};
+  table["_scaled_mm"] = table["_scaled_mm_v2"] =
+      quantised_product(read_scaled_product);
+  table["_weight_int4pack_mm"] = table["_weight_int4pack_mm_for_cpu"] =
+      quantised_product(read_int4_product);
   table["_grouped_mm"] = {grouped_product};
   table["convolution"] = table["_convolution"] = {convolution_forward};
   table["convolution_backward"] = {convolution_backward};

@@ -74,9 +74,10 @@ class Encoder {
   Json tensor(const std::string& key, const TensorValue& value) {
     if (!value.absent.empty() && value.absent != TensorValue::kUnneeded)
       throw Unsupported("a tensor has no data: {}", value.absent);
-    const Tensor data = value.absent.empty()
-                            ? value.data
-                            : Tensor::full(value.dtype, value.shape, 0);
+    const Tensor data =
+        value.absent.empty()
+            ? value.data
+            : Array::zeros(ArrayType::of(value.dtype, value.shape)).tensor();
     tensors.push_back({key, {TensorValue::of(data)}});
     bytes += data.byte_count();
     Json json = {

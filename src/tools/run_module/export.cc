@@ -59,7 +59,8 @@ class FlagWriter {
     if (!tensor.data.is_contiguous() ||
         !tensor.data.strided(tensor.shape, tensor.strides).is_contiguous())
       lost.push_back(fmt::format("the strides of `{}`", name));
-    if (tensor.data.numel() > kMostInline || is_complex(tensor.dtype)) {
+    if (tensor.data.numel() > kMostInline || is_complex(tensor.dtype) ||
+        tensor.dtype > DType::kOpaque) {
       const Path path =
           file_.parent_path() / fmt::format("{}_{}.npy", file_.stem().string(),
                                             plain_name(name, names_));

@@ -97,6 +97,7 @@ class KernelCallee : public Callee {
 
  private:
   static Value value_of(const Operand& operand) {
+    if (operand.array.blocks) return {TensorValue::of(operand.array.tensor())};
     if (!is_storage(operand) || !operand.is_blank) return operand.to_value();
     return {TensorValue::without_elements(operand.array.tensor().dtype(),
                                           operand.array.type.shape)};
