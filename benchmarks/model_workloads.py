@@ -45,7 +45,7 @@ def quantise(model: nn.Module, kind: str) -> None:
     if kind in configurations:
         ao.quantize_(model, configurations[kind])
     else:
-        torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)  # type: ignore[no-untyped-call]
+        torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)
 
 
 def run_pretrained(

@@ -50,7 +50,8 @@ def main() -> None:
             int4, bf16 = runs[-1]
             print(
                 f"{rows}x{columns}x{depth}: {ratio:.2f}x the time (target 1.5), {int4[0]:.3f} s; "
-                f"{int4[1]:.0f} MB against {bf16[1]:.0f} MB, where the weight in bf16 has {columns * depth * 2 / 1e6:.0f} MB"
+                f"{int4[1]:.0f} MB against {bf16[1]:.0f} MB, "
+                f"where the weight in bf16 has {columns * depth * 2 / 1e6:.0f} MB"
             )
 
 

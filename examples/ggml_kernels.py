@@ -2,7 +2,7 @@
 
     GGML_TYPE=q4_k optape test ggml_kernels.py --numerics activations-int8
 
-GGML_LIBRARIES is the folder of libggml-base.so and libggml-cpu.so, if the loader does not find them.
+GGML_LIBRARIES is the folder of libggml-base.so and libggml-cpu.so, unless the loader finds them.
 """
 
 import ctypes

@@ -133,6 +133,7 @@ def models(device: str) -> Iterator[Finding]:
         for dtype in dtypes:
             results = record(program, device, dtype)
             yield with_coverage(judged(f"{name} in {dtype}", results, 0.9), results)
+    yield judged("quantised products", record("quantised", device))
 
 
 def recording(device: str) -> Iterator[Finding]:

@@ -64,6 +64,46 @@ def model(device: str, name: str) -> None:
     functional.scaled_dot_product_attention(q, q.flip(2), q.flip(3), is_causal=True)
 
 
+def quantised(device: str) -> None:
+    """PyTorch's 4-bit and fp8 products, as far as the device has them."""
+    aten, capability = (
+        torch.ops.aten,
+        (0, 0) if device == "cpu" else torch.cuda.get_device_capability(),
+    )
+    x = torch.randn(128, 1024, device=device, dtype=torch.bfloat16)
+    codes = torch.randint(16, (256, 1024), device=device, dtype=torch.int32)
+    numbers = torch.rand(8, 256, 2, device=device, dtype=torch.bfloat16)
+    if device == "cpu":
+        aten._weight_int4pack_mm_for_cpu(
+            x, aten._convert_weight_to_int4pack_for_cpu(codes, 1), 128, numbers
+        )
+    for tiles in (2, 8) if capability >= (8, 0) else ():
+        packed = aten._convert_weight_to_int4pack(
+            (codes[:, ::2] << 4 | codes[:, 1::2]).byte(), tiles
+        )
+        aten._weight_int4pack_mm(x, packed, 128, numbers)
+    a, b = (
+        x.to(torch.float8_e4m3fn),
+        torch.randn(2, 256, 1024, device=device).to(torch.float8_e4m3fn).mT,
+    )
+
+    def scales(*shape: int) -> torch.Tensor:
+        return torch.rand(shape, device=device) + 0.5
+
+    pairs = (
+        [(scales(), scales()), (scales(128, 1), scales(1, 256))]
+        if device == "cpu" or capability >= (8, 9)
+        else []
+    )
+    for pair in pairs:
+        for is_fast in (False, True):
+            aten._scaled_mm(a, b[0], *pair, None, None, torch.bfloat16, is_fast)
+    if capability == (9, 0):
+        ends = torch.tensor([48, 128], device=device, dtype=torch.int32)
+        aten._scaled_grouped_mm(a, b, scales(128), scales(2, 256), ends, None, None, torch.bfloat16)
+        aten._scaled_mm(a, b[0], scales(8, 128).T, scales(2, 8).T, None, None, torch.bfloat16)
+
+
 def cnn(device: str, name: str) -> None:
     """A training step and an inference, in both memory layouts. The CPU gets a small network."""
     channels, size = (8, 32) if device == "cpu" else (128, 96)

@@ -2,10 +2,11 @@
 
 #include "bindings/ascend/ascend.h"
 #include "bindings/aten/aten.h"
+#include "bindings/aten/quantised.h"
 #include "bindings/attributes.h"
 #include "bindings/core_calls.h"
 #include "bindings/functions.h"
-#include "bindings/quantised/quantised.h"
+#include "bindings/mslk/products.h"
 #include "core/error.h"
 #include "core/text.h"
 
@@ -40,6 +41,27 @@ bool is_library_function(const Call& call) {
   return library_functions().contains(table_name(call));
 }
 
+// Null unless it is a known operator of a namespace other than aten.
+const Binding* find_library_operator(const Call& call) {
+  static const BindingTable table = [] {
+    BindingTable all;
+    add_inductors_int4_product(all);
+    add_mslk_products(all);
+    add_quantised_layers(all);
+    return all;
+  }();
+  const auto found = table.find(call.op.substr(0, call.op.rfind('.')));
+  return found == table.end() ? nullptr : &found->second;
+}
+
+Estimates lower_library_operator(const Call& call, const Evaluator& evaluator,
+                                 const Arguments& judged) {
+  const Lowering lowering(call, evaluator, judged);
+  Estimates estimates = (*find_library_operator(call))(lowering);
+  lowering.require_all_read();
+  return estimates;
+}
+
 // The first that has a call lowers it.
 constexpr auto kFunctionVocabularies = std::to_array<Vocabulary>({
     {[](const Call& call) { return call.like.has_value(); },
@@ -56,7 +78,8 @@ constexpr auto kFunctionVocabularies = std::to_array<Vocabulary>({
 constexpr auto kOperatorVocabularies = std::to_array<Vocabulary>({
     {[](const Call& call) { return is_aten(call.op); }, lower_aten},
     {[](const Call& call) { return is_ascend(call.op); }, lower_ascend},
-    {is_quantised_library_operator, lower_quantised_library_operator},
+    {[](const Call& call) { return find_library_operator(call) != nullptr; },
+     lower_library_operator},
     // Any other operator has a namespace.
     {[](const Call& call) { return call.op.find('.') == std::string::npos; },
      lower_core_op},

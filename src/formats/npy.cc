@@ -52,6 +52,9 @@ std::optional<ElementType> type_of_descr(std::string_view descr) {
                                        {'V', "*"}}) {
     if (!descr.starts_with(letter)) continue;
     const int64_t size = parse_integer(descr.substr(1)).value_or(0);
+    // A quantised block is larger than any element that IREE has.
+    if (letter == 'V' && size >= 32 && size < 256)
+      return ElementType::opaque(8 * size);
     return ElementType::find(
         prefix + std::to_string(std::clamp<int64_t>(size, 0, 32) * 8));
   }

@@ -6,7 +6,13 @@
 namespace optape {
 
 // Uses of scratch memory that may be under way at the same time.
-enum class Scratch : uint8_t { kOperands, kTransposing, kPartialSums, kCount };
+enum class Scratch : uint8_t {
+  kOperands,
+  kTransposing,
+  kPartialSums,
+  kDecodedRows,
+  kCount
+};
 
 // Memory of the calling thread, aligned to a cache line. It is good until the
 // thread asks for the same use again.

@@ -178,6 +178,13 @@ Table exact_functions() {
        both([](auto x, auto y) { return (x != 0) != (y != 0); })},
       {"bitwise_not", integer([](int64_t x) { return ~x; })},
       {"bitwise_and", integer([](int64_t x, int64_t y) { return x & y; })},
+      // As in PyTorch, a negative shift moves every bit out.
+      {"bitwise_left_shift", integer([](int64_t x, int64_t y) {
+         return y < 0 || y > 63 ? 0 : x << y;
+       })},
+      {"bitwise_right_shift", integer([](int64_t x, int64_t y) {
+         return x >> (y < 0 || y > 63 ? 63 : y);
+       })},
       {"bitwise_or", integer([](int64_t x, int64_t y) { return x | y; })},
       {"bitwise_xor", integer([](int64_t x, int64_t y) { return x ^ y; })},
   };

@@ -191,11 +191,12 @@ void QuantisedMatrix::to_values(int64_t first_row, int64_t rows, int64_t count,
 }
 
 Tensor QuantisedMatrix::values(int64_t first_row, int64_t count,
-                               const Tensor& room) const {
+                               double* room) const {
   if (is_plain_) return stored_.narrow(0, first_row, count);
   const int64_t width = columns();
-  Tensor result = room.defined() ? room.narrow(0, 0, count)
-                                 : Tensor::empty(DType::kF64, {count, width});
+  Tensor result = room != nullptr ? Tensor::borrow(DType::kF64, {count, width},
+                                                   {width, 1}, room)
+                                  : Tensor::empty(DType::kF64, {count, width});
   for (int64_t i = 0; i < count && width > 0; ++i)
     read_codes(first_row + i, width, result.data<double>() + i * width);
   to_values(first_row, count, width, result.data<double>());

@@ -70,9 +70,8 @@ class QuantisedMatrix {
     to_values(row, 1, count, codes);
   }
 
-  // Unless it is plain, they are in f64, and in the first rows of any `room`.
-  Tensor values(int64_t first_row, int64_t count,
-                const Tensor& room = {}) const;
+  // Unless it is plain, they are in f64, and lie in `room` if that is given.
+  Tensor values(int64_t first_row, int64_t count, double* room = nullptr) const;
   Tensor values() const { return values(0, rows()); }
 
  private:

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "kernels/gemm.h"
 #include "kernels/parallel.h"
+#include "kernels/scratch.h"
 #include "ops/rounding.h"
 
 namespace optape {
@@ -161,24 +162,19 @@ class QuantisedProduct {
         std::clamp<int64_t>((whole.dim(0) <= 32 ? 1 << 16 : 1 << 20) /
                                 std::max<int64_t>(depth, 1) / 16 * 16,
                             16, 256);
-    const int64_t slabs_per_task =
-        std::clamp<int64_t>(cut.rows() / slab / 8, 1, 16);
-    parallel_for(
-        cut.rows(), slab * slabs_per_task, [&](int64_t first, int64_t end) {
-          const Tensor room =
-              Tensor::empty(DType::kF64, {std::min(slab, end - first), depth});
-          for (; first < end; first += slab) {
-            const Tensor values =
-                cut.values(first, std::min(slab, end - first), room);
-            const auto into = [&](const Tensor& result, const Tensor& own,
-                                  const Tensor& other) {
-              gemm(cuts_a ? own : other, (cuts_a ? other : own).move_axis(0, 1),
-                   result.narrow(cuts_a ? 0 : 1, first, own.dim(0)));
-            };
-            into(value_, values, whole);
-            if (needs_floor) into(floor_, squares_of(values, part), squares);
-          }
-        });
+    parallel_for(cut.rows(), slab, [&](int64_t begin, int64_t end) {
+      // Fresh pages for each slab would cost more than decoding it.
+      const Tensor values = cut.values(
+          begin, end - begin,
+          scratch<double>(Scratch::kDecodedRows, (end - begin) * depth));
+      const auto into = [&](const Tensor& result, const Tensor& own,
+                            const Tensor& other) {
+        gemm(cuts_a ? own : other, (cuts_a ? other : own).move_axis(0, 1),
+             result.narrow(cuts_a ? 0 : 1, begin, end - begin));
+      };
+      into(value_, values, whole);
+      if (needs_floor) into(floor_, squares_of(values, part), squares);
+    });
     parallel_for(value_.numel(), grain_for(8), [&](int64_t i, int64_t end) {
       for (; i < end && (needs_floor || addend_.defined()); ++i) {
         value_.data<double>()[i] += addend_at(i);
@@ -298,6 +294,17 @@ class QuantisedProduct {
   Tensor floor_;
 };
 
+// Whether its values are small integers, whose sums are exact.
+bool is_whole(const Tensor& operand, const Quantisation& how) {
+  const DType dtype = how.format.value_or(operand.dtype());
+  const Packing& packing = info(dtype).packing;
+  return holds_codes(dtype) &&
+         is_integral(is_packed(dtype) ? packing.code : dtype) &&
+         packing.scale_count == 0 && !how.scale.defined() &&
+         !how.offset.defined() && how.global_scale == 1 &&
+         (!how.zero_point.defined() || is_integral(how.zero_point.dtype()));
+}
+
 // Operands of a batch may have grids of their own, or share one.
 QuantisedMatrix matrix_at(const Tensor& operand, Quantisation how,
                           const Shape& batch, int64_t position,
@@ -319,7 +326,9 @@ Estimate quantised_matmul(const Evaluator& evaluator, const Tensor& a,
                           const MatmulOptions& options) {
   if (a.rank() == 0 || b.rank() == 0)
     throw InvalidCall("matmul: an operand has no axes");
-  if (!is_float(dtype))
+  if (!is_float(dtype) &&
+      !(is_whole(a, options.of_a) && is_whole(b, options.of_b) &&
+        options.alpha == 1 && !options.addend.defined()))
     throw Unsupported("a scaled product that is stored as {}", name_of(dtype));
   Tensor left = a.rank() == 1 ? a.unsqueeze(0) : a;
   const Tensor right = b.rank() == 1 ? b.unsqueeze(0) : b.move_axis(-1, -2);
@@ -373,8 +382,11 @@ Estimate quantised_matmul(const Evaluator& evaluator, const Tensor& a,
         std::make_shared<const QuantisedProduct>(evaluator, x, y, dtype, own),
         dtype));
   }
-  return parts.size() == 1 ? parts[0].reshape(shape)
-                           : end_to_end(parts, shape, dtype);
+  const Estimate product = parts.size() == 1 ? parts[0].reshape(shape)
+                                             : end_to_end(parts, shape, dtype);
+  return is_float(dtype)
+             ? product
+             : Estimate::exact(product.value.to(DType::kI64).to(dtype));
 }
 
 }  // namespace optape

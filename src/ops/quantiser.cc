@@ -159,6 +159,11 @@ class Quantiser {
   }
 
   void choose_scales() {
+    if (options_.codes.defined() && !options_.scales.defined() &&
+        packing_.scale_count == 0)
+      throw InvalidCall(
+          "quantize: there is no scale; give one as `scale`, or as the second "
+          "output");
     const Chosen scales = chosen_scales();
     if (!is_float(scales.numbers.dtype()))
       throw InvalidCall(
@@ -181,6 +186,10 @@ class Quantiser {
     const bool is_known =
         packing_.scale_count > 0 ? has_codes_ : options_.scales.defined();
     std::vector<ScaledBlock> blocks = measure(scales.places);
+    if (x_.value.numel() > 0 &&
+        2 * std::ranges::count(blocks, false, &ScaledBlock::is_finite) >
+            std::ssize(blocks))
+      throw Unsupported("quantising blocks of which most are not finite");
     for (int64_t i = 0; is_known && i < std::ssize(blocks); ++i) {
       blocks[i].scale = scales.at(i);
       if (zeros) blocks[i].zero_point = zeros->at(i);

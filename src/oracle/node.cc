@@ -202,7 +202,7 @@ class NodeEvaluation {
   template <typename Change>
   static Tensor changed(const Tensor& x, const Change& change) {
     if (!x.defined() || widened(x.dtype()) != x.dtype() ||
-        is_integral(x.dtype()))
+        is_integral(x.dtype()) || is_packed(x.dtype()))
       return x;
     return change(x.as_real()).value.reinterpret(x.dtype(), x.shape());
   }

@@ -7,7 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "bindings/quantised/quantised.h"
+#include "bindings/aten/quantised.h"
 #include "core/call_json.h"
 #include "core/error.h"
 #include "core/packed.h"

@@ -1,7 +1,7 @@
 #include "verify/providers.h"
 
 #include "bindings/aten/aten.h"
-#include "bindings/quantised/quantised.h"
+#include "bindings/aten/quantised.h"
 #include "core/error.h"
 #include "oracle/rules.h"
 #include "verify/graph_references.h"

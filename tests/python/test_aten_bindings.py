@@ -46,6 +46,10 @@ CALLS = [
         for name in names("bitwise_and bitwise_or bitwise_xor floor_divide remainder eq")
     ],
     *[(name, MASK, Y > 0.5) for name in names("logical_and logical_or logical_xor")],
+    *[
+        (name, torch.tensor([-77, 100, 5, 64]).char(), torch.tensor([1, 4, 9, 0]).char())
+        for name in names("bitwise_left_shift bitwise_right_shift __lshift__ __rshift__")
+    ],
     *[(name, MASK) for name in names("logical_not bitwise_not all any")],
     *[(name, X, Y, Z) for name in names("addcmul addcdiv lerp")],
     *[(name, X, 1, False) for name in names("_softmax _log_softmax")],
@@ -216,8 +220,10 @@ def test_every_binding_has_a_call_here():
         bound |= set(re.findall(r'"(\w+)"', listed))
     bound |= {"_scaled_dot_product_" + name for name in re.findall(r'prefix \+ "(\w+)"', sources)}
     assert len(bound) > 140
+    quantised = "".join(path.read_text() for path in ROOT.glob("tests/python/test_quantised_*.py"))
+    bound -= set(re.findall(r"\.(\w+)", quantised))
     # Dropout is random, and has its own test in test_training_operators.py.
-    assert bound - {name.rstrip("_") for name, *_ in ALL} == {"native_dropout"}
+    assert bound - {re.sub("(?<!_)_$", "", name) for name, *_ in ALL} == {"native_dropout"}
 
 
 def calls_for(dtype):

@@ -60,6 +60,14 @@ def test_ways_to_dequantise_in_16_bits(rng, mean):
         assert verdict("matmul", [x, zoo.pack(codes)], output.astype(bf16), attributes) == "pass"
 
 
+def test_a_product_of_codes_alone_is_exact(rng):
+    a, codes = rng.integers(0, 256, (3, 64), np.uint8), rng.integers(0, 16, (5, 64), np.uint8)
+    output = (a.astype(np.int32) - 100) @ codes.T.astype(np.int32)
+    attributes = {"a_zero_point": 100, "b_format": "u4x2", "transpose_b": True}
+    assert verdict("matmul", [a, zoo.pack(codes)], output, attributes) == "pass"
+    assert verdict("matmul", [a, zoo.pack(codes)], output + 1, attributes) == "fail"
+
+
 def test_weights_packed_down_the_columns_of_words(rng):
     """As GPTQ stores them."""
     x, codes = rng.standard_normal((2, 3, 64), f32), rng.integers(0, 16, (64, 5), np.uint8)
@@ -69,7 +77,7 @@ def test_weights_packed_down_the_columns_of_words(rng):
     attributes = {"b_format": "u4x2", "b_scale": scale, "b_zero_point": 8}
     assert verdict("matmul", [x, words], output, attributes) == "pass"
     assert verdict("matmul", [x, words], output, {**attributes, "b_zero_point": 7}) == "fail"
-    with pytest.raises(optape.OptapeError, match="rows of 64 values, and b .* has columns of 56"):
+    with pytest.raises(optape.OptapeError, match=r"rows of 64 values, and b .* has columns of 56"):
         verdict("matmul", [x, words[:7]], output, attributes)
 
 

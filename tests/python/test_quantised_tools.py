@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 import torchao.quantization as ao
+from torch._higher_order_ops.out_dtype import out_dtype
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 
 from sabotage import spoiling
@@ -40,7 +41,8 @@ def kernel(a, b, b_scale, b_zero_point):
 def get_inputs():
     codes = torch.randint(15, (64, 128), dtype=torch.uint8)
     b_zero_point = torch.full((64, 4), 8, dtype=torch.uint8)
-    return [torch.randn(4, 128), codes[:, ::2] | codes[:, 1::2] << 4, torch.rand(64, 4) + 0.1, b_zero_point]
+    b = codes[:, ::2] | codes[:, 1::2] << 4
+    return [torch.randn(4, 128), b, torch.rand(64, 4) + 0.1, b_zero_point]
 """
 BY_CORE_OP = """
 reference = "matmul"
@@ -215,3 +217,26 @@ def test_a_mask_of_bytes_does_not_excuse_a_wrong_module(workspace):
     assert [call["kind"] for call in workspace.optape("diff", *tapes, "--json").calls()] == [
         "wrong_module"
     ]
+
+
+@pytest.mark.parametrize("kind", ["int8", "int4"])
+def test_a_compiled_model_is_judged_on_the_tensors_within_its_weights(workspace, kind):
+    model, x = (
+        torch.nn.Sequential(torch.nn.Linear(128, 64, bias=False)).bfloat16(),
+        torch.randn(4, 128).bfloat16(),
+    )
+    QUANTISERS[kind](model)
+    torch._dynamo.reset()
+    with torch.no_grad(), workspace.recording():
+        compiled = torch.compile(model)
+        compiled(x), compiled(x)
+    assert [call["verdict"] for call in workspace.verify().calls(op="inductor.graph")] == [
+        "pass"
+    ] * 2
+
+
+def test_the_product_within_out_dtype_is_seen(workspace):
+    a, b = torch.randint(-128, 128, (2, 32, 32)).char()
+    with workspace.recording():
+        out_dtype(torch.ops.aten.mm.default, torch.int32, a, b)
+    assert workspace.verify("--min-coverage=100%").calls("pass", "mm")

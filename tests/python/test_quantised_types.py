@@ -115,8 +115,8 @@ def test_scales_beside_their_codes(kind, layout):
 def test_a_gguf_weight_is_multiplied_shown_and_exported(workspace, name):
     kind = gguf.GGMLQuantizationType[name.upper()]
     blocks, values, _ = random_blocks(name)
-    usable = np.abs(values).max(-1) < 1e4
-    blocks, values = blocks[usable][:6], values[usable][:6]
+    smallest = np.abs(values).max(-1).argsort()[:6]
+    blocks, values = blocks[smallest], values[smallest]
     writer = gguf.GGUFWriter(workspace.folder / "model.gguf", "test")
     writer.add_tensor("w", blocks, raw_dtype=kind)
     writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
@@ -142,7 +142,7 @@ def test_a_gguf_weight_is_multiplied_shown_and_exported(workspace, name):
     assert workspace.verify(source="tape").calls("pass")
     shown = workspace.optape("show", "tape", "0:0").stdout
     assert f"{name}[6, 2]" in shown
-    assert f"min {values.min():.4g}"[:8] in shown
+    assert f"min {values.min():.6g}, max {values.max():.6g}" in shown
     np.testing.assert_array_equal(recorded(workspace.folder / "tape")[0].arguments["b"], blocks)
     exported = workspace.optape(
         "export", "tape", "--call=0:0", "--as=flagfile", "-o", "again.flags"

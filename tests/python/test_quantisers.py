@@ -86,6 +86,13 @@ def test_ggufs_quantisers(name):
         assert judged(x, wrong, format=name).verdict == "fail"
 
 
+def test_what_cannot_be_judged_is_not_passed():
+    x, codes = np.float32([1, np.inf]), np.int8([5, 6])
+    assert judged(x, [codes, np.float32([7])]).verdict == "unchecked"
+    with pytest.raises(optape.OptapeError, match="there is no scale"):
+        judged(x, codes)
+
+
 def test_a_searched_scale_is_not_passed():
     assert (
         judged(np.ones(256, np.float32), np.zeros(144, np.uint8), format="q4_k").verdict

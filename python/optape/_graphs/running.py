@@ -79,7 +79,10 @@ class GraphRun:
         return torch.zeros(size, dtype=self._symbol("dtype", dtype), device=device)
 
     def _evaluate(self, node: Json) -> list[Any]:
-        op, arguments = node["op"], {k: self._decode(v) for k, v in node["arguments"].items()}
+        op, arguments = (
+            node["op"],
+            {k: self._decode(v) for k, v in node["arguments"].items() if "." not in k},
+        )
         if op.startswith("optape."):
             return [self._evaluate_own(op, arguments, node["dtypes"][0])]
         if op in ("aten.view.default", "aten._unsafe_view.default"):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._higher_order_ops.out_dtype import out_dtype, out_dtype_dense
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -17,7 +18,7 @@ from optape._graphs.graph import CONSTANT_PREFIX, Graph, UntraceableError, leave
 from optape._graphs.memory import Layout, Memory
 from optape._hook import operators
 from optape._hook.operators import Operator
-from optape._hook.tensors import encode_symbol, has_own_dispatch
+from optape._hook.tensors import encode_symbol, has_own_dispatch, is_wrapper
 from optape._wire import Json
 
 _operator_of = functools.cache(operators.from_schema)
@@ -137,8 +138,8 @@ class Tracer(TorchDispatchMode):
 
     @staticmethod
     def _key(tensor: torch.Tensor) -> StorageWeakRef:
-        is_wrapper = has_own_dispatch(type(tensor)) and not isinstance(tensor, FakeTensor)
-        if is_wrapper or tensor.is_nested or tensor.layout != torch.strided:
+        is_subclass = has_own_dispatch(type(tensor)) and not isinstance(tensor, FakeTensor)
+        if is_subclass or tensor.is_nested or tensor.layout != torch.strided:
             raise UntraceableError("it uses a sparse or nested tensor, or a subclass")
         if _name_of(tensor.dtype) not in _wire.DTYPES or tensor._is_zerotensor():
             raise UntraceableError(f"it uses a tensor of {_name_of(tensor.dtype)}, or a lazy zero")
@@ -148,6 +149,11 @@ class Tracer(TorchDispatchMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func is out_dtype:
+            with self:
+                return out_dtype_dense(*args, **kwargs)
+        if isinstance(func, torch._ops.OpOverload) and any(map(is_wrapper, types)):
+            return NotImplemented  # It turns the call into calls on the tensors within it.
         if not isinstance(func, torch._ops.OpOverload):
             self.refuse(f"it uses the higher-order operator {func.name()}")
         elif func.namespace == "prims" and (in_aten := getattr(func, "impl_aten", None)):
@@ -193,7 +199,7 @@ class Tracer(TorchDispatchMode):
         if role == "allocation":
             return functools.partial(self._allocate, arguments.get("self"), name)
         written = [n for n in operator.written if arguments[n] is not None and role != "view"]
-        encoded = {}
+        encoded = {**operator.context}
         for key, value in arguments.items():
             is_buffer = key in operator.unneeded and key != "self"
             encoded[key] = _without_data(value) if is_buffer else self.encode(value)

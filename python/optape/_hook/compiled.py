@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import get_gradient_edge
 
-from optape._graphs import gradients
+from optape._graphs import gradients, wrappers
 from optape._graphs.graph import Graph, UntraceableError, leaves
 from optape._hook import backward, dynamo_graphs, graph_calls, imports, inner_calls, mode, state
 from optape._hook.dynamo_graphs import Graphs, Snapshot
@@ -179,14 +179,15 @@ class _Region:
     def _traced(self, args: Sequence[Any]) -> tuple[Graphs, _Stored, _Stored | str] | str:
         with unobserved():
             args = [x.item() if i in self._snapshot.numbers else x for i, x in enumerate(args)]
-        tensors = [x for x in args if isinstance(x, torch.Tensor)]
+        plain = wrappers.opened(dict(zip(self._names, args))).values()
+        tensors = [x for x in plain if isinstance(x, torch.Tensor)]
         for tensor in tensors:
             if why := why_unreadable(tensor):
                 return f"one of its inputs cannot be read: {why}"
         others = tuple(x.requires_grad if isinstance(x, torch.Tensor) else x for x in args)
         if not all(isinstance(x, (int, float)) for x in others):
             return "one of its inputs is neither a tensor nor a number"
-        key = gradients.layouts_of(tensors), others
+        key = gradients.layouts_of(tensors), others, *map(wrappers.form_of, args)
         if key not in self._traces:
             if len(self._traces) >= _MOST_KEPT:
                 self._traces.clear()
@@ -215,7 +216,7 @@ class _Region:
         return problem
 
     def run(self, compiled: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        arguments = dict(zip(self._names, args))
+        arguments = wrappers.opened(dict(zip(self._names, args)))
         listed = {**arguments, "region.compile_id": self._compile_id}
         run = functools.partial(compiled, *args)
         traced = self._traced(args)

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
-from optape._graphs import gradients
+from optape._graphs import gradients, wrappers
 from optape._graphs.graph import Graph, UntraceableError, leaves
 from optape._graphs.tracer import Tracer
 from optape._hook import sites
@@ -229,11 +229,16 @@ def trace(snapshot: Snapshot, args: Sequence[Any], takes_gradients: bool) -> Gra
         stack.enter_context(gradients.apart_from_program())
         # The graph may switch autograd off or on, and leave it so.
         stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
-        layouts = gradients.layouts_of([args[i] for i in places])
-        inputs = [*args]
-        for i, tensor in zip(places, stack.enter_context(gradients.stand_ins(layouts))):
-            inputs[i] = tensor.requires_grad_(takes_gradients and args[i].requires_grad)
-            tracer.declare(names[i], tensor)
+        plain = wrappers.opened(dict(zip(names, args)))
+        tensors = {name: x for name, x in plain.items() if isinstance(x, torch.Tensor)}
+        stand_ins = stack.enter_context(
+            gradients.stand_ins(gradients.layouts_of([*tensors.values()]))
+        )
+        for (name, original), tensor in zip(tensors.items(), stand_ins):
+            plain[name] = tensor.requires_grad_(takes_gradients and original.requires_grad)
+            tracer.declare(name, tensor)
+        contents = iter(plain.values())
+        inputs = [wrappers.refilled(value, contents) for value in args]
         with tracer:
             outputs = leaves(_Interpreter(snapshot, tracer).run(*inputs))
         graphs = Graphs(tracer.graph(outputs))

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
+from torch._higher_order_ops.out_dtype import out_dtype_dense
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from optape._hook import (
@@ -25,7 +24,7 @@ from optape._hook import (
 )
 from optape._hook.operators import Operator
 from optape._hook.session import Session
-from optape._hook.tensors import has_own_dispatch, why_unreadable
+from optape._hook.tensors import is_wrapper, why_unreadable
 
 _Tensor = torch.Tensor
 _COMPLEX = frozenset((torch.complex32, torch.complex64, torch.complex128))
@@ -42,12 +41,19 @@ _entries: dict[int, _Entry] = {}
 _retained: list[_Entry] = []
 
 
+def _split_out_dtype(mode: RecordingMode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """torchao's int8 product on a GPU is this operator, which only chooses the real one."""
+    with mode:
+        return out_dtype_dense(*args, **kwargs)
+
+
 def _make_entry(function: Any) -> _Entry:
     is_ordinary = False
     if isinstance(function, torch._ops.HigherOrderOperator):
         remark = "the operators within it are not seen; to check them, call its body directly"
         operator = Operator(f"higher_order.{function.name()}", "opaque", remark)
-        entry = _Entry(operator, function, None, function)
+        split = _split_out_dtype if function.name() == "out_dtype" else None
+        entry = _Entry(operator, function, split, function)
     else:
         operator = operators.from_schema(function)
         split = faithful.splitter_for(function) if faithful.is_split(function, operator) else None
@@ -76,11 +82,6 @@ def recheck_kernels() -> None:
 @functools.cache
 def _under_autocast(name: str) -> Operator:
     return Operator(name, "opaque", "autocast lowers the precision of unseen operators within it")
-
-
-def _is_wrapper(kind: type) -> bool:
-    """Whether a subclass, like DTensor, turns the call into calls on the tensors within it."""
-    return has_own_dispatch(kind) and not issubclass(kind, (FakeTensor, FunctionalTensor))
 
 
 def _add_shapes(values: Any, key: list[object]) -> None:
@@ -163,7 +164,7 @@ class RecordingMode(TorchDispatchMode):
             native.thread.error = None
             raise error
         operator, run, split, _ = _entries.get(id(func)) or _make_entry(func)
-        if types and operator.role != "opaque" and any(map(_is_wrapper, types)):
+        if types and operator.role != "opaque" and any(map(is_wrapper, types)):
             return NotImplemented
         if split is not None and not any(
             isinstance(value, _Tensor) and why_unreadable(value) for value in args

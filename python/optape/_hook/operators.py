@@ -143,7 +143,7 @@ def has_foreign_kernel(function: Any) -> bool:
 
 def _context_of(name: str) -> dict[str, Any]:
     """The layout of packed weights and of block scales depends on the hardware."""
-    if name.endswith("_for_cpu") and "int4pack" in name:
+    if name.endswith("_cpu") and "int4" in name:
         return {"cpu.capability": torch.backends.cpu.get_cpu_capability()}
     if torch.version.hip and re.search("int4pack|_scaled_(grouped_)?mm", name):
         return {"cuda.hip": torch.version.hip}
@@ -158,6 +158,7 @@ def from_schema(function: Any) -> Operator:
     operator.is_distributed = namespace in _COLLECTIVE_NAMESPACES
     operator.is_foreign = has_foreign_kernel(function)
     operator.base_name = base_name if operator.is_built_in else ""
+    operator.context = _context_of(base_name) if namespace in _PYTORCH_NAMESPACES else {}
     operator.is_listed = namespace not in ("profiler", "prim")
     operator.names = [argument.name for argument in schema.arguments]
     operator.defaults = {argument.name: argument.default_value for argument in schema.arguments}
@@ -177,7 +178,6 @@ def from_schema(function: Any) -> Operator:
         operator.family = "custom"
         return operator
     operator.family = family_of(base_name)
-    operator.context = _context_of(base_name)
     operator.is_view = operator.role == "view" and all(
         "Tensor" in str(result.type) for result in schema.returns
     )

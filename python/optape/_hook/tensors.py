@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from optape import _quantised, _wire
 from optape._hook import devices
@@ -32,6 +34,11 @@ def encode_symbol(value: object) -> Json:
 
 def has_own_dispatch(kind: Any) -> bool:
     return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
+
+
+def is_wrapper(kind: type) -> bool:
+    """Whether a subclass, like DTensor, turns the call into calls on the tensors within it."""
+    return has_own_dispatch(kind) and not issubclass(kind, (FakeTensor, FunctionalTensor))
 
 
 def why_unreadable(tensor: torch.Tensor) -> str:

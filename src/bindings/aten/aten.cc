@@ -1,6 +1,6 @@
 #include "bindings/aten/aten.h"
 
-#include "bindings/quantised/quantised.h"
+#include "bindings/aten/quantised.h"
 #include "core/error.h"
 #include "ops/elementwise.h"
 

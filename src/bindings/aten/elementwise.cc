@@ -274,9 +274,12 @@ void add_function_rows(BindingTable& table) {
     table[name] = plain(name, one, kCommonType);
   }
   for (const char* name : {"bitwise_and", "bitwise_or", "bitwise_xor",
+                           "bitwise_left_shift", "bitwise_right_shift",
                            "floor_divide", "maximum", "minimum", "remainder"}) {
     table[name] = plain(name, two, kCommonType);
   }
+  table["__lshift__"] = table["bitwise_left_shift"];
+  table["__rshift__"] = table["bitwise_right_shift"];
   table["atan2"] = plain("atan2", two, kFloat);
   for (const char* name : {"ceil", "floor", "round", "trunc"}) {
     table[name] = whole_number(name);

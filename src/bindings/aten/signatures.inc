@@ -1,5 +1,11 @@
 // Written by scripts/aten_signatures.py.
-R"(_addmm_activation.default $self $mat1 $mat2 beta=1 alpha=1 use_gelu=False
+R"(__lshift__.Tensor $self $other
+__lshift__.Scalar $self other
+__rshift__.Tensor $self $other
+__rshift__.Scalar $self other
+_addmm_activation.default $self $mat1 $mat2 beta=1 alpha=1 use_gelu=False
+_convert_weight_to_int4pack.default $self innerKTiles
+_convert_weight_to_int4pack_for_cpu.default $self innerKTiles
 _convolution.deprecated $input $weight $bias=None stride padding dilation transposed output_padding groups benchmark deterministic cudnn_enabled
 _convolution.default $input $weight $bias=None stride padding dilation transposed output_padding groups benchmark deterministic cudnn_enabled allow_tf32
 _cudnn_attention_forward.default $query $key $value $attn_bias=None $cum_seq_q=None $cum_seq_k=None max_q max_k compute_log_sumexp dropout_p=0.0 is_causal=False return_debug_mask=False scale=None
@@ -19,10 +25,15 @@ _scaled_dot_product_flash_attention.default $query $key $value dropout_p=0.0 is_
 _scaled_dot_product_flash_attention.quantized $query $key $value $q_descale=None $k_descale=None $v_descale=None dropout_p=0.0 is_causal=False return_debug_mask=False scale=None
 _scaled_dot_product_flash_attention_for_cpu.default $query $key $value dropout_p=0.0 is_causal=False $attn_mask=None scale=None
 _scaled_dot_product_fused_attention_overrideable.default $query $key $value $attn_bias=None dropout_p=0.0 is_causal=False return_debug_mask=False scale=None
+_scaled_grouped_mm.default $self $mat2 $scale_a $scale_b $offs=None $bias=None $scale_result=None out_dtype=None use_fast_accum=False
+_scaled_grouped_mm_v2.default $self $mat2 *scale_a recipe_a swizzle_a *scale_b recipe_b swizzle_b $offs=None $bias=None out_dtype=None contraction_dim=[] use_fast_accum=False
 _scaled_mm.default $self $mat2 $scale_a $scale_b $bias=None $scale_result=None out_dtype=None use_fast_accum=False
+_scaled_mm_v2.default $self $mat2 *scale_a recipe_a swizzle_a *scale_b recipe_b swizzle_b $bias=None out_dtype=None contraction_dim=[] use_fast_accum=False
 _softmax.default $self dim half_to_float
 _to_copy.default $self dtype=None layout=None device=None pin_memory=None non_blocking=False memory_format=None
 _unsafe_index.Tensor $self *indices
+_weight_int4pack_mm.default $self $mat2 qGroupSize $qScaleAndZeros
+_weight_int4pack_mm_for_cpu.default $self $mat2 qGroupSize $qScaleAndZeros
 _weight_int8pack_mm.default $self $mat2 $scales
 abs.default $self
 acos.default $self
@@ -54,10 +65,16 @@ baddbmm.dtype $self $batch1 $batch2 out_dtype beta=1 alpha=1
 bitwise_and.Tensor $self $other
 bitwise_and.Scalar $self other
 bitwise_and.Scalar_Tensor self $other
+bitwise_left_shift.Tensor $self $other
+bitwise_left_shift.Tensor_Scalar $self other
+bitwise_left_shift.Scalar_Tensor self $other
 bitwise_not.default $self
 bitwise_or.Tensor $self $other
 bitwise_or.Scalar $self other
 bitwise_or.Scalar_Tensor self $other
+bitwise_right_shift.Tensor $self $other
+bitwise_right_shift.Tensor_Scalar $self other
+bitwise_right_shift.Scalar_Tensor self $other
 bitwise_xor.Tensor $self $other
 bitwise_xor.Scalar $self other
 bitwise_xor.Scalar_Tensor self $other
@@ -77,6 +94,8 @@ convolution.default $input $weight $bias=None stride padding dilation transposed
 copy.default $self $src non_blocking=False
 cos.default $self
 cumsum.default $self dim dtype=None
+dequantize.self $self
+dequantize.tensors *tensors
 div.Tensor $self $other
 div.Scalar $self other
 div.Tensor_mode $self $other rounding_mode=None
@@ -111,6 +130,7 @@ index_fill.int_Tensor $self dim $index $value
 index_fill.int_Scalar $self dim $index value
 index_put.default $self *indices $values accumulate=False
 index_select.default $self dim $index
+int_repr.default $self
 isinf.default $self
 isnan.default $self
 layer_norm.default $input normalized_shape $weight=None $bias=None eps=1e-05 cudnn_enable=True
@@ -164,6 +184,10 @@ pow.Tensor_Tensor $self $exponent
 pow.Tensor_Scalar $self exponent
 pow.Scalar self $exponent
 put.default $self $index $source accumulate=False
+quantize_per_channel.default $self $scales $zero_points axis dtype
+quantize_per_tensor.default $self scale zero_point dtype
+quantize_per_tensor.tensor_qparams $self $scale $zero_point dtype
+quantize_per_tensor.tensors *tensors $scales $zero_points dtype
 reciprocal.default $self
 relu.default $self
 remainder.Tensor $self $other

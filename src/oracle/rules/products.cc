@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "bindings/quantised/quantised.h"
+#include "bindings/aten/quantised.h"
 #include "core/error.h"
 #include "ops/convolution.h"
 #include "oracle/rules.h"

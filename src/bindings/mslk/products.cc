@@ -1,22 +1,10 @@
-#include "bindings/quantised/quantised.h"
+#include "bindings/mslk/products.h"
+
 #include "core/error.h"
+#include "ops/matmul.h"
 
 namespace optape {
 namespace {
-
-const BindingTable& library_operators() {
-  static const BindingTable all = [] {
-    BindingTable table;
-    add_mslk_products(table);
-    add_quantised_layers(table);
-    return table;
-  }();
-  return all;
-}
-
-std::string without_overload(const std::string& op) {
-  return op.substr(0, op.rfind('.'));
-}
 
 // FBGEMM, where these operators began, named their parameters otherwise.
 Tensor tensor_at(const Lowering& call, size_t place) {
@@ -60,20 +48,6 @@ void add_mslk_products(BindingTable& table) {
   table["mslk.f8f8bf16_rowwise"] = table["fbgemm.f8f8bf16_rowwise"] =
       lower_fp8_rowwise;
   table["mslk.bf16i4bf16_rowwise"] = lower_int4_rowwise;
-}
-
-bool is_quantised_library_operator(const Call& call) {
-  return library_operators().contains(without_overload(call.op));
-}
-
-Estimates lower_quantised_library_operator(const Call& call,
-                                           const Evaluator& evaluator,
-                                           const Arguments& judged) {
-  const Lowering lowering(call, evaluator, judged);
-  Estimates estimates =
-      library_operators().at(without_overload(call.op))(lowering);
-  lowering.require_all_read();
-  return estimates;
 }
 
 }  // namespace optape

@@ -31,12 +31,8 @@ void add_scaled_products(BindingTable& table);
 // Whether one of PyTorch's quantised tensors is among the arguments or results.
 bool has_quantised_tensor(const Call& call);
 
-// Operators of other namespaces, by their names without the overload.
-void add_mslk_products(BindingTable& table);
+// The namespace `quantized`, by whole names without the overload.
+void add_inductors_int4_product(BindingTable& table);
 void add_quantised_layers(BindingTable& table);
-bool is_quantised_library_operator(const Call& call);
-Estimates lower_quantised_library_operator(const Call& call,
-                                           const Evaluator& evaluator,
-                                           const Arguments& judged);
 
 }  // namespace optape

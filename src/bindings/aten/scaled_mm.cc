@@ -3,7 +3,7 @@
 // second names it.
 
 #include "bindings/aten/aten.h"
-#include "bindings/quantised/quantised.h"
+#include "bindings/aten/quantised.h"
 #include "core/error.h"
 
 namespace optape {

@@ -2,7 +2,7 @@
 // which is first rearranged into rows of pairs.
 
 #include "bindings/aten/aten.h"
-#include "bindings/quantised/quantised.h"
+#include "bindings/aten/quantised.h"
 #include "core/error.h"
 #include "core/packed.h"
 #include "kernels/parallel.h"
@@ -202,7 +202,7 @@ QuantisedCall read_int4_product(const Lowering& call) {
   if (group < 1 || numbers.dim(0) != blocks_in(depth, group))
     throw InvalidCall("4-bit product: {} groups of {} do not make {}",
                       numbers.dim(0), group, depth);
-  const bool is_for_cpu = aten_base_name(call.call().op).ends_with("_for_cpu");
+  const bool is_for_cpu = aten_base_name(call.call().op).ends_with("_cpu");
   if (!is_for_cpu) require_nvidia(call);
   if (!is_for_cpu && (packed.rank() != 4 || packed.dim(3) < 1 ||
                       rows % 8 != 0 || depth % (32 * packed.dim(3)) != 0))
@@ -219,6 +219,10 @@ QuantisedCall read_int4_product(const Lowering& call) {
                     .group_size = group},
            // The CPU's kernel dequantises to f32.
            .may_round_weights = !is_for_cpu}};
+}
+
+void add_inductors_int4_product(BindingTable& table) {
+  table["quantized.int4mm_packed_weight_cpu"] = lower_int4_product;
 }
 
 void add_int4_products(BindingTable& table) {

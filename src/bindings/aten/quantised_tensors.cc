@@ -1,6 +1,6 @@
 // PyTorch's own quantised tensors, and the linear layers of torch.ao.
 
-#include "bindings/quantised/quantised.h"
+#include "bindings/aten/quantised.h"
 #include "core/error.h"
 #include "core/packed.h"
 #include "ops/elementwise.h"
