@@ -33,31 +33,32 @@ std::string losses_as_text(const Diff& diff) {
 }
 
 std::string loss_svg(const Diff& diff) {
-  constexpr double kLeft = 50;
-  constexpr double kHeight = 200;
+  constexpr double kLabelWidth = 50;
+  constexpr double kBarHeight = 200;
   constexpr int kDecades = 4;
   if (diff.losses.empty()) return {};
   const auto y_of = [](double loss) {
-    return 10 + kHeight * std::clamp(-std::log10(loss) / kDecades, 0.0, 1.0);
+    return 10 + kBarHeight * std::clamp(-std::log10(loss) / kDecades, 0.0, 1.0);
   };
   std::string svg = fmt::format(
       R"(<svg class="roofline losses" viewBox="0 0 1000 {}" role="img" aria-label="Quantisation loss by module">)",
-      kHeight + 20);
+      kBarHeight + 20);
   for (int decade = 0; decade <= kDecades; ++decade) {
     const double loss = std::pow(10, -decade);
     svg += fmt::format(
         R"(<path d="M{0} {1:.1f}H1000"/><text x="0" y="{2:.1f}">{3:g}%</text>)",
-        kLeft, y_of(loss), y_of(loss) + 4, 100 * loss);
+        kLabelWidth, y_of(loss), y_of(loss) + 4, 100 * loss);
   }
-  const double width =
-      std::min(40.0, (1000 - kLeft) / static_cast<double>(diff.losses.size()));
-  double x = kLeft;
+  const double width = std::min(
+      40.0, (1000 - kLabelWidth) / static_cast<double>(diff.losses.size()));
+  double x = kLabelWidth;
   for (const QuantisationLoss& loss : diff.losses) {
     const double top = y_of(loss.own.value_or(0));
     svg += fmt::format(
         R"(<g><title>{}</title><rect x="{:.2f}" y="{:.1f}" width="{:.2f}" height="{:.1f}"/><circle cx="{:.2f}" cy="{:.1f}" r="2"/></g>)",
         markup_escaped(label_of(loss) + ": " + figures_of(loss)), x, top,
-        0.85 * width, 10 + kHeight - top, x + 0.425 * width, y_of(loss.total));
+        0.85 * width, 10 + kBarHeight - top, x + 0.425 * width,
+        y_of(loss.total));
     x += width;
   }
   return svg + "</svg>";

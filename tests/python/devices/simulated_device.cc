@@ -109,6 +109,10 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 
 }  // namespace
 
-extern "C" void start() { at::RegisterPrivateUse1HooksInterface(new Hooks); }
+extern "C" void start() {
+  // PyTorch uses it until the process ends.
+  static auto* const kHooks = new Hooks;
+  at::RegisterPrivateUse1HooksInterface(kHooks);
+}
 
 extern "C" int64_t bytes_copied_to_host() { return copied_bytes; }
