@@ -149,6 +149,9 @@ struct TracedReference {
   std::optional<TensorValue> graph_text;
   std::vector<InnerCall> inner_calls;
   std::vector<std::string> kernels;  // The one that wrote each result.
+  // Each names a result, and an input or result with which it shares memory
+  // although it does not in the graph.
+  std::vector<std::vector<std::string>> aliases;
 
   // Empty if it was not recorded. Throws DamagedData.
   std::string graph_json() const;

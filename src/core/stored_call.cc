@@ -62,6 +62,10 @@ bool is_true(const Value& value) {
 // listed among the writes.
 bool read_inner_field(const Argument& write, TracedReference& traced) {
   if (write.name == "region.kernels") traced.kernels = words_in(write.value);
+  if (write.name == "region.aliases") {
+    for (const Value& pair : items_in(write.value))
+      traced.aliases.emplace_back(words_in(pair)).resize(2);
+  }
   if (write.name == "region.calls") {
     for (const Value& item : items_in(write.value)) {
       List fields = items_in(item);
@@ -110,6 +114,9 @@ void store_traced(const TracedReference& traced, Call& call) {
   if (!calls.empty()) writes.push_back({"region.calls", {calls}});
   if (!traced.kernels.empty())
     writes.push_back({"region.kernels", as_list(traced.kernels)});
+  List aliases;
+  for (const Words& pair : traced.aliases) aliases.push_back(as_list(pair));
+  if (!aliases.empty()) writes.push_back({"region.aliases", {aliases}});
 }
 
 template <typename T>

@@ -58,6 +58,15 @@ class Region {
           "not known; give it a reference with optape.api");
     }
     Judgement judgement = judge_values(detail);
+    // It is no failure, because it does harm only if one of them is written.
+    if (judgement.verdict < Verdict::kSuspect && is_recorded_ &&
+        !traced_.aliases.empty()) {
+      judgement.verdict = Verdict::kSuspect;
+      judgement.reason = fmt::format(
+          "`{}` shares its memory with `{}`, and in eager PyTorch it does not: "
+          "a write to one would change the other",
+          traced_.aliases[0][0], traced_.aliases[0][1]);
+    }
     if (judgement.verdict != Verdict::kFail) return judgement;
     if (has_doubtful_numbers_) {
       return Judgement::without_method(

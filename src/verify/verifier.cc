@@ -128,13 +128,18 @@ void note_compiled_references(Results& results) {
   };
   if (has("torch.compile")) {
     results.notices.push_back(
-        {false, "compiled code was compared with the uncompiled function"});
+        {false,
+         "the results of compiled code were compared with the uncompiled "
+         "function's; gradients were not"});
   } else if (has("inductor.graph")) {
+    const bool was_asked =
+        std::ranges::count(results.calls, "torch.compile", &CallResult::op) > 0;
     results.notices.push_back(
         {false,
-         "compiled code was compared with the graph that Dynamo captured; "
-         "`run --against-eager` also compares it with the uncompiled "
-         "function"});
+         fmt::format("compiled code was compared with the graph that Dynamo "
+                     "captured; {} with the uncompiled function",
+                     was_asked ? "it could not be compared"
+                               : "`run --against-eager` also compares it")});
   }
 }
 

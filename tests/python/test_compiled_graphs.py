@@ -159,6 +159,93 @@ def test_only_against_eager_finds_a_mistake_of_dynamos(workspace):
     assert "uncompiled" in compared.notices
 
 
+# Each prints what it returns and what it leaves behind.
+STATEFUL = """
+    import collections, itertools, random
+    import numpy as np
+
+    class Decoder(torch.nn.Module):
+        calls = 0
+
+        def __init__(self):
+            super().__init__()
+            self.step, self.cache, self.seen = 0, torch.zeros(1, 4), collections.deque()
+
+        def forward(self, x):
+            Decoder.calls += 1
+            self.step += 1
+            self.seen.append(self.step)
+            self.cache = torch.cat([self.cache, x[:1]])
+            return self.cache.sum(0) * self.step + len(self.seen) * Decoder.calls
+
+    def counter():
+        count = 0
+        def counted(x):
+            nonlocal count
+            global total
+            count, total = count + 1, total + 2
+            return x * count + total
+        return counted
+
+    @torch.compiler.disable
+    def draw():
+        return own.randint(1, 99) + int(np.random.randint(99))
+
+    def drawing(x):
+        return x * random.randint(1, 99) + draw()
+
+    def numbering(x):
+        return x * next(numbers)
+
+    def training(x):
+        linear(x).square().sum().backward()
+        optimiser.step()
+        return x * 2
+
+    total, own, numbers = 0, random.Random(1), itertools.count()
+    random.seed(0), np.random.seed(0), torch.manual_seed(0)
+    linear = torch.nn.Linear(4, 4)
+    optimiser = torch.optim.SGD(linear.parameters(), 0.01, momentum=0.9)
+    dropping = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.BatchNorm1d(4))
+    for function in (Decoder(), counter(), drawing, training, numbering, dropping):
+        fast = torch.compile(function, backend="eager")
+        print([fast(torch.ones(2, 4)).tolist() for _ in range(2)])
+    print(linear.weight.tolist(), dropping[1].running_mean.tolist())
+"""
+
+
+def test_against_eager_leaves_a_programs_state_as_it_was(workspace):
+    compared = workspace.run(STATEFUL, "--against-eager")
+    plain = Workspace(workspace.write("plain/x", "").parent).run(STATEFUL)
+    printed = plain.stdout.splitlines()[:7]
+    assert compared.stdout.splitlines()[:7] == printed
+    assert printed[-1].startswith("[[")
+    verdicts = [call["verdict"] for call in compared.calls(op="torch.compile")]
+    assert verdicts == ["pass"] * 8 + ["unchecked"] * 4
+
+
+def test_a_result_that_shares_memory_only_when_compiled_is_suspect(workspace):
+    program = """
+        def dropping_clones(graph):
+            for node in graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default):
+                node.replace_all_uses_with(node.args[0])
+
+        def views(x): y = x.sin(); return x.t(), y, y.view(16), y[1:]
+        def copied_input(x): return x.sin(), x.clone()
+        def copied_result(x): y = x.sin(); return y, y.clone()
+
+        for change in (None, dropping_clones):
+            torch.compiler.reset()
+            with torch._inductor.config.patch(post_grad_custom_post_pass=change):
+                for function in (views, copied_input, copied_result):
+                    torch.compile(function)(torch.randn(4, 4))
+    """
+    calls = workspace.run(program).calls(op="inductor.graph")
+    assert [call["verdict"] for call in calls] == ["pass"] * 4 + ["suspect"] * 2
+    assert "`result[1]` shares its memory with `l_x_`" in calls[4]["reason"]
+    assert "`result[1]` shares its memory with `result[0]`" in calls[5]["reason"]
+
+
 def test_other_random_numbers_are_unchecked(workspace):
     run = workspace.run("torch.compile(lambda x: x + torch.randn_like(x))(torch.ones(8))")
     (call,) = run.calls("unchecked", "inductor.graph")

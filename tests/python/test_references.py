@@ -190,6 +190,27 @@ def test_without_a_reference_a_wrong_backward_is_suspect(workspace):
     assert len(verified.alarms) == 1
 
 
+def test_a_tensor_that_a_function_gets_twice_has_the_sum_of_its_gradients(workspace):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context, a, b, factor):
+            context.save_for_backward(a, b)
+            context.factor = factor
+            return a * b.exp()
+
+        @staticmethod
+        def backward(context, upstream):
+            a, b = context.saved_tensors
+            return upstream * b.exp() * context.factor, upstream * a * b.exp(), None
+
+    x = torch.randn(64, requires_grad=True)
+    with workspace.recording():
+        for other, factor in [(x, 1), (x, 2), (x.detach(), 1), (x.view(64), 1)]:
+            Product.apply(x, other, factor).backward(torch.randn(64))
+    verdicts = [call["verdict"] for call in workspace.verify().calls(op="Product")]
+    assert verdicts == ["pass", "suspect", "unchecked", "unchecked"]
+
+
 def test_a_backward_whose_forward_is_hidden_is_not_counted_as_checked(workspace):
     class Hidden(torch.autograd.Function):
         @staticmethod

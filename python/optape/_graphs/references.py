@@ -69,6 +69,15 @@ class _Exits(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
 
 
+class _Rehearsal(Tracer):
+    """It stops the code where the trace fails, since later writes could not be undone."""
+
+    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.problem:
+            raise UntraceableError(self.problem)
+        return func(*args, **kwargs)
+
+
 class _OnMeta(Tracer):
     """The function's own weights stay real, and meet arguments that have no data."""
 
@@ -185,7 +194,7 @@ def trace(
     """Raises UntraceableError, and whatever the function raises."""
     named = tensor_leaves(arguments)
     originals = {id(x): x for x in [*named.values(), *tensors_of(owners)]}
-    tracer = Tracer()
+    tracer = _Rehearsal()
     with gradients.apart_from_program(), _keeping_random_state([*originals.values()]):
         roots = {
             key: x.detach().requires_grad_(x.requires_grad and not x.is_inference())

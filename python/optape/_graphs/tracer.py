@@ -181,7 +181,7 @@ class Tracer(TorchDispatchMode):
         except (UntraceableError, RuntimeError) as error:
             self.refuse(str(error).partition("\n")[0])
 
-    def trace_random(self, operator: Operator, arguments: dict[str, Any], result: Any) -> None:
+    def begin_random(self, operator: Operator, arguments: dict[str, Any]) -> Callable[[Any], None]:
         raise UntraceableError("its output is random")
 
     def _begin(
@@ -193,7 +193,7 @@ class Tracer(TorchDispatchMode):
         if role == "collective":
             raise UntraceableError(f"it holds the collective {operator.name}")
         if role in ("random", "random_fill"):
-            return functools.partial(self.trace_random, operator, arguments)
+            return self.begin_random(operator, arguments)
         if name in ("set_", "resize_", "resize_as_"):
             raise UntraceableError(f"it changes a tensor's memory with {name}")
         if role == "allocation":

@@ -17,6 +17,7 @@ from torch.autograd.graph import get_gradient_edge
 
 from optape._graphs import gradients, wrappers
 from optape._graphs.graph import Graph, UntraceableError, leaves
+from optape._graphs.sharing import Sharing
 from optape._hook import backward, dynamo_graphs, graph_calls, imports, inner_calls, mode, state
 from optape._hook.dynamo_graphs import Graphs, Snapshot
 from optape._hook.inner_calls import InnerCalls
@@ -129,8 +130,8 @@ def _record_unchecked(why: str, arguments: dict[str, Any], run: Callable[[], Any
 class _Stored:
     """A graph, with what all its runs share."""
 
-    def __init__(self, graph: Graph, compile_id: str) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, compile_id: str, sharing: Sharing | None = None) -> None:
+        self.graph, self._sharing = graph, sharing
         self.context = {**graph.context("compiled"), "region.compile_id": compile_id}
         self._custom = graph.custom_operators()
         self._draws = "optape.rand" in graph.operators()
@@ -146,6 +147,7 @@ class _Stored:
         """Returns what `run` does, and the inner calls."""
         watcher = InnerCalls(arguments, self._custom, self._draws and not earlier)
         kernels: list[str] = []
+        aliases: list[list[str]] = []
 
         def run_watched() -> Any:
             with mode.left_off():
@@ -154,6 +156,8 @@ class _Stored:
         def select(returned: Any) -> Sequence[Any]:
             results = results_of(returned)
             kernels.extend(map(watcher.writer_of, results))
+            if self._sharing is not None:
+                aliases.extend(self._sharing.surplus(arguments, results))
             return results
 
         operator = copy.copy(self._operator)
@@ -162,6 +166,7 @@ class _Stored:
         operator.findings = lambda: {
             "region.calls": [*([*call[:4], True] for call in earlier), *watcher.calls],
             "region.kernels": kernels,
+            **({"region.aliases": aliases} if aliases else {}),
         }
         returned = graph_calls.record(operator, {**arguments, **self.context}, run_watched, select)
         operator.findings = None
@@ -206,13 +211,10 @@ class _Region:
                 problem = f"its graph cannot be traced: {error!r}".partition("\\n")[0][:300]
                 continue
             gradient = problem or graphs.backward
+            forward = _Stored(graphs.forward, self._compile_id, graphs.sharing)
             if isinstance(gradient, Graph):
-                return (
-                    graphs,
-                    _Stored(graphs.forward, self._compile_id),
-                    _Stored(gradient, self._compile_id),
-                )
-            return graphs, _Stored(graphs.forward, self._compile_id), gradient
+                return graphs, forward, _Stored(gradient, self._compile_id)
+            return graphs, forward, gradient
         return problem
 
     def run(self, compiled: Callable[..., Any], args: tuple[Any, ...]) -> Any:

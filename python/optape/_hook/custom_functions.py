@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -61,6 +61,17 @@ def _symbol(kind: str, name: str) -> Any:
     return torch.device(name) if kind == "device" else getattr(torch, name)
 
 
+def _refuse_aliases(inputs: dict[str, torch.Tensor], constants: Container[str]) -> None:
+    """The tracer knows a tensor by its memory, and autograd by its identity."""
+    first: dict[int, str] = {}
+    with torch._C.DisableTorchFunction():
+        for name, x in inputs.items():
+            other = first.setdefault(x.data_ptr(), name) if x.numel() else name
+            is_another = inputs[other] is not x and name not in constants
+            if is_another and (x.requires_grad or inputs[other].requires_grad):
+                raise UntraceableError(f"`{other}` and `{name}` are views of the same elements")
+
+
 class _Forward:
     """One call of a Function's forward, and then the recorder of its backward."""
 
@@ -72,6 +83,9 @@ class _Forward:
             for i, (name, value) in enumerate(self._arguments.items())
             if gradients.is_differentiable(value)
         }
+        # A tensor that is passed twice is one input of the graph, which has all its gradient.
+        last = {id(value): name for name, value in self._arguments.items()}
+        self._receivers = {name: last[id(self._arguments[name])] for name in self._places}
         self._graph: Graph | str = ""
         self._outlines: dict[int, backward.Outline] = {}
 
@@ -93,6 +107,7 @@ class _Forward:
             if self._graph.writes or self._graph.custom_operators():
                 raise UntraceableError("it writes in place, or calls a custom operator")
             inputs = {**tensor_leaves(arguments), **self._graph.constants}
+            _refuse_aliases(inputs, self._graph.constants)
             self._inputs = backward.HeldInputs(inputs)
             self._outputs = backward.HeldInputs({"output": [*wanted.values()]})
         except UntraceableError as error:
@@ -144,14 +159,12 @@ class _Forward:
             # Autograd takes None for zero, and fits a gradient to its input's shape and type.
             found = leaves(returned if isinstance(returned, tuple) else (returned,))
             with mode.left_off(), torch.no_grad():
-                fitted = [
-                    torch.zeros_like(inputs[name])
-                    if found[i] is None
-                    else found[i].sum_to_size(inputs[name].shape).to(inputs[name].dtype)
-                    for name, i in self._places.items()
-                    if i < len(found)
-                ]
-            return [*fitted, *self._outputs.values["output"]]
+                fitted = {name: torch.zeros_like(inputs[name]) for name in self._places}
+                for name, i in self._places.items():
+                    if i < len(found) and found[i] is not None:
+                        total = fitted[self._receivers[name]]
+                        total += found[i].sum_to_size(total.shape).to(total.dtype)
+            return [*fitted.values(), *self._outputs.values["output"]]
 
         context = {**graph.context("derivative"), "region.visible": [*range(len(self._places))]}
         operator = graph_calls.operator_for(self._name, graph)

@@ -10,7 +10,7 @@ import functools
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_map
 
 from optape._graphs import gradients, wrappers
 from optape._graphs.graph import Graph, UntraceableError, leaves
+from optape._graphs.sharing import Sharing
 from optape._graphs.tracer import Tracer
 from optape._hook import sites
 from optape._hook.operators import Operator
@@ -58,6 +59,7 @@ class Snapshot:
 @dataclass
 class Graphs:
     forward: Graph
+    sharing: Sharing
     backward: Graph | str = "it takes no gradient"  # Or why there is none.
     differentiable: Sequence[int] = ()  # The outputs that take a gradient.
     targets: Sequence[int] = ()  # The inputs that get one.
@@ -102,7 +104,10 @@ class _CompiledTracer(Tracer):
         arguments = {"self": self._uniform(like), "other": rate}
         return self.add_node("aten.gt.Scalar", arguments, torch.bool)
 
-    def trace_random(self, operator: Operator, arguments: dict[str, Any], result: Any) -> None:
+    def begin_random(self, operator: Operator, arguments: dict[str, Any]) -> Callable[[Any], None]:
+        return functools.partial(self._add_random, operator, arguments)
+
+    def _add_random(self, operator: Operator, arguments: dict[str, Any], result: Any) -> None:
         def add(op: str, dtype: torch.dtype, /, **given: Any) -> Any:
             return self.add_node(f"aten.{op}", given, dtype)
 
@@ -241,7 +246,7 @@ def trace(snapshot: Snapshot, args: Sequence[Any], takes_gradients: bool) -> Gra
         inputs = [wrappers.refilled(value, contents) for value in args]
         with tracer:
             outputs = leaves(_Interpreter(snapshot, tracer).run(*inputs))
-        graphs = Graphs(tracer.graph(outputs))
+        graphs = Graphs(tracer.graph(outputs), Sharing(plain, outputs))
         wanted = {i: y for i, y in enumerate(outputs) if gradients.is_differentiable(y)}
         targets = [i for i in places if inputs[i].requires_grad]
         if wanted and targets:

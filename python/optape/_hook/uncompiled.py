@@ -10,7 +10,7 @@ from typing import Any
 from optape._functions.references import caller_of
 from optape._graphs import references
 from optape._graphs.graph import tensor_leaves
-from optape._hook import graph_calls, imports, mode, state
+from optape._hook import graph_calls, imports, mode, python_state, state
 
 _OP = "torch.compile"
 Hide = Callable[[Callable[..., Any]], None]
@@ -60,7 +60,8 @@ def _record(target: Any, compiled: Any, args: tuple[Any, ...], kwargs: dict[str,
     tensors = tensor_leaves(arguments)
     run = functools.partial(compiled, *args, **kwargs)
     try:
-        traced = references.trace(caller_of(target, len(args)), (), arguments, "uncompiled")
+        with python_state.restored(target):
+            traced = references.trace(caller_of(target, len(args)), (), arguments, "uncompiled")
     except Exception as error:
         why = f"the uncompiled function cannot be traced: {error}".partition("\n")[0]
         return graph_calls.record(graph_calls.unchecked(_OP, why), {}, run)
