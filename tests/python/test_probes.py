@@ -12,6 +12,7 @@ from optape import OptapeError
 from optape.testing import assert_matches
 from subject_sweep import complaint
 from torch_subjects import function_of, leaf, rms_norm
+from triton_subjects import doubled
 
 TRIGGERS = {
     "partial_tile": "only when the last axis of `a` is no multiple of 64",
@@ -303,3 +304,23 @@ def test_a_serial_sum_of_equal_rows_is_no_bug():
         assert_matches(
             serial_sum, lambda x: x.sum(0, True), [torch.ones(9, 16)], probe=probe, seed=seed
         )
+
+
+def test_a_few_steps_of_f32_on_extreme_values_are_no_bug():
+    def off_by(share):
+        return lambda x: x * (3 + 3 * share * bool(x.mean() > 100))
+
+    arguments = lambda x: x * 3, [torch.randn(4, 16)]
+    assert_matches(off_by(1.5e-6), *arguments, pins="shape")
+    assert "a large mean" in report_of(off_by(1e-4), *arguments, pins="shape")
+
+
+def test_the_forward_pass_is_tried_at_sizes_that_the_backward_cannot_afford():
+    def forward(x):
+        y = doubled(x, block=2**17)
+        y[32768:] = 0
+        return y
+
+    kernel = function_of(forward, lambda upstream, x: doubled(upstream, block=16))
+    text = report_of(kernel, lambda x: x * 2, [leaf(64)], pins=["layout", "values"])
+    assert triggers_in(text) == ["only when the length of `x` is over 32768"]

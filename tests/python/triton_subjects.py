@@ -15,6 +15,19 @@ def _add(x, y, out, count, IS_WRONG: tl.constexpr):
     tl.store(out + at, total, (at < count) | IS_WRONG)
 
 
+@triton.jit
+def _double(x, out, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, 2 * tl.load(x + at, at < count, 0), at < count)
+
+
+def doubled(x, block):
+    """In the interpreter, small blocks make it slow."""
+    out = torch.empty_like(x)
+    _double[(triton.cdiv(len(x), block),)](x.contiguous(), out, len(x), block)
+    return out
+
+
 def store_without_a_mask(is_wrong):
     def kernel(x, y):
         x, y = x.contiguous(), y.contiguous()

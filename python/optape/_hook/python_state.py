@@ -29,7 +29,7 @@ _HOLDERS = (
     torch.optim.Optimizer,
     torch.optim.lr_scheduler.LRScheduler,
 )
-_FILL = {list: "extend", collections.deque: "extend", set: "update"}
+_FILL: dict[type, str] = {list: "extend", collections.deque: "extend", set: "update"}
 
 
 @functools.cache

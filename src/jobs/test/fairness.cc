@@ -118,6 +118,16 @@ bool Prober::is_chance(const Probe& probe, const Trial& trial) {
   const std::optional<Mismatch>& wrong = trial.judgement.mismatch;
   if (trial.way != Trial::Way::kWrongValue || (wrong && wrong->ratio > 8))
     return false;
+  // In f32 that is a few steps of the type, which extreme values can cost any
+  // kernel that orders its arithmetic in another way.
+  const std::string text = probe.text();
+  if (wrong &&
+      (text.find("=mean:") != std::string::npos ||
+       text.find("=scaled:") != std::string::npos) &&
+      std::ranges::all_of(outputs_in(trial), [](const Tensor& output) {
+        return is_float(output.dtype()) && !is_narrow_float(output.dtype());
+      }))
+    return true;
   for (const char* draw : {"again", "once-more"}) {
     if (try_again(probe.with("draw", draw)).second.has_failed()) return false;
   }

@@ -172,8 +172,7 @@ void Prober::judge(const Probe& probe, ProbeResult& result) {
     if (const std::string why = why_unfair(probe, call, trial); !why.empty())
       throw InvalidCall("{}", why);
     if (is_chance(probe, trial))
-      throw InvalidCall(
-          "it was just outside its budget, and not again on other values");
+      throw InvalidCall("it was just outside its budget, as rounding may be");
   }
   if (has_wrong_values && is_at_kink(probe, call, trial)) {
     trial.judgement.verdict = Verdict::kSuspect;

@@ -6,6 +6,30 @@
 namespace optape {
 namespace {
 
+// Predicts the cost of a probe from those with a shorter axis.
+class Growth {
+ public:
+  double expected_at(int64_t size) const {
+    return cost_ * std::pow(static_cast<double>(size) / size_, power_);
+  }
+  void note(int64_t size, double cost) {
+    const double ratio = static_cast<double>(size) / size_;
+    if (cost_ > 0 && ratio > 1.5) {
+      power_ =
+          std::clamp(std::log(cost / cost_) / std::log(ratio) + 0.2, 1.0, 2.0);
+    }
+    size_ = static_cast<double>(size);
+    cost_ = cost;
+  }
+  double last_size() const { return size_; }
+  bool is_known() const { return cost_ > 0; }
+
+ private:
+  double size_ = 1;
+  double cost_ = 0;
+  double power_ = 1;
+};
+
 class Search {
  public:
   Search(Prober& prober, const InputMaker& maker, const Subject& subject,
@@ -137,23 +161,29 @@ class Search {
         sizes.insert((size + axis.step - 1) / axis.step * axis.step);
     }
     const double example_cost = prober_.run(prober_.example()).cost;
-    double last_size = 1;
-    double last_cost = 0;
-    double power = 1;
+    Growth both;
+    Growth forward;
     std::optional<Probe> longest;
     for (const int64_t size : sizes) {
-      const double ratio = static_cast<double>(size) / last_size;
-      const double expected = last_cost * std::pow(ratio, power);
-      if (expected > std::max(affordable_cost(prober_),
-                              size == beyond ? 8 * example_cost : 0) ||
-          (size > 16411 && last_cost == 0))
+      const double limit = std::max(affordable_cost(prober_),
+                                    size == beyond ? 8 * example_cost : 0);
+      const bool is_affordable = both.expected_at(size) <= limit;
+      // The forward pass alone may be far cheaper, and then goes further.
+      if ((!is_affordable &&
+           (is_brief_ || forward.expected_at(size) > limit)) ||
+          (size > 16411 && !forward.is_known()))
         continue;
       // A kernel that loops in Python is slow in a way that no count shows.
       if (size > std::max<int64_t>(beyond, 1025) && longest &&
           !prober_.is_interpreted() &&
-          prober_.seconds_of(start_.with(*longest)) * ratio > 0.5)
+          prober_.seconds_of(start_.with(*longest)) *
+                  static_cast<double>(size) / forward.last_size() >
+              0.5)
         continue;
-      Probe probe = others.with(axis.key(), size);
+      const Probe rest = is_affordable || subject_.differentiable.empty()
+                             ? others
+                             : others.with("gradients", "none");
+      Probe probe = rest.with(axis.key(), size);
       std::optional<double> cost = attempt(probe);
       // Its siblings were made small too, and may have to grow with it.
       for (const Axis& other : prober_.axes) {
@@ -162,12 +192,10 @@ class Search {
       }
       if (!cost) cost = attempt(probe);
       if (!cost) continue;
-      if (prober_.run(start_.with(probe)).has_passed()) longest = probe;
-      if (last_cost > 0 && ratio > 1.5)
-        power = std::clamp(std::log(*cost / last_cost) / std::log(ratio) + 0.2,
-                           1.0, 2.0);
-      std::tie(last_size, last_cost) =
-          std::pair(static_cast<double>(size), *cost);
+      const ProbeResult& result = prober_.run(start_.with(probe));
+      if (result.has_passed()) longest = probe;
+      if (is_affordable) both.note(size, *cost);
+      forward.note(size, result.cost > 0 ? result.cost : *cost);
     }
     if (longest && !is_brief_)
       vary_values(*longest, {"masked", "ignored", "mean:-12"});
