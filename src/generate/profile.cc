@@ -150,10 +150,17 @@ Profile::Profile(const Tensor& example) {
       structures_.push_back(i);
   }
   is_sorted_ = varies && matrix.dim(0) == 1 && std::ranges::is_sorted(shown);
-  const bool is_triangular = std::ranges::any_of(structures_, [](size_t i) {
-    return kStructures[i].impose == make_lower_triangular ||
-           kStructures[i].impose == make_upper_triangular;
-  });
+  const auto has = [&](void (*impose)(const Place&)) {
+    return std::ranges::any_of(
+        structures_, [&](size_t i) { return kStructures[i].impose == impose; });
+  };
+  const bool is_triangular =
+      has(make_lower_triangular) || has(make_upper_triangular);
+  // A mask or a list of labels may have the same pattern, by chance.
+  has_each_value_twice_ = (has(repeat_first_half) || has(repeat_in_pairs)) &&
+                          matrix.dim(1) % 2 == 0 &&
+                          std::set(shown.begin(), shown.end()).size() > 3 &&
+                          is_float(example.dtype());
 
   double squares = 0;
   for (int64_t i = 0; i < example.numel();
@@ -229,6 +236,8 @@ Tensor Profile::draw(DType dtype, const Shape& shape, const ValueRecipe& recipe,
   const Row all = elements_in(x);
   if (!shape.empty() && shape.back() == 0 && is_normalised())
     throw InvalidCall("an empty row cannot be normalised");
+  if (!shape.empty() && shape.back() % 2 == 1 && has_each_value_twice_)
+    throw InvalidCall("a row of odd length cannot hold each value twice");
   const size_t width = shape.empty() ? 1 : shape.back();
   const bool has_mask =
       lowest() <= -1e4 || (is_discrete_ && lowest() == 0 && highest() == 1);

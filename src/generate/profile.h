@@ -51,6 +51,7 @@ class Profile {
   double scale_ = 1;
   bool is_discrete_ = false;
   bool is_sorted_ = false;
+  bool has_each_value_twice_ = false;
   double corner_ = 0;  // What fills the empty half of a triangular matrix.
   std::vector<size_t> structures_;
 };

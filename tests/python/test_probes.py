@@ -136,6 +136,30 @@ def two_inputs_of_one_batch():
     return kernel, lambda q, k: (q.sin(), k.cos()), [*torch.randn(2, 4, 8)]
 
 
+def heads_of_one_size():
+    """The size of `v`'s heads is tied to the gate's width, and `k`'s is free only by accident."""
+
+    def reference(k, v, gate):
+        return (k.sum(-1, keepdim=True) * v).flatten(1) * gate
+
+    def kernel(k, v, gate):
+        return reference(k[..., : v.shape[-1]], v, gate)
+
+    return kernel, reference, [*torch.randn(2, 4, 3, 8), torch.randn(4, 24)]
+
+
+def halves_of_even_width():
+    def rotated(x, table, middle):
+        return torch.cat([-x[:, middle:], x[:, :middle]], -1) * table
+
+    inputs = [torch.randn(4, 16), torch.randn(4, 8).repeat(1, 2)]
+    return (
+        lambda x, table: rotated(x, table, x.shape[1] // 2),
+        lambda x, table: rotated(x, table, (x.shape[1] + 1) // 2),
+        inputs,
+    )
+
+
 def other_tie_among_the_largest():
     def kernel(x):
         values, indices = x.flip(-1).topk(2)
@@ -165,6 +189,8 @@ def in_numpy():
         gate_twice_as_wide,
         modules_with_buffers,
         two_inputs_of_one_batch,
+        heads_of_one_size,
+        halves_of_even_width,
         other_tie_among_the_largest,
         in_numpy,
     ],

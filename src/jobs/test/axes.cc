@@ -24,7 +24,10 @@ class AxisFinder {
     Axes found;
     Axes stuck;
     for (const Axis& group : Axes(axes_)) {
-      const Axes parts = without_strangers(split(group));
+      Axes parts = without_strangers(split(group));
+      std::erase_if(parts, [&, all = parts](const Axis& part) {
+        return has_fixed_twin(part, group, all) && never_meets_rest(part);
+      });
       std::ranges::copy(parts, std::back_inserter(found));
       if (parts.empty()) stuck.push_back(group);
     }
@@ -180,24 +183,51 @@ class AxisFinder {
           one.base % 4 == 0 && one.base > 64 ? one.base / 4 : one.base;
       all.push_back({one.members, one.example, first * unit});
       all.push_back({other.members, other.example, second * unit});
-      try {
-        const Call call = subject_.with_reference(
-            maker_.forward_call(all, Probe().with("gradients", "none")));
-        const std::optional<Graph> graph = subject_.graph_of(call);
-        const auto meetings =
-            graph ? read_facts(*graph, call.arguments).sizes_that_meet
-                  : std::set<std::set<int64_t>>();
-        return !meetings.empty() &&
-               std::ranges::none_of(meetings,
-                                    [&](const std::set<int64_t>& sizes) {
-                                      return sizes.contains(3 * unit) &&
-                                             sizes.contains(5 * unit);
-                                    });
-      } catch (const InvalidCall&) {
-        // The reference may take one of them only as the longer.
-      }
+      // The reference may take one of them only as the longer.
+      if (const std::optional<bool> answer = are_apart(all, 3 * unit, 5 * unit))
+        return *answer;
     }
     return false;
+  }
+
+  // Whether no operator sees both sizes. Nothing if the reference refuses them.
+  std::optional<bool> are_apart(const Axes& axes, int64_t one, int64_t other) {
+    try {
+      const Call call = subject_.with_reference(
+          maker_.forward_call(axes, Probe().with("gradients", "none")));
+      const std::optional<Graph> graph = subject_.graph_of(call);
+      const auto meetings =
+          graph ? read_facts(*graph, call.arguments).sizes_that_meet
+                : std::set<std::set<int64_t>>();
+      return !meetings.empty() &&
+             std::ranges::none_of(meetings, [&](const auto& sizes) {
+               return sizes.contains(one) && sizes.contains(other);
+             });
+    } catch (const InvalidCall&) {
+      return std::nullopt;
+    }
+  }
+
+  // Whether an input of the same shape has this axis too, and cannot change it.
+  bool has_fixed_twin(const Axis& part, const Axis& group,
+                      const Axes& parts) const {
+    return std::ranges::any_of(group.members, [&](const SizeSlot& twin) {
+      const auto is_alike = [&](const SizeSlot& member) {
+        return !is_number(member) && member.axis == twin.axis &&
+               maker_.find(member.leaf)->example.shape ==
+                   maker_.find(twin.leaf)->example.shape;
+      };
+      return std::ranges::any_of(part.members, is_alike) &&
+             std::ranges::none_of(parts, [&](const Axis& one) {
+               return std::ranges::count(one.members, twin) > 0;
+             });
+    });
+  }
+
+  bool never_meets_rest(const Axis& part) {
+    Axes all = axes_;
+    all.push_back({part.members, part.example, 3 * part.base});
+    return are_apart(all, 3 * part.base, part.base).value_or(false);
   }
 
   // As a gate's weight is twice as wide as its output.
