@@ -180,6 +180,73 @@ def test_gradients_are_compared_with_the_references(workspace, dtype):
     assert named == [True, False, False, False]
 
 
+def hooked_weight(x, weight):
+    weight.register_hook(lambda gradient: gradient * 2)
+    return lambda x: x * weight
+
+
+def derived_weight(x, weight):
+    scale = weight.exp()
+    scale.retain_grad()
+    return lambda x: x * scale + weight
+
+
+def input_captured_too(x, weight):
+    return lambda same: same.sin() * x * weight
+
+
+def hooked_weight_in_a_function(x, weight):
+    weight.register_hook(lambda gradient: gradient * 2)
+    return lambda x: FusedNorm.apply(x, weight, "") * weight
+
+
+def hook_on_the_input(x, weight):
+    def function(x):
+        x.register_hook(torch.neg)
+        return x * weight
+
+    return function
+
+
+def hook_on_the_output(x, weight):
+    def function(x):
+        output = x * weight
+        output.register_hook(torch.neg)
+        return output
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        *((make, ["pass", "fail"]) for make in (hooked_weight, derived_weight, input_captured_too)),
+        (hooked_weight_in_a_function, ["unchecked"] * 2),
+        (hook_on_the_input, ["unchecked"] * 2),
+        (hook_on_the_output, ["unchecked"] * 2),
+    ],
+)
+def test_tracing_leaves_the_programs_own_gradients_alone(workspace, make, expected):
+    def gradients(declare, factor):
+        torch.manual_seed(0)
+        x, weight = (torch.randn(shape, requires_grad=True) for shape in [(32, 96), 96])
+        reference = make(x, weight)
+
+        def kernel(x):
+            output = reference(x)
+            return output if factor == 1 else output + (factor - 1) * (x - x.detach())
+
+        declare(reference=reference)(kernel)(x).backward(torch.randn(32, 96))
+        return x.grad, weight.grad
+
+    with workspace.recording(include="*kernel*"):
+        found = [gradients(optape.api, factor) for factor in (1, 2)]
+    plain = [gradients(lambda reference: lambda kernel: kernel, factor) for factor in (1, 2)]
+    torch.testing.assert_close(found, plain, rtol=0, atol=0)
+    calls = workspace.verify().calls()
+    assert [call["verdict"] for call in calls if call["op"].endswith(".backward")] == expected
+
+
 def test_without_a_reference_a_wrong_backward_is_suspect(workspace):
     x, weight = (torch.randn(shape, requires_grad=True) for shape in [(32, 96), 96])
     with workspace.recording():

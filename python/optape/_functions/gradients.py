@@ -31,7 +31,7 @@ class _Watcher:
         self._passed = {i for i, x in enumerate(traced.targets) if id(x) in passed}
         self.outputs: dict[int, backward.Outline] = {}
         self.reached: set[int] = set()
-        self.obstacle = ""
+        self.obstacle: str = traced.obstacle
         self._upstream: dict[int, torch.Tensor] = {}
         self._gradients: dict[int, torch.Tensor] = {}
         self._wanted: set[int] = set()
@@ -107,6 +107,8 @@ def watch_gradients(function: Any, arguments: dict[str, Any], result: Any, trace
         watcher.outputs[number] = backward.Outline.of(output)
         if not is_differentiable(output):
             continue
+        if output._backward_hooks:
+            watcher.obstacle = "it puts a gradient hook on its output"
         node, place = get_gradient_edge(output)[:2]
         if (node, place) in edges or place in starts.get(node, {}).values():
             return  # It returns an input, or one tensor twice.

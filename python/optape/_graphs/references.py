@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from optape._graphs import gradients
+from optape._graphs.captured import Captured
 from optape._graphs.graph import CONSTANT_PREFIX, Graph, UntraceableError, leaves, tensor_leaves
 from optape._graphs.memory import Layout
 from optape._graphs.tracer import Tracer
@@ -39,6 +40,7 @@ class Traced:
     differentiable: list[int] = field(default_factory=list)
     targets: list[torch.Tensor] = field(default_factory=list)
     last_node: int = 0  # Autograd numbers every later node with at least this.
+    obstacle: str = ""  # Why the gradients cannot be judged.
 
 
 @contextlib.contextmanager
@@ -125,7 +127,12 @@ def _copies_of(tensors: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
 
 
 def _run(
-    tracer: Tracer, caller: Caller, owners: Any, arguments: dict[str, Any], copies: dict[int, Any]
+    tracer: Tracer,
+    caller: Caller,
+    owners: Any,
+    arguments: dict[str, Any],
+    copies: dict[int, Any],
+    captured: Captured | None = None,
 ) -> Any:
     own_owners, own = copy.deepcopy((owners, arguments), dict(copies))
     for name, tensor in tensor_leaves(own).items():
@@ -137,7 +144,7 @@ def _run(
     # A reference that calls compiled code runs it as it is written.
     is_compiled = "_dynamo" in vars(torch)
     stance = torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext()
-    with stance, _Exits(tracer), tracer:
+    with stance, _Exits(tracer), captured or contextlib.nullcontext(), tracer:
         return caller(own_owners, own)
 
 
@@ -184,6 +191,32 @@ def _add_free_sizes(graph: Graph, caller: Caller, owners: Any, arguments: dict[s
     graph.free_sizes = _known_free_sizes[key]
 
 
+def _with_gradients(
+    tracer: Tracer,
+    graph: Graph,
+    outputs: list[Any],
+    named: dict[str, torch.Tensor],
+    roots: dict[int, torch.Tensor],
+    captured: Captured,
+) -> Traced:
+    wanted = {i: y for i, y in enumerate(outputs) if gradients.is_differentiable(y)}
+    # The function's own weights take a gradient too.
+    targets = {id(x): (n, x) for n, x in {**named, **graph.constants}.items() if x.requires_grad}
+    if not (wanted and targets) or graph.writes:
+        return Traced(graph, {})
+    sources = [captured.original_of(x) for _, x in targets.values()]
+    traced = Traced(graph, {}, {}, [*wanted], sources)
+    traced.obstacle = captured.obstacle([*wanted.values()])
+    if traced.obstacle:
+        return traced
+    own = {name: roots.get(key, x) for key, (name, x) in targets.items()}
+    try:
+        traced.gradient_context = gradients.trace_gradients(tracer, wanted, own).context("declared")
+    except (RuntimeError, UntraceableError):
+        return Traced(graph, {})
+    return traced
+
+
 def trace(
     caller: Caller,
     owners: Any,
@@ -200,24 +233,18 @@ def trace(
             key: x.detach().requires_grad_(x.requires_grad and not x.is_inference())
             for key, x in originals.items()
         }
+        first_node = torch._C._autograd._get_sequence_nr()
         copies = _copies_of(roots)
+        captured = Captured(copies, first_node) if kind == "declared" else None
         try:
-            result = _run(tracer, caller, owners, arguments, copies)
+            result = _run(tracer, caller, owners, arguments, copies, captured)
             outputs = leaves(result) if kind == "declared" else outputs_of(result)
             graph = tracer.graph(outputs)
             if graph.custom_operators():
                 raise UntraceableError(f"it calls {min(graph.custom_operators())}")
             traced = Traced(graph, {})
-            wanted = {i: y for i, y in enumerate(outputs) if gradients.is_differentiable(y)}
-            # The function's own weights take a gradient too.
-            targets = {n: x for n, x in {**named, **graph.constants}.items() if x.requires_grad}
-            if wanted and targets and kind == "declared" and not graph.writes:
-                unique = {id(x): (name, x) for name, x in targets.items()}
-                own = {name: roots.get(key, x) for key, (name, x) in unique.items()}
-                with contextlib.suppress(RuntimeError, UntraceableError):
-                    backward = gradients.trace_gradients(tracer, wanted, own)
-                    sources = [x for _, x in unique.values()]
-                    traced = Traced(graph, {}, backward.context(kind), [*wanted], sources)
+            if captured:
+                traced = _with_gradients(tracer, graph, outputs, named, roots, captured)
         finally:
             tracer.undo_writes()
         if kind == "declared" and finds_free_sizes and not tracer.reads_values:
