@@ -60,6 +60,13 @@ Tensor transformed(const Tensor& x, const Body& body) {
   return result;
 }
 
+Tensor squared(const Tensor& x) {
+  return transformed(x, [](int64_t, std::span<const double> values,
+                           double* out) {
+    std::ranges::transform(values, out, [](double one) { return one * one; });
+  });
+}
+
 // Reduces one stretch of neighbouring axes: [outer, length, inner].
 template <typename Row, typename Combine>
 Tensor reduce_middle(const Tensor& x, int64_t outer, int64_t length,
@@ -345,7 +352,7 @@ double Arithmetic::growth(Terms terms) const {
              narrow * std::sqrt(effective_length(terms.stored_additions)));
 }
 
-double Arithmetic::growth_on_matrix_unit(Terms terms) {
+Terms Arithmetic::on_matrix_unit(Terms terms) {
   const auto applies = [&](Setting setting) {
     run_.relevant = run_.relevant.with(setting);
     return run_.conditions.numerics.has(setting);
@@ -355,7 +362,24 @@ double Arithmetic::growth_on_matrix_unit(Terms terms) {
     if (applies(Setting::kSplitK16)) terms.stored_additions += 6;
     if (applies(Setting::kAccumulate16)) terms.stored_additions += terms.count;
   }
-  return growth(terms);
+  return terms;
+}
+
+bool Arithmetic::may_overflow_on_the_way(Terms terms) const {
+  return run_.noise->is_coarse() && terms.stored_additions > 0 &&
+         storage_ == DType::kF16;
+}
+
+// A stored running sum can overflow though the total does not. It strays from
+// zero by up to a few times the root of the sum of its terms' squares.
+Tensor Arithmetic::with_overflows(const Tensor& totals, const Tensor& squares) {
+  const double limit = std::pow(info(storage_).max / 4, 2);
+  return transformed(
+      totals, [&](int64_t at, std::span<const double> values, double* out) {
+        squares.read(at, std::ssize(values), DType::kF64, out);
+        for (size_t i = 0; i < values.size(); ++i)
+          out[i] = out[i] > limit ? INFINITY : values[i];
+      });
 }
 
 Tensor Arithmetic::jittered(const Tensor& x, double size, double drift) {
@@ -432,7 +456,10 @@ Real Arithmetic::linear(const Real& x, Terms terms,
       growth({terms.count}) / 2 +
       unit_ * one_sided_roundings(terms,
                                   share_of_equal_terms(x.value, terms.stride));
-  return of(jittered(function(jittered_terms(x.value, size)), size, drift));
+  const Tensor totals =
+      jittered(function(jittered_terms(x.value, size)), size, drift);
+  if (!may_overflow_on_the_way(terms)) return of(totals);
+  return of(with_overflows(totals, function(squared(x.value))));
 }
 
 Real Arithmetic::as_factor(const Real& x) {
@@ -451,7 +478,8 @@ Real Arithmetic::bilinear(
     const Real& a, const Real& b, Terms terms,
     const std::function<Tensor(const Tensor&, const Tensor&)>& function) {
   const Conditions& conditions = run_.conditions;
-  double size = growth_on_matrix_unit(terms);
+  terms = on_matrix_unit(terms);
+  double size = growth(terms);
   // An outer product, such as positions times frequencies, sums nothing.
   Tensor left = (terms.count > 1 ? as_factor(a) : a).value;
   Tensor right = (terms.count > 1 ? as_factor(b) : b).value;
@@ -477,7 +505,9 @@ Real Arithmetic::bilinear(
   }
   Tensor& smaller = left.numel() <= right.numel() ? left : right;
   smaller = jittered_terms(smaller, size);
-  return of(jittered(function(left, right), size, drift));
+  const Tensor totals = jittered(function(left, right), size, drift);
+  if (!may_overflow_on_the_way(terms)) return of(totals);
+  return of(with_overflows(totals, function(squared(left), squared(right))));
 }
 
 Real Arithmetic::sum(const Real& x, const Shape& axes,

@@ -112,7 +112,9 @@ class Arithmetic {
 
  private:
   double growth(Terms terms) const;
-  double growth_on_matrix_unit(Terms terms);
+  Terms on_matrix_unit(Terms terms);
+  bool may_overflow_on_the_way(Terms terms) const;
+  Tensor with_overflows(const Tensor& totals, const Tensor& squares);
   Real as_factor(const Real& x);
   Real as_activations(const Real& x);
   Tensor jittered(const Tensor& x, double size, double drift);

@@ -63,7 +63,10 @@ bool Noise::round(std::span<const double> values, Grid grid,
   const BitRounding shifted(bits);
   // Adding and then subtracting this leaves a multiple of the subnormal step.
   const double normal = std::ldexp(1.0, grid.min_exponent);
-  const double pivot = std::ldexp(1.5 * normal, 52 - bits);
+  // A shift only widens that step, so some runs halve it. Otherwise a value
+  // that just escapes underflow in a kernel would do so in none.
+  const double pivot =
+      std::ldexp(1.5 * normal, (shift_ > 1.7 && !is_coarse() ? 51 : 52) - bits);
   // Scaling down and back never overflows.
   const double down = 1 / shift_;
   const double up = shift_;

@@ -1,6 +1,7 @@
 #include "oracle/simulation.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/error.h"
 #include "core/memory.h"
@@ -139,21 +140,30 @@ class Simulation {
     return {request_.conditions, Noise(runs_++, strength)};
   }
 
+  bool any_open(bool (Spread::*test)() const) const {
+    return std::ranges::any_of(targets_, [&](const Target& target) {
+      return target.is_open && std::invoke(test, *target.spread);
+    });
+  }
+
   // Coarse rounding flips the choices that true rounding might. An exact run
   // that follows them then shows what they alone do to the outputs.
   void try_other_sides() {
     for (int64_t i = 0; i < 4 * kCoarseRuns; ++i) {
       // Of the many choices that a kernel flips, these runs may miss a few.
       if (i >= kCoarseRuns && i % 4 == 0 &&
-          std::ranges::none_of(targets_, [](const Target& target) {
-            return target.is_open && target.spread->has_few_unexplained();
-          }))
+          !any_open(&Spread::has_few_unexplained))
         return;
       GraphRun coarse = noisy_run(Noise::Strength::kCoarse);
       coarse.choices.set_use(Choices::Use::kRecord);
       if (!add_run(coarse, Spread::RunKind::kCoarse)) continue;
-      if (coarse.choices.empty() && i > 0) return;
-      if (coarse.choices.empty()) continue;
+      if (coarse.choices.empty()) {
+        // A value at the edge of its range overflows in only some runs.
+        if (i == 0 ||
+            (i < kCoarseRuns && any_open(&Spread::has_unexplained_overflow)))
+          continue;
+        return;
+      }
       GraphRun following{request_.conditions, std::nullopt,
                          std::move(coarse.choices)};
       following.choices.set_use(Choices::Use::kFollow);

@@ -7,7 +7,9 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <mutex>
 #include <numeric>
+#include <set>
 
 #include "core/text.h"
 #include "kernels/parallel.h"
@@ -110,6 +112,19 @@ std::vector<std::vector<double>> slice_scores(const std::vector<float>& squares,
     for (double& sum : group) sum = std::sqrt(sum / static_cast<double>(size));
   }
   return scores;
+}
+
+// Elements whose exact values are equal were probably computed alike, and err
+// alike. So a slice of one value many times is held to an element's limit.
+double allowance_for_repeats(const Tensor& slice) {
+  std::set<double> distinct;
+  for (int64_t i = 0; i < slice.numel(); ++i) {
+    distinct.insert(finite_or_zero(slice.at(i)));
+    if (std::ssize(distinct) == kShortestSlice) return 0;
+  }
+  const double least = 1 / std::sqrt(kShortestSlice);
+  return (kElementLimit - kSliceLimit) *
+         (1 / std::sqrt(distinct.size()) - least) / (1 - least);
 }
 
 bool has_equal_bytes(const Tensor& a, const Tensor& b) {
@@ -230,6 +245,7 @@ double Spread::accumulate(const Tensor& run, Tensor& squares) const {
 Spread::Survey Spread::survey(const Tensor& values, Extent extent) const {
   const bool with_held_out = extent != Extent::kWithoutHeldOut;
   std::atomic<int64_t> unexplained = 0;
+  std::mutex outliers_mutex;
   std::atomic<bool> is_outside = false;
   const DTypeInfo& type = info(real_part(dtype_));
   const StorageRounding rounding{std::ldexp(0.5, -type.fraction_bits),
@@ -247,25 +263,36 @@ Spread::Survey Spread::survey(const Tensor& values, Extent extent) const {
       [&](int64_t first, std::span<const double> chunk) {
         MaxAndSum part;
         if (extent == Extent::kUntilOutside && is_outside) return part;
+        int64_t outside = 0;
+        double largest = 0;
         for (int64_t i = first; i < first + std::ssize(chunk); ++i) {
           const double exact = reals_.data<double>()[i];
           const double actual = chunk[i - first];
-          if (is_beyond_runs(actual, exact) ||
-              (!flags_.empty() && flags_[i] != 0))
-            continue;
+          if (is_beyond_runs(actual, exact)) continue;
           const double jump = jump_at(i);
           const double excess =
               std::max(rounding.excess(actual, exact) - jump, 0.0) * scale_;
           const double square = excess * excess / variance_at(i, with_held_out);
+          // An unsure element that is within its budget still shows its share
+          // of an error that many have.
+          if (!(square <= limit) && !flags_.empty() && flags_[i] != 0) continue;
           part.max = std::max(part.max, std::isnan(square) ? INFINITY : square);
           found.squares[i] =
               square < limit ? static_cast<float>(square) : limit;
-          if (!(square <= limit)) is_outside = true;
+          if (!(square <= limit)) {
+            ++outside;
+            largest = std::max(largest, finite_or_zero(excess) / scale_);
+          }
           // The judge holds an error of a tenth of the largest value undecided.
           if (!(square <= limit) || excess > 0.1) ++unexplained;
           const double error = finite_or_zero(actual - exact);
           part.sum += outward(error - std::clamp(error, -jump, jump), exact);
         }
+        if (outside == 0) return part;
+        is_outside = true;
+        const std::scoped_lock lock(outliers_mutex);
+        found.outside += outside;
+        found.largest_outlier = std::max(found.largest_outlier, largest);
         return part;
       },
       MaxAndSum::combine);
@@ -278,8 +305,9 @@ Spread::Survey Spread::survey(const Tensor& values, Extent extent) const {
 // The elements of a slice may share a rounding, as a row of a norm shares its
 // scale, and then the slice's score varies far more than its length suggests.
 void Spread::calibrate(const Tensor& run) {
-  const auto scores = slice_scores(survey(run, Extent::kWithoutHeldOut).squares,
-                                   reals_.shape());
+  const Survey found = survey(run, Extent::kWithoutHeldOut);
+  held_out_outlier_ = std::max(held_out_outlier_, found.largest_outlier);
+  const auto scores = slice_scores(found.squares, reals_.shape());
   calibrations_.resize(scores.size());
   for (size_t group = 0; group < scores.size(); ++group) {
     Calibration& own = calibrations_[group];
@@ -310,7 +338,7 @@ std::string Spread::shared_error(const Survey& found) const {
         found.scale_error > 0 ? "large" : "small", 100 * scale_limit);
   }
   if (found.worst <= kSliceLimit) return {};
-  const auto scores = slice_scores(found.squares, reals_.shape());
+  auto scores = slice_scores(found.squares, reals_.shape());
   for (size_t group = scores.size(); group-- > 0;) {
     if (scores[group].empty()) continue;
     double limit = kSliceLimit;
@@ -322,8 +350,18 @@ std::string Spread::shared_error(const Survey& found) const {
       limit = std::max(
           {limit, mean + kElementLimit * deviation, kMargin * own.highest});
     }
+    const auto allowance = [&](int64_t index) {
+      const auto axis = static_cast<int64_t>(group);
+      return allowance_for_repeats(
+          axis < reals_.rank() ? reals_.select(axis, index) : reals_);
+    };
+    for (int64_t i = 0; i < std::ssize(scores[group]); ++i) {
+      double& score = scores[group][i];
+      if (score > limit && score <= limit + allowance(i)) score = 0;
+    }
     const auto worst = std::ranges::max_element(scores[group]);
     if (*worst <= limit) continue;
+    limit += allowance(worst - scores[group].begin());
     Words place(reals_.rank(), ":");
     if (group < place.size())
       place[group] = std::to_string(worst - scores[group].begin());
@@ -429,8 +467,14 @@ bool Spread::needs_more_runs() {
 }
 
 bool Spread::is_far_off() const {
+  if (!reals_.defined() || !actual_.defined()) return false;
+  const Survey found = survey(actual_);
+  return found.worst > 8 * kElementLimit && found.outside > reals_.numel() / 4;
+}
+
+bool Spread::has_unexplained_overflow() const {
   return reals_.defined() && actual_.defined() &&
-         survey(actual_).worst > 8 * kElementLimit;
+         std::isinf(survey(actual_).worst);
 }
 
 bool Spread::has_few_unexplained() const {
@@ -442,6 +486,11 @@ bool Spread::has_few_unexplained() const {
 double Spread::typical_budget() const {
   return kElementLimit * absolute_floor_;
 }
+
+// Some errors are rare but large, as when rounding makes a norm's inputs equal.
+// Each held-out run is a right kernel. If one of them left its budgets, an
+// outlier of about that size proves nothing.
+double Spread::outlier_limit() const { return 2 * held_out_outlier_; }
 
 double Spread::budget_at(int64_t i, double enough) const {
   const uint8_t flags = flags_.empty() ? 0 : flags_[i];
@@ -457,7 +506,12 @@ double Spread::budget_at(int64_t i, double enough) const {
   }
   const double budget =
       kElementLimit * std::sqrt(variance_at(i)) / scale_ + jump_at(i);
-  return flags != 0 && !(enough <= budget) ? Budget::kUndecided : budget;
+  // Terms that overflow on the way to such a value give NaN, or either
+  // infinity.
+  const bool overflows =
+      std::abs(exact) > info(real_part(dtype_)).max && std::isinf(enough);
+  const bool is_unsure = flags != 0 || overflows || enough <= outlier_limit();
+  return is_unsure && !(enough <= budget) ? Budget::kUndecided : budget;
 }
 
 // The element on either side of the choices that can flip.
@@ -465,9 +519,14 @@ Alternatives Spread::sides_at(int64_t i) const {
   if (!lowest_.defined() || flags_[i] != 0 || jump_at(i) == 0) return {};
   const double exact = reals_.data<double>()[i];
   const double budget = kElementLimit * std::sqrt(variance_at(i)) / scale_;
-  return {{exact, budget},
-          {exact + lowest_.data<double>()[i], budget},
-          {exact + highest_.data<double>()[i], budget}};
+  Alternatives sides = {{exact, budget},
+                        {exact + lowest_.data<double>()[i], budget},
+                        {exact + highest_.data<double>()[i], budget}};
+  // Like an overflow, an outlier by chance is legal but shows nothing.
+  if (held_out_outlier_ > 0)
+    sides.push_back(
+        Alternative::by_overflow(exact, outlier_limit() + jump_at(i)));
+  return sides;
 }
 
 Estimate Spread::estimate() {

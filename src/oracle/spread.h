@@ -46,11 +46,13 @@ class Spread : public std::enable_shared_from_this<Spread> {
   // Budgets only grow with more runs, so once the output is within them, or is
   // wrong whatever they are, no more are needed.
   bool needs_more_runs();
-  // Whether its worst element is off by more than further runs could explain.
+  // Whether it is off by more than further runs could explain.
   bool is_far_off() const;
   // Whether only a few elements are outside, or are grossly off on no known
   // side of a choice.
   bool has_few_unexplained() const;
+  // Whether an element is not finite, and no run has shown how that can be.
+  bool has_unexplained_overflow() const;
   // From now on, an element that is within its budget needs no further runs.
   void accept_gross_errors() { minds_gross_errors_ = false; }
 
@@ -70,12 +72,15 @@ class Spread : public std::enable_shared_from_this<Spread> {
     double worst = 0;  // In deviations.
     double scale_error = 0;
     int64_t unexplained = 0;
+    int64_t outside = 0;
+    double largest_outlier = 0;  // The error of an element that is outside.
     std::vector<float> squares;  // Of each element's error, in deviations.
   };
 
   void update_floors();
   double variance_at(int64_t i, bool with_held_out = true) const;
   double jump_at(int64_t i) const;
+  double outlier_limit() const;
   double budget_at(int64_t i, double enough) const;
   Alternatives sides_at(int64_t i) const;
   // With kUntilOutside the figures mean nothing once an element is outside.
@@ -107,6 +112,7 @@ class Spread : public std::enable_shared_from_this<Spread> {
   std::vector<uint8_t> flags_;
   double scale_squares_ = 0;
   double held_out_scale_squares_ = 0;
+  double held_out_outlier_ = 0;
   std::vector<Calibration> calibrations_;
 };
 

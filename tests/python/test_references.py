@@ -349,3 +349,22 @@ def test_a_sample_of_kernelbench(task, dtype):
     assert row["right"]["eager forward pass"] == row["right"]["eager backward pass"] == 1
     assert dict(row["bugs"])["gradient 5% too large"]
     assert dict(row["bugs"])["last element unwritten"]
+
+
+@pytest.mark.parametrize(
+    ("task", "dtype", "probe"),
+    [
+        pytest.param("level2/37_", torch.bfloat16, "large", id="a norm of two equal elements"),
+        pytest.param("level2/75_", torch.float16, "given", id="cancellation behind a tie"),
+        pytest.param("level1/90_", torch.float32, "large", id="NaN where the result overflows"),
+        pytest.param("level1/90_", torch.float16, "given", id="just above underflow"),
+        pytest.param("level1/36_", torch.float16, "small", id="just above overflow"),
+        pytest.param("level2/26_", torch.float16, "large", id="a running sum overflows"),
+        pytest.param("level2/18_", torch.float32, "small", id="a column of one value"),
+    ],
+)
+def test_rare_errors_of_right_gradients_raise_no_alarm(task, dtype, probe):
+    (path,) = shared_data("kernelbench").glob(task + "*.py")
+    row = kernelbench_sweep.study(path, dtype, compiles=False, probes=(probe,))
+    assert row["alarms"] == []
+    assert sum(count for name, count in row["right"].items() if "backward" in name) == 3
