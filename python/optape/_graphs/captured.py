@@ -45,7 +45,7 @@ class Captured(TorchFunctionMode):
     def _is_bypassed(self, outputs: list[torch.Tensor]) -> bool:
         """Whether a gradient still reaches a swapped tensor, as `Function.apply` lets it."""
         edges = {tuple(get_gradient_edge(x)[:2]) for x, _ in self._swaps.values()}
-        pending = [tuple(get_gradient_edge(y)[:2]) for y in outputs] if edges else []
+        pending: list[Any] = [tuple(get_gradient_edge(y)[:2]) for y in outputs] if edges else []
         seen: set[Any] = set()
         while pending:
             node, slot = pending.pop()
