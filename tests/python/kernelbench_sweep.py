@@ -78,8 +78,8 @@ class Fused(torch.autograd.Function):
 class Trial:
     """One task in one type, on one probe."""
 
-    def __init__(self, source, probe, dtype):
-        self.model, self.inputs = small_tasks.probe(source, probe, dtype)
+    def __init__(self, source, probe, dtype, seed=0):
+        self.model, self.inputs = small_tasks.probe(source, probe, dtype, seed)
         self.weights = dict(self.model.named_parameters())
         self.bugs = []
         with torch.no_grad(), with_bug(None, self.bugs):
@@ -158,7 +158,7 @@ def verdicts_of(workspace, trial, kernels):
     }
 
 
-def study(path, dtype, compiles, probes=tuple(small_tasks.PROBES), source=None):
+def study(path, dtype, compiles, probes=tuple(small_tasks.PROBES), source=None, seed=0):
     """Counts the verdicts on the right kernels, and finds out which bugs some probe shows."""
     row = {"task": path.stem, "dtype": str(dtype), "right": collections.Counter(), "alarms": []}
     source = source or small_tasks.small_source(path)
@@ -166,7 +166,7 @@ def study(path, dtype, compiles, probes=tuple(small_tasks.PROBES), source=None):
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
         for probe in probes:
-            trial = Trial(source, probe, dtype)
+            trial = Trial(source, probe, dtype, seed)
             if compiles and compiled is None:
                 torch.compiler.reset()
                 model = copy.deepcopy(trial.model)
@@ -192,14 +192,14 @@ def study(path, dtype, compiles, probes=tuple(small_tasks.PROBES), source=None):
 
 
 def study_task(job):
-    path, compiled_types = job
+    path, compiled_types, seed = job
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     source = small_tasks.small_source(path)
     rows = []
     for dtype in DTYPES if source else ():
         try:
-            rows.append(study(path, dtype, dtype in compiled_types, source=source))
+            rows.append(study(path, dtype, dtype in compiled_types, source=source, seed=seed))
         except Exception as error:
             print(f"left out {path.stem} in {dtype}: {error!r}"[:200], flush=True)
     return rows
@@ -233,12 +233,17 @@ def main():
         "--compile-every", type=int, default=1, help="compile one in so many trials"
     )
     parser.add_argument("--task", default="*", help="a glob on the tasks' file names")
+    parser.add_argument("--seed", type=int, default=0, help="of the inputs and the weights")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     options = parser.parse_args()
     paths = sorted(shared_data("kernelbench").glob(f"level[12]/{options.task}.py"))
     paths = [p for p in paths if int(p.stem.split("_")[0]) % options.every == options.offset]
     jobs = [
-        (path, [t for j, t in enumerate(DTYPES) if (3 * i + j) % options.compile_every == 0])
+        (
+            path,
+            [t for j, t in enumerate(DTYPES) if (3 * i + j) % options.compile_every == 0],
+            options.seed,
+        )
         for i, path in enumerate(paths)
     ]
     rows = []

@@ -57,9 +57,9 @@ def small_source(path):
     return ast.unparse(tree) if excess is not None and excess <= 10 else None
 
 
-def probe(source, name, dtype):
+def probe(source, name, dtype, seed=0):
     """The model and its inputs. All but the first probe also disturb weights that are constant."""
-    torch.manual_seed([*PROBES].index(name))
+    torch.manual_seed(len(PROBES) * seed + [*PROBES].index(name))
     task, scale = _executed(source), PROBES[name]
     model, inputs = task["Model"](*task["get_init_inputs"]()), task["get_inputs"]()
     for module in model.modules():
