@@ -19,17 +19,23 @@ namespace {
 constexpr int kMostBits = 50;
 constexpr int kF32Bits = 23;
 
-// Rounds to so many fraction bits, with integer operations that vectorise.
+// Rounds to so many fraction bits, ties to even, with integer operations that
+// vectorise.
 class BitRounding {
  public:
   explicit BitRounding(int bits)
-      : half_(uint64_t{1} << (51 - bits)), mask_(~(2 * half_ - 1)) {}
+      : dropped_(52 - bits),
+        half_(uint64_t{1} << (dropped_ - 1)),
+        mask_(~(2 * half_ - 1)) {}
 
   double operator()(double x) const {
-    return std::bit_cast<double>((std::bit_cast<uint64_t>(x) + half_) & mask_);
+    const auto bits = std::bit_cast<uint64_t>(x);
+    const uint64_t is_odd = (bits >> dropped_) & 1;
+    return std::bit_cast<double>((bits + half_ - 1 + is_odd) & mask_);
   }
 
  private:
+  int dropped_;
   uint64_t half_;
   uint64_t mask_;
 };
@@ -52,7 +58,9 @@ Grid Grid::of(DType dtype) {
 Noise::Noise(int64_t run, Strength strength)
     : random_{Generator{static_cast<uint64_t>(run)}.next()},
       strength_(strength),
-      shift_(1.03 + 0.94 * random_.uniform()),
+      shift_(strength == Strength::kUnshifted
+                 ? 1
+                 : 1.03 + 0.94 * random_.uniform()),
       salt_(random_.next()) {}
 
 OPTAPE_WIDE_LOOP

@@ -27,6 +27,9 @@ class Noise {
     // Four times as strong, and a value overflows as it does in its type. This
     // finds the choices that rounding can change.
     kCoarse,
+    // On the types' own grids. This finds what only they do, such as losing a
+    // small addend from each of many numbers that are on the grid already.
+    kUnshifted,
   };
 
   Noise(int64_t run, Strength strength);

@@ -194,7 +194,8 @@ class Simulation {
       target.is_open = target.is_open && !target.spread->is_far_off();
     if (std::ranges::none_of(targets_, &Target::is_open)) return;
     for (int64_t i = 0; i < kHeldOutRuns; ++i) {
-      GraphRun run = noisy_run(Noise::Strength::kTrue);
+      GraphRun run = noisy_run(i == 0 ? Noise::Strength::kUnshifted
+                                      : Noise::Strength::kTrue);
       add_run(run, Spread::RunKind::kHeldOut);
     }
     review();

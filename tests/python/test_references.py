@@ -352,19 +352,20 @@ def test_a_sample_of_kernelbench(task, dtype):
 
 
 @pytest.mark.parametrize(
-    ("task", "dtype", "probe"),
+    ("task", "dtype", "probe", "seed"),
     [
-        pytest.param("level2/37_", torch.bfloat16, "large", id="a norm of two equal elements"),
-        pytest.param("level2/75_", torch.float16, "given", id="cancellation behind a tie"),
-        pytest.param("level1/90_", torch.float32, "large", id="NaN where the result overflows"),
-        pytest.param("level1/90_", torch.float16, "given", id="just above underflow"),
-        pytest.param("level1/36_", torch.float16, "small", id="just above overflow"),
-        pytest.param("level2/26_", torch.float16, "large", id="a running sum overflows"),
-        pytest.param("level2/18_", torch.float32, "small", id="a column of one value"),
+        pytest.param("level2/37_", torch.bfloat16, "large", 0, id="a norm of two equal elements"),
+        pytest.param("level2/75_", torch.float16, "given", 0, id="cancellation behind a tie"),
+        pytest.param("level1/90_", torch.float32, "large", 0, id="NaN where the result overflows"),
+        pytest.param("level1/90_", torch.float16, "given", 0, id="just above underflow"),
+        pytest.param("level1/36_", torch.float16, "small", 0, id="just above overflow"),
+        pytest.param("level2/26_", torch.float16, "large", 0, id="a running sum overflows"),
+        pytest.param("level2/18_", torch.float32, "small", 0, id="a column of one value"),
+        pytest.param("level2/15_", torch.float16, "large", 2, id="a small mean is lost"),
     ],
 )
-def test_rare_errors_of_right_gradients_raise_no_alarm(task, dtype, probe):
+def test_rare_errors_of_right_gradients_raise_no_alarm(task, dtype, probe, seed):
     (path,) = shared_data("kernelbench").glob(task + "*.py")
-    row = kernelbench_sweep.study(path, dtype, compiles=False, probes=(probe,))
+    row = kernelbench_sweep.study(path, dtype, compiles=False, probes=(probe,), seed=seed)
     assert row["alarms"] == []
     assert sum(count for name, count in row["right"].items() if "backward" in name) == 3
